@@ -1,0 +1,25 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "api/api.h"
+
+namespace flashcaps::cli {
+
+void add_train(CLI::App& app);
+void add_eval(CLI::App& app);
+void add_predict(CLI::App& app);
+void add_inspect(CLI::App& app);
+void add_bench(CLI::App& app);
+
+// Adds a command with `--json`. Its result is printed as JSON with that flag, and by `print` without.
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
+                      std::function<void(const Json&)> print);
+
+// --device and --threads.
+void add_compute_options(CLI::App& command, api::Compute& compute);
+
+// For a count of at least one.
+CLI::Validator positive();
+
+}  // namespace flashcaps::cli

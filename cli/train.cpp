@@ -1,0 +1,84 @@
+#include <atomic>
+#include <csignal>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "command.h"
+
+namespace flashcaps::cli {
+namespace {
+
+std::atomic<bool> stop_requested = false;
+
+void print_training(const Json& summary) {
+  fmt::print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
+  if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
+    fmt::print("best validation accuracy {:.2f}%, after epoch {}\n", 100 * best["val_accuracy"].get<double>(),
+               best["epoch"].get<int64_t>());
+  }
+  if (summary.contains("result"))
+    fmt::print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
+}
+
+// Each is short for --set KEY=VALUE.
+struct SettingFlag {
+  const char* flag;
+  const char* value;
+  const char* help;
+};
+constexpr std::array kSettingFlags{
+    SettingFlag{"data", "DATA", "The data set: a folder of IDX files"},
+    SettingFlag{"model", "NAME", "The kind of network"},
+    SettingFlag{"epochs", "N", "Train for N passes over the data,"},
+    SettingFlag{"steps", "N", "or for N steps,"},
+    SettingFlag{"time", "20m", "or for as many steps as fit in this time"},
+    SettingFlag{"lr", "X", "Peak learning rate"},
+    SettingFlag{"seed", "N", "Seed of the weights, order and augmentation"},
+    SettingFlag{"batch-size", "N", "Images a step"},
+    SettingFlag{"precision", "NAME", "auto, fp32 or bf16"},
+    SettingFlag{"image-size", "N|HxW", "Resize the images"},
+    SettingFlag{"augment", "NAME", "none, shift or flip"},
+    SettingFlag{"val-fraction", "X", "Share of the images held out for validation"},
+    SettingFlag{"test-fraction", "X", "Share held out for eval"},
+    SettingFlag{"limit", "N", "Use a seeded sample of N training images"},
+    SettingFlag{"device", "NAME", "auto, cpu or cuda[:N]"},
+    SettingFlag{"threads", "N", "CPU threads; by default all cores"},
+};
+
+}  // namespace
+
+void add_train(CLI::App& app) {
+  const auto request = std::make_shared<api::TrainRequest>();
+  const auto set = [request](std::string key, const std::string& value) {
+    std::ranges::replace(key, '-', '_');
+    request->settings[key] = value;
+  };
+  const auto run = [request] {
+    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
+    request->should_stop = [] { return stop_requested.load(); };
+    return api::train(*request);
+  };
+  CLI::App* command = add_command(app, "train", "Train a model", run, print_training);
+  command->footer(api::describe_settings);
+  command->add_option("--out", request->out, "The run's folder; by default runs/MODEL-N")->type_name("RUN");
+  command->add_option("--resume", request->resume, "Continue a run that was stopped")->type_name("RUN");
+  command->add_option("--config", request->config, "A JSON file of settings, such as a recipe")->type_name("FILE");
+  command->add_option("--result", request->result, "Also score the test images, and record the outcome")
+      ->type_name("FILE");
+  const auto set_each = [set](const std::vector<std::string>& assignments) {
+    for (const std::string& assignment : assignments) {
+      const size_t equals = assignment.find('=');
+      if (equals == std::string::npos) throw UsageError("--set takes KEY=VALUE, got '{}'", assignment);
+      set(trimmed(assignment.substr(0, equals)), assignment.substr(equals + 1));
+    }
+  };
+  command->add_option_function<std::vector<std::string>>("--set", set_each, "Change any setting below")
+      ->type_name("KEY=VALUE");
+  for (const auto& [flag, value, help] : kSettingFlags) {
+    command->add_option_function<std::string>(fmt::format("--{}", flag), std::bind_front(set, flag), help)
+        ->type_name(value)
+        ->take_last();
+  }
+}
+
+}  // namespace flashcaps::cli

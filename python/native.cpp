@@ -1,0 +1,51 @@
+// flashcaps._native: internal bindings to the C++ networks. The operators need none; they register with PyTorch.
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "base/errors.h"
+#include "kernels/cpu/simd_targets.h"
+#include "ops/support.h"
+#include "train/classifier.h"
+
+namespace flashcaps {
+namespace {
+
+namespace py = pybind11;
+using train::Classifier;
+
+nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images, bool with_intermediates) {
+  const models::Output output = classifier.model->forward(images, with_intermediates);
+  nn::NamedTensors named = output.intermediates;
+  named.insert({{"scores", output.scores}, {"capsules", output.capsules}});
+  return named;
+}
+
+nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, const at::Tensor& labels) {
+  nn::NamedTensors named;
+  const models::Output output = classifier.model->forward(images, false);
+  for (const auto& [name, value] : classifier.model->losses(output, images, labels, 1)) named[name] = value;
+  return named;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  py::register_exception<Error>(module, "Error", PyExc_ValueError);
+  py::class_<Classifier>(module, "Classifier")
+      .def(py::init([](const std::string& path) { return Classifier::load(path, at::kCPU); }))
+      .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
+      .def("losses", &losses);
+  module.def("with_twins", [](const py::function& call) {
+    const ops::UseTwins twins;
+    return call();
+  });
+  module.def("model_names", [] {
+    std::vector<std::string> names;
+    for (const models::Family& family : models::families()) names.push_back(family.name);
+    return names;
+  });
+  module.def("simd_targets", &kernels::simd_targets);
+  module.def("use_simd_target", &kernels::use_simd_target);
+}
+
+}  // namespace flashcaps

@@ -1,0 +1,36 @@
+function(list_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+list_sources(kernel_sources kernels/cpu)
+add_library(flashcaps_kernels OBJECT ${kernel_sources})
+target_include_directories(flashcaps_kernels PUBLIC . ../include)
+target_link_libraries(flashcaps_kernels PUBLIC hwy::hwy)
+# Every target is compiled separately, so keep those that differ for floating point. Kernels hold vectors in arrays,
+# which rules out the instruction sets whose vectors have no fixed size.
+target_compile_definitions(flashcaps_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
+
+# The operators alone, which is all that `import flashcaps` loads.
+list_sources(operator_sources ops)
+add_library(flashcaps_ops SHARED ${operator_sources})
+target_link_libraries(flashcaps_ops PUBLIC torch PRIVATE flashcaps_kernels OpenMP::OpenMP_CXX)
+target_include_directories(flashcaps_ops PUBLIC . ../include)
+target_precompile_headers(flashcaps_ops PRIVATE <ATen/ATen.h> <torch/library.h>)
+
+add_custom_target(flashcaps_commit
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+          -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/version.cpp -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake
+  BYPRODUCTS version.cpp)
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+list_sources(library_sources base nn models io data train api)
+add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
+target_link_libraries(flashcaps
+  PUBLIC flashcaps_ops fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::vips ZLIB::ZLIB)
+target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
+# No hot loop is in this library, and it compiles much faster so.
+target_compile_options(flashcaps PRIVATE -O1)

@@ -1,0 +1,144 @@
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "api/api.h"
+#include "base/errors.h"
+#include "kernels/cpu/simd_targets.h"
+#include "ops/dynamic_routing/dynamic_routing.h"
+#include "train/compute.h"
+#include "train/config.h"
+#include "train/stepper.h"
+
+namespace flashcaps::api {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+
+constexpr double kTolerance = 1e-4;
+constexpr size_t kLeastCalls = 5;
+constexpr double kLeastSeconds = 1;
+
+struct Workload {
+  std::string name;
+  int64_t batch_size;
+  // An operator and its inputs. Without them, the name is a model's, and the work is its training step.
+  std::function<Tensors(int64_t batch)> inputs;
+  std::function<at::Tensor(const Tensors&)> apply;
+};
+
+Workload routing(int64_t classes) {
+  return {fmt::format("dynamic{}", classes), 128,
+          [=](int64_t batch) {
+            return Tensors{ops::squash(at::randn({batch, 1152, 8})), 0.05 * at::randn({1152, classes, 16, 8})};
+          },
+          [](const Tensors& x) { return dynamic_routing(x[0], x[1]); }};
+}
+
+const std::vector<Workload>& workloads() {
+  static const std::vector<Workload> all{routing(10), routing(100), {"capsnet", 128}};
+  return all;
+}
+
+Tensors leaves(const Tensors& tensors, const at::TensorOptions& options) {
+  Tensors copies;
+  for (const at::Tensor& tensor : tensors) copies.push_back(tensor.detach().to(options).requires_grad_());
+  return copies;
+}
+
+// The gradients of all inputs, then the output.
+Tensors forward_and_backward(const Workload& workload, const Tensors& inputs) {
+  const at::Tensor output = workload.apply(inputs);
+  Tensors results = torch::autograd::grad({output}, inputs, {output.detach()});
+  results.push_back(output);
+  return results;
+}
+
+// Float64 takes each operator's plain-ATen twin.
+Json check_operator(const Workload& workload, int64_t batch_size, at::Device device) {
+  const Tensors inputs = workload.inputs(batch_size);
+  const Tensors fused = forward_and_backward(workload, leaves(inputs, at::device(device)));
+  const Tensors exact = forward_and_backward(workload, leaves(inputs, at::dtype(at::kDouble)));
+  Tensors errors;
+  for (size_t i = 0; i < exact.size(); ++i)
+    errors.push_back((fused[i].cpu() - exact[i]).abs().max() / exact[i].abs().max());
+  const auto error = at::stack(errors).max().item<double>();
+  if (!(error <= kTolerance))
+    throw Error("{} is wrong here: its error is {:.1e}, above {:.0e}", workload.name, error, kTolerance);
+  return {{"error", error}, {"tolerance", kTolerance}};
+}
+
+Json time_operator(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
+  const Tensors inputs = leaves(workload.inputs(batch_size), at::device(device));
+  const auto call = [&] {
+    const train::Autocast autocast(device, precision == "bf16");
+    // Reading a value back waits for the device.
+    forward_and_backward(workload, inputs).front().select(0, 0).sum().item();
+  };
+  call();
+  return {{"seconds", median_seconds(call, kLeastCalls, kLeastSeconds)}};
+}
+
+// The steps of a real run, on noise in the shape of MNIST.
+Json time_training(const std::string& model, int64_t batch_size, at::Device device, const std::string& precision) {
+  data::Dataset dataset{.classes = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}};
+  data::Split& split = dataset.splits["train"] = {at::randint(256, {16 * batch_size, 28, 28, 1}, at::kByte)};
+  for (int64_t row = 0; row < 16 * batch_size; ++row) split.labels.push_back(row % 10);
+  const Settings settings = train::resolve_settings(
+      {{{"model", model}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});
+  train::Plan plan = train::make_plan(dataset, settings);
+  train::Stepper stepper(plan, settings, device);
+  train::Tally tally;
+  int64_t step = 0;
+  const auto take = [&] { stepper.take(step++, 10'000, tally); };
+  constexpr int64_t kWarmUp = 2;
+  while (step < kWarmUp) take();
+  const train::StepTimes before = stepper.times();
+  const double seconds = median_seconds(take, kLeastCalls, kLeastSeconds);
+  const auto mean = [&](double train::StepTimes::* part) {
+    return (stepper.times().*part - before.*part) / static_cast<double>(step - kWarmUp);
+  };
+  return {{"seconds", seconds},
+          {"parts",
+           {{"data", mean(&train::StepTimes::data)},
+            {"forward", mean(&train::StepTimes::forward)},
+            {"backward", mean(&train::StepTimes::backward)},
+            {"optimiser", mean(&train::StepTimes::optimiser)}}}};
+}
+
+Json run(const Workload& workload, const BenchRequest& request, at::Device device, const std::string& precision) {
+  at::manual_seed(0);
+  // The twin stores every vote, in float64, so a check takes a smaller batch.
+  const int64_t batch_size = request.batch_size.value_or(request.check ? 20 : workload.batch_size);
+  Json row{{"workload", workload.name},
+           {"batch", batch_size},
+           {"precision", request.check ? "fp32" : precision},
+           {"threads", at::get_num_threads()},
+           {"simd", kernels::simd_targets().front()}};
+  if (request.check) {
+    if (!workload.apply) throw UsageError("--check is for operators, and {} is a model", workload.name);
+    row.update(check_operator(workload, batch_size, device));
+    return row;
+  }
+  row.update(workload.apply ? time_operator(workload, batch_size, device, precision)
+                            : time_training(workload.name, batch_size, device, precision));
+  row["images_per_second"] = static_cast<double>(batch_size) / row["seconds"].get<double>();
+  return row;
+}
+
+}  // namespace
+
+Json bench(const BenchRequest& request) {
+  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
+  const Settings settings = train::resolve_settings({{{"precision", request.precision}}});
+  const std::string precision = train::resolve_precision(settings.text("precision"), device);
+  if (request.workload)
+    return Json::array({run(find_named("workload", *request.workload, workloads()), request, device, precision)});
+  Json rows = Json::array();
+  for (const Workload& workload : workloads()) {
+    if (workload.apply || !request.check) rows.push_back(run(workload, request, device, precision));
+  }
+  return rows;
+}
+
+}  // namespace flashcaps::api

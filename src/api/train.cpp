@@ -1,0 +1,135 @@
+#include <ATen/Parallel.h>
+#include <fmt/ranges.h>
+
+#include "api/api.h"
+#include "base/errors.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "kernels/cpu/simd_targets.h"
+#include "train/budget.h"
+#include "train/compute.h"
+#include "train/config.h"
+#include "train/evaluate.h"
+#include "train/loop.h"
+
+namespace flashcaps::api {
+namespace {
+
+using train::Plan;
+using train::RunFolder;
+
+Settings requested_settings(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
+  if (!resumed) {
+    return train::resolve_settings(
+        {request.config ? train::read_config(*request.config) : Json::object(), request.settings});
+  }
+  if (request.config || request.out) throw UsageError("--resume takes its folder and settings from the run");
+  for (const auto& [name, value] : request.settings.items()) {
+    if (name != "data" && name != "device" && name != "threads") {
+      throw UsageError("--resume cannot change {}; only data (if it has moved), device and threads", name);
+    }
+  }
+  return train::resolve_settings({resumed->read_config(), request.settings});
+}
+
+// The images that a recorded result is scored on.
+data::Subset test_images(const data::Dataset& dataset, const Plan& plan) {
+  if (dataset.splits.size() > 1 && dataset.splits.contains("test"))
+    return data::Subset::whole(dataset.splits.at("test"));
+  if (plan.division.test.size() == 0) throw UsageError("--result needs data with a test split, or --test-fraction");
+  return plan.division.test;
+}
+
+void describe(const Plan& plan, const Settings& settings, const RunFolder& folder) {
+  const data::Preprocessing& input = plan.classifier.preprocessing;
+  const at::Tensor& pixels = plan.division.train.split->pixels;
+  const bool kept = pixels.size(1) == input.height && pixels.size(2) == input.width;
+  note(fmt::format(
+      "data   {} training and {} validation images, {} classes, {}x{}x{} ({})", plan.division.train.size(),
+      plan.division.val.size(), plan.classifier.classes.size(), input.height, input.width, input.channels,
+      kept ? "their own size" : fmt::format("from {}x{} by {}", pixels.size(1), pixels.size(2), input.resize)));
+  note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
+                   plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
+                   settings.integer("threads")));
+  note(fmt::format("run    {}", folder.path().string()));
+}
+
+Json result_record(const TrainRequest& request, const Settings& settings, const train::Tally& test, double seconds) {
+  return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
+          {"model", settings.text("model")},
+          {"dataset", Path(settings.text("data")).filename().string()},
+          {"accuracy", test.accuracy()},
+          {"count", test.count()},
+          {"published", settings.values()["published"]},
+          {"steps", settings.integer("steps")},
+          {"seconds", std::round(seconds)},
+          {"seed", settings.integer("seed")},
+          {"precision", settings.text("precision")},
+          {"hardware",
+           fmt::format("{}, {}, {} threads", cpu_name(), kernels::simd_targets().front(), settings.integer("threads"))},
+          {"commit", commit()}};
+}
+
+}  // namespace
+
+Json train(const TrainRequest& request) {
+  std::optional<RunFolder> folder;
+  if (request.resume) folder.emplace(RunFolder::open(*request.resume));
+  Settings settings = requested_settings(request, folder);
+  if (!settings.has("data")) throw UsageError("train needs --data DATA, or --resume RUN");
+  const at::Device device =
+      train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
+  const data::Dataset dataset = data::load_dataset(settings.text("data"));
+  Plan plan = train::make_plan(dataset, settings);
+  const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();
+
+  // config.json holds definite values, so that it repeats the run from anywhere.
+  settings.set("data", std::filesystem::canonical(settings.text("data")).string());
+  settings.set("threads", at::get_num_threads());
+  settings.set("precision", train::resolve_precision(settings.text("precision"), device));
+  if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
+  folder->write_config(settings);  // From here on the run can be resumed.
+  describe(plan, settings, *folder);
+  const int64_t steps = train::count_steps(plan, settings, device, request.since_start, test.size());
+  settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
+  folder->write_config(settings);
+  folder->write_split(*plan.division.train.split, plan.division, dataset.classes);
+
+  const double seconds_before = request.since_start.seconds();
+  const train::Outcome outcome = train::run_training(plan, settings, device, *folder, request.should_stop);
+  if (!outcome.finished) {
+    throw Error("stopped after step {} of {} and saved; continue with: flashcaps train --resume {}", outcome.step,
+                steps, shell_word(folder->path().string()));
+  }
+  Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
+  if (request.result) {
+    const Stopwatch scoring;
+    const train::Tally tally =
+        train::evaluate(train::Classifier::load(folder->path(), device), test, {plan.batch_size, device});
+    summary["result"] = result_record(request, settings, tally, seconds_before + outcome.seconds + scoring.seconds());
+    std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
+    io::write_json(*request.result, summary["result"]);
+  }
+  return summary;
+}
+
+std::string describe_settings() {
+  const auto rows = [](const Schema& schema) {
+    std::string text;
+    for (const Setting& setting : schema) {
+      const std::string value = !setting.choices.empty()     ? fmt::format("{}", fmt::join(setting.choices, "|"))
+                                : setting.preset.is_null()   ? ""
+                                : setting.preset.is_string() ? setting.preset.get<std::string>()
+                                                             : setting.preset.dump();
+      text += fmt::format("  {:<30}{}\n", setting.name + "=" + value, setting.help);
+    }
+    return text;
+  };
+  std::string text = "Settings, for --set and --config, with their presets:\n" + rows(train::run_schema());
+  for (const models::Family& family : models::families())
+    text += fmt::format("Of {}:\n{}", family.name, rows(family.settings));
+  return text;
+}
+
+}  // namespace flashcaps::api

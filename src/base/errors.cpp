@@ -1,0 +1,38 @@
+#include "base/errors.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace flashcaps {
+namespace {
+
+size_t edit_distance(const std::string& from, const std::string& to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == to[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known) {
+  const auto distance = [&](const std::string& other) { return edit_distance(name, other); };
+  const std::string& nearest = *std::ranges::min_element(known, {}, distance);
+  const bool worth_listing = known.size() > 1 && known.size() <= 8;
+  return UsageError("unknown {} '{}'; did you mean '{}'?{}", kind, name, nearest,
+                    worth_listing ? fmt::format(" Choices: {}", fmt::join(known, ", ")) : "");
+}
+
+void note(std::string_view message) { fmt::print(stderr, "{}\n", message); }
+void warn(std::string_view message) { fmt::print(stderr, "warning: {}\n", message); }
+
+}  // namespace flashcaps

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace flashcaps {
+
+// Bytes that this process may use: the least of the machine's memory, its control group's limit and its own.
+double memory_limit();
+
+std::string cpu_name();
+
+// "3.2 GiB"
+std::string format_bytes(double bytes);
+
+}  // namespace flashcaps

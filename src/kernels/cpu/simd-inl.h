@@ -1,0 +1,141 @@
+// Building blocks of the SIMD kernels. Highway includes this once for each instruction set, hence the toggling guard.
+#if defined(FLASHCAPS_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHCAPS_SIMD_INL_H
+#undef FLASHCAPS_SIMD_INL_H
+#else
+#define FLASHCAPS_SIMD_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <numbers>
+#include <type_traits>
+
+// Loops over an array of vectors must unroll fully, or the array leaves the registers.
+#define FLASHCAPS_UNROLL _Pragma("GCC unroll 16")
+#define FLASHCAPS_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace flashcaps::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+inline constexpr int64_t kVectorLanes = hn::MaxLanes(Floats());
+inline constexpr int64_t kLineFloats = 16;  // In a cache line.
+
+// Several vectors used as one. Loads are scarcer than multipliers, and a wide pack feeds more products from each
+// broadcast scalar.
+template <int kVectors>
+struct Pack {
+  using Vector = hn::Vec<Floats>;
+  static constexpr int64_t kLanes = kVectors * kVectorLanes;
+
+  Vector parts[kVectors];
+
+  template <class Part>
+  static HWY_INLINE Pack from(const Part& part) {
+    Pack pack;
+    FLASHCAPS_UNROLL
+    for (int i = 0; i < kVectors; ++i) pack.parts[i] = part(i);
+    return pack;
+  }
+  static HWY_INLINE Pack all(float value) {
+    return from([&](int) FLASHCAPS_INLINE_LAMBDA { return hn::Set(Floats(), value); });
+  }
+  static HWY_INLINE Pack all_pairs(const float* pair) {
+    double bits = 0;
+    hwy::CopyBytes<sizeof(bits)>(pair, &bits);
+    return from([&](int) FLASHCAPS_INLINE_LAMBDA {
+      return hn::BitCast(Floats(), hn::Set(hn::Repartition<double, Floats>(), bits));
+    });
+  }
+  static HWY_INLINE Pack load(const float* at) {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::LoadU(Floats(), at + i * kVectorLanes); });
+  }
+  HWY_INLINE void store(float* at) const {
+    FLASHCAPS_UNROLL
+    for (int i = 0; i < kVectors; ++i) hn::StoreU(parts[i], Floats(), at + i * kVectorLanes);
+  }
+
+  HWY_INLINE Pack operator+(const Pack& other) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Add(parts[i], other.parts[i]); });
+  }
+  HWY_INLINE Pack operator-(const Pack& other) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Sub(parts[i], other.parts[i]); });
+  }
+  HWY_INLINE Pack operator*(const Pack& other) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Mul(parts[i], other.parts[i]); });
+  }
+  HWY_INLINE Pack operator/(const Pack& other) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Div(parts[i], other.parts[i]); });
+  }
+  HWY_INLINE Pack max(const Pack& other) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Max(parts[i], other.parts[i]); });
+  }
+  // *this + a × b
+  HWY_INLINE Pack plus_product(const Pack& a, const Pack& b) const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::MulAdd(a.parts[i], b.parts[i], parts[i]); });
+  }
+};
+
+// e^x for x ≤ 0, to about 1e-6. Below e^-40 it gives zero, which keeps later products out of the slow subnormal range.
+// Highway's Exp covers the whole range, in twice the instructions.
+template <int kVectors>
+HWY_INLINE Pack<kVectors> exp_of_negative(const Pack<kVectors>& x) {
+  using P = Pack<kVectors>;
+  // Adding 1.5 × 2^23 + 127 rounds to an integer, and leaves the biased exponent of its power of two in the low bits.
+  const P rounder = P::all(12583039.0F);
+  const P shifted = rounder.plus_product(x, P::all(std::numbers::log2e_v<float>));
+  const P rest = x.plus_product(rounder - shifted, P::all(std::numbers::ln2_v<float>));
+  P series = P::all(1.0F / 720);
+  FLASHCAPS_UNROLL
+  for (const float factor : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = P::all(factor).plus_product(series, rest);
+  }
+  return P::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+    const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted.parts[i]));
+    return hn::IfThenZeroElse(hn::Lt(x.parts[i], hn::Set(Floats(), -40.0F)),
+                              hn::Mul(series.parts[i], hn::BitCast(Floats(), power)));
+  });
+}
+
+// The heart of every kernel, a small matrix product held in registers:
+// rows[r] = Σ over j < depth of scalars[r * row_step + j * depth_step] × the pack at packs + j * pack_step.
+// A depth known at compile time (kDepth) is unrolled. With kPairs, each broadcast repeats two neighbouring scalars.
+template <int kDepth = 0, bool kPairs = false, class P, int kRows>
+HWY_INLINE void products(P (&rows)[kRows], int64_t depth, const float* scalars, int64_t row_step, int64_t depth_step,
+                         const float* packs, int64_t pack_step) {
+  const auto add = [&](int64_t j, auto is_first) FLASHCAPS_INLINE_LAMBDA {
+    const P pack = P::load(packs + j * pack_step);
+    FLASHCAPS_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const float* at = scalars + r * row_step + j * depth_step;
+      const P scalar = kPairs ? P::all_pairs(at) : P::all(*at);
+      rows[r] = is_first ? scalar * pack : rows[r].plus_product(scalar, pack);
+    }
+  };
+  add(0, std::true_type());
+  if constexpr (kDepth > 0) {
+    FLASHCAPS_UNROLL
+    for (int j = 1; j < kDepth; ++j) add(j, std::false_type());
+  } else {
+    for (int64_t j = 1; j < depth; ++j) add(j, std::false_type());
+  }
+}
+
+// Covers [first, count) with body(first, size): blocks of kLargest, then of two and one. `size` is a compile-time
+// constant, so that the body can hold a block in registers.
+template <int kLargest, class Body>
+HWY_INLINE void for_blocks(int64_t count, const Body& body, int64_t first = 0) {
+  for (; first + kLargest <= count; first += kLargest) body(first, std::integral_constant<int, kLargest>());
+  if constexpr (kLargest > 1) for_blocks<(kLargest > 2 ? 2 : 1)>(count, body, first);
+}
+
+}  // namespace flashcaps::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

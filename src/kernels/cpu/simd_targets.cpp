@@ -1,0 +1,36 @@
+#include "kernels/cpu/simd_targets.h"
+
+#include <hwy/targets.h>
+
+#include <stdexcept>
+
+namespace flashcaps::kernels {
+namespace {
+
+// Read once, because choosing a target narrows what Highway reports as supported.
+const std::vector<int64_t>& runnable_targets() {
+  static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  return targets;
+}
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const int64_t target : runnable_targets()) names.emplace_back(hwy::TargetName(target));
+  return names;
+}
+
+void use_simd_target(const std::string& name) {
+  for (const int64_t target : runnable_targets()) {
+    if (name != hwy::TargetName(target)) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    return;
+  }
+  throw std::invalid_argument("this CPU does not run the SIMD target " + name);
+}
+
+// Highway's Zen 4 target is AVX-512 with bf16 products, on any maker's CPU.
+bool cpu_multiplies_bf16() { return (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_ZEN4) != 0; }
+
+}  // namespace flashcaps::kernels

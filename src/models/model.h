@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+
+#include "base/settings.h"
+#include "nn/parameters.h"
+
+namespace flashcaps::models {
+
+// What the data fixes about a network.
+struct Task {
+  int64_t channels;
+  ImageSize size;
+  int64_t classes;
+};
+
+struct Output {
+  at::Tensor scores;               // [B,classes] in 0..1
+  at::Tensor capsules;             // [B,classes,dims]
+  nn::NamedTensors intermediates;  // Only on request.
+};
+
+// Already weighted: the loss is the terms' sum.
+struct LossTerm {
+  std::string name;
+  at::Tensor value;
+};
+
+// All that training, evaluation and export know of a network. forward() must be traceable with a symbolic batch,
+// so it may not read the batch size.
+class Model {
+ public:
+  explicit Model(const Task& task);
+  virtual ~Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  // images [B,channels,height,width] in 0..1
+  virtual Output forward(const at::Tensor& images, bool with_intermediates) const = 0;
+
+  // labels [B], -1 where missing. `progress` is the share of training done.
+  virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
+                                       double progress) const = 0;
+
+  // About how many floats a training step holds for each image.
+  virtual double floats_per_image() const = 0;
+
+  // Stores each channel's mean and standard deviation [channels] among the parameters.
+  void set_input_statistics(const at::Tensor& mean, const at::Tensor& std);
+
+  nn::Parameters parameters;
+
+ protected:
+  at::Tensor normalise(const at::Tensor& images) const;
+
+ private:
+  const nn::Parameter& input_mean_;
+  const nn::Parameter& input_std_;
+};
+
+// A kind of network that `--model` can name.
+struct Family {
+  std::string name;
+  Schema settings;
+  std::string score_kind;
+  int64_t smallest_side;
+  int64_t default_side;
+  std::string size_settings;  // The settings that shrink it, for the message when it does not fit.
+  // Declares the parameters but does not allocate them.
+  std::unique_ptr<Model> (*build)(const Task& task, const Settings& settings);
+};
+
+const std::vector<Family>& families();
+const Family& family_named(const std::string& name);
+
+}  // namespace flashcaps::models

@@ -1,0 +1,65 @@
+#include "nn/capsules.h"
+
+#include <ATen/ATen.h>
+
+#include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/support.h"
+
+namespace flashcaps::nn {
+namespace {
+
+// labels [B] -> [B,classes], with a row of zeros for -1.
+at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
+  return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
+}
+
+// Uniform couplings make a parent's length proportional to √(children × out_dims) / parents. Dividing that out of
+// the weights starts parents neither near zero nor saturated, whatever the shapes. Adam's steps have a size of their
+// own, so the learning rate is scaled along.
+Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
+  const double relative_to_mnist = static_cast<double>(options.parents) / 10 *
+                                   std::sqrt(1152.0 * 16 / static_cast<double>(options.children * options.out_dims));
+  return {.name = name + ".weight",
+          .shape = {options.children, options.parents, options.out_dims, options.in_dims},
+          .initial_std = 0.05 * relative_to_mnist,
+          .rate = 4 * relative_to_mnist};
+}
+
+}  // namespace
+
+at::Tensor primary_capsules(const at::Tensor& features, int64_t dims) {
+  return ops::squash(features.to(at::kFloat).permute({0, 2, 3, 1}).flatten(1).unflatten(1, {-1, dims}));
+}
+
+RoutedCapsules::RoutedCapsules(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+    : iterations_(options.iterations), weight_(parameters.declare(vote_weights(name, options))) {}
+
+at::Tensor RoutedCapsules::operator()(const at::Tensor& children) const {
+  return dynamic_routing(children, weight_.value, iterations_);
+}
+
+at::Tensor RoutedCapsules::couplings(const at::Tensor& children) const {
+  const ops::NoAutocast no_autocast;
+  return ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings;
+}
+
+Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classes, int64_t dims, int64_t pixels)
+    : first_(parameters, name + ".0", classes * dims, 512),
+      second_(parameters, name + ".1", 512, 1024),
+      last_(parameters, name + ".2", 1024, pixels) {}
+
+at::Tensor Decoder::operator()(const at::Tensor& capsules, const at::Tensor& labels) const {
+  const at::Tensor longest = capsules.square().sum(-1).argmax(1);
+  const at::Tensor chosen = labels.defined() ? at::where(labels >= 0, labels, longest) : longest;
+  const at::Tensor masked = capsules * indicators(chosen, capsules.size(1)).unsqueeze(-1);
+  return last_(second_(first_(masked.flatten(1)).relu()).relu()).to(at::kFloat).sigmoid();
+}
+
+at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
+  const at::Tensor present = indicators(labels, lengths.size(1));
+  const at::Tensor missed = (0.9 - lengths).relu().square();
+  const at::Tensor spurious = (lengths - 0.1).relu().square();
+  return ((present * missed + 0.5 * (1 - present) * spurious).sum(1) * (labels >= 0)).mean();
+}
+
+}  // namespace flashcaps::nn

@@ -1,0 +1,60 @@
+#include "nn/parameters.h"
+
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/random.h"
+
+namespace flashcaps::nn {
+namespace {
+
+void assign(Parameter& parameter, const at::Tensor& value, at::Device device) {
+  parameter.value = at::empty(parameter.shape, at::device(device).dtype(at::kFloat), parameter.layout).copy_(value);
+  parameter.value.set_requires_grad(parameter.rate > 0);
+}
+
+}  // namespace
+
+double Parameter::count() const { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
+
+const Parameter& Parameters::declare(Parameter parameter) { return parameters_.emplace_back(std::move(parameter)); }
+
+void Parameters::initialise(uint64_t seed, at::Device device) {
+  for (Parameter& parameter : parameters_) {
+    const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
+    assign(parameter, at::randn(parameter.shape, generator, at::kFloat).mul_(parameter.initial_std), device);
+  }
+}
+
+void Parameters::load(const NamedTensors& tensors, at::Device device) {
+  for (Parameter& parameter : parameters_) {
+    const auto found = tensors.find(parameter.name);
+    if (found == tensors.end()) throw Error("the tensor {} is missing", parameter.name);
+    if (found->second.sizes() != parameter.shape) {
+      throw Error("the tensor {} has the shape {}, expected {}", parameter.name, found->second.sizes().vec(),
+                  parameter.shape);
+    }
+    assign(parameter, found->second, device);
+  }
+  if (tensors.size() != parameters_.size()) {
+    throw Error("there are {} tensors, expected {}", tensors.size(), parameters_.size());
+  }
+}
+
+NamedTensors Parameters::tensors() const {
+  NamedTensors tensors;
+  for (const Parameter& parameter : parameters_) tensors[parameter.name] = parameter.value.detach();
+  return tensors;
+}
+
+double Parameters::count() const {
+  double total = 0;
+  for (const Parameter& parameter : parameters_) total += parameter.count();
+  return total;
+}
+
+}  // namespace flashcaps::nn

@@ -1,0 +1,95 @@
+#include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
+#include <torch/library.h>
+
+#include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/support.h"
+
+namespace flashcaps {
+namespace ops {
+namespace {
+
+void check_arguments(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  TORCH_CHECK_VALUE(
+      u.dim() == 3 && weight.dim() == 4 && u.sym_size(1) == weight.sym_size(0) && u.sym_size(2) == weight.sym_size(3),
+      "dynamic_routing: expected u [batch, children, in_dims] and weight [children, parents, out_dims, "
+      "in_dims], got shapes ",
+      u.sym_sizes(), " and ", weight.sym_sizes());
+  TORCH_CHECK_VALUE(u.is_floating_point() && weight.is_floating_point(),
+                    "dynamic_routing: expected floating-point u and weight, got types ", u.scalar_type(), " and ",
+                    weight.scalar_type());
+  TORCH_CHECK_VALUE(u.device() == weight.device(), "dynamic_routing: expected u and weight on one device, got ",
+                    u.device(), " and ", weight.device());
+  TORCH_CHECK_VALUE(iterations >= 1, "dynamic_routing: expected iterations of at least 1, got ", iterations);
+}
+
+TensorPair forward_meta(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  check_arguments(u, weight, iterations);
+  return {u.new_empty_symint({u.sym_size(0), weight.sym_size(1), weight.sym_size(2)}),
+          u.new_empty_symint({iterations, u.sym_size(0), weight.sym_size(1), weight.sym_size(2)})};
+}
+
+TensorPair backward_meta(const at::Tensor& /*grad_output*/, const at::Tensor& u, const at::Tensor& weight,
+                         const at::Tensor& /*sums*/) {
+  return {u.new_empty_symint(u.sym_sizes()), weight.new_empty_symint(weight.sym_sizes())};
+}
+
+}  // namespace
+
+kernels::RoutingShape routing_shape(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  check_arguments(u, weight, iterations);
+  return {u.size(0), u.size(1), weight.size(1), u.size(2), weight.size(2), iterations};
+}
+
+kernels::RoutingShape routing_shape(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
+                                    const at::Tensor& sums) {
+  const auto shape = routing_shape(u, weight, sums.size(0));
+  const std::array output{shape.batch, shape.parents, shape.out_dims};
+  TORCH_CHECK_VALUE(grad_output.sizes().equals(output) && sums.sizes().slice(1).equals(output),
+                    "dynamic_routing: expected a gradient and sums of ", at::IntArrayRef(output), ", got shapes ",
+                    grad_output.sizes(), " and ", sums.sizes());
+  return shape;
+}
+
+TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("flashcaps::_dynamic_routing_forward", "")
+                             .typed<decltype(dynamic_routing_forward)>();
+  return op.call(u, weight, iterations);
+}
+
+TensorPair dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
+                                    const at::Tensor& sums) {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("flashcaps::_dynamic_routing_backward", "")
+                             .typed<decltype(dynamic_routing_backward)>();
+  return op.call(grad_output, u, weight, sums);
+}
+
+TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
+  library.def("dynamic_routing(Tensor u, Tensor weight, int iterations=3) -> Tensor", &flashcaps::dynamic_routing);
+  library.def("_dynamic_routing_forward(Tensor u, Tensor weight, int iterations) -> (Tensor, Tensor)");
+  library.def(
+      "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums) -> (Tensor, Tensor)");
+  library.impl("_dynamic_routing_forward", c10::kMeta, &forward_meta);
+  library.impl("_dynamic_routing_backward", c10::kMeta, &backward_meta);
+}
+
+}  // namespace ops
+
+at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  ops::check_arguments(u, weight, iterations);
+  const bool autocast =
+      at::autocast::is_autocast_available(u.device().type()) && at::autocast::is_autocast_enabled(u.device().type());
+  TORCH_CHECK_VALUE(autocast || u.scalar_type() == weight.scalar_type(),
+                    "dynamic_routing: expected u and weight of one type, got ", u.scalar_type(), " and ",
+                    weight.scalar_type());
+  const ops::NoAutocast no_autocast;
+  const at::ScalarType type = at::promote_types(at::result_type(u, weight), at::kFloat);
+  const bool fused = u.is_cpu() && type == at::kFloat && !ops::UseTwins::active();
+  const at::Tensor output = fused ? std::get<0>(ops::dynamic_routing_forward(u.to(type), weight.to(type), iterations))
+                                  : ops::dynamic_routing_twin(u.to(type), weight.to(type), iterations).output;
+  return autocast ? output : output.to(u.scalar_type());
+}
+
+}  // namespace flashcaps

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "kernels/cpu/support.h"
+
+namespace flashcaps::ops {
+
+// A kernels::ParallelFor on PyTorch's threads.
+void parallel_for(int64_t count, const kernels::RangeBody& body);
+
+// While one lives, this thread's operators run as their plain-ATen twins, so that a trace holds only standard
+// operators.
+class UseTwins {
+ public:
+  UseTwins();
+  ~UseTwins();
+  UseTwins(const UseTwins&) = delete;
+  UseTwins& operator=(const UseTwins&) = delete;
+
+  static bool active();
+};
+
+// While one lives, autocast leaves this thread's operators alone.
+class NoAutocast {
+  c10::impl::ExcludeDispatchKeyGuard guard_{c10::autocast_dispatch_keyset};
+};
+
+}  // namespace flashcaps::ops

@@ -1,0 +1,46 @@
+#include "train/budget.h"
+
+#include "base/errors.h"
+#include "train/stepper.h"
+
+namespace flashcaps::train {
+namespace {
+
+// Left for the checkpoints along the way, and for a machine whose speed wavers.
+constexpr double kReserve = 0.04;
+constexpr double kSavedWeightsPerSecond = 15e6;
+
+}  // namespace
+
+int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, const Stopwatch& since_start,
+                    int64_t final_images) {
+  if (settings.has("steps")) return settings.integer("steps");
+  if (settings.has("epochs")) return settings.integer("epochs") * plan.steps_per_epoch();
+
+  const double budget = parse_duration(settings.text("time"));
+  Stepper stepper(plan, settings, device);
+  Tally tally;
+  // Step 0 of an endless run is always a full batch, at a rate too small to diverge.
+  const auto step = [&] { stepper.take(0, INT32_MAX, tally); };
+  step();
+  const Stopwatch trial;
+  int64_t trial_steps = 0;
+  for (; trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0); ++trial_steps) step();
+  const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
+
+  const data::Subset batch = data::sample(plan.division.train, plan.batch_size, 0);
+  const double image_seconds = median_seconds([&] { evaluate(plan.classifier, batch, {plan.batch_size, device}); }, 1,
+                                              0.002 * std::min(budget, 600.0)) /
+                               static_cast<double>(batch.size());
+  const double validation = image_seconds * static_cast<double>(plan.division.val.size());
+  const double ending = validation + image_seconds * static_cast<double>(final_images) +
+                        plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
+  const double epoch_seconds =
+      step_seconds * static_cast<double>(plan.division.train.size()) / static_cast<double>(batch.size()) + validation;
+  const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;
+  const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
+  if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", settings.text("time")));
+  return std::max<int64_t>(steps, 1);
+}
+
+}  // namespace flashcaps::train

@@ -1,0 +1,72 @@
+#include "train/config.h"
+
+#include "base/errors.h"
+#include "models/model.h"
+
+namespace flashcaps::train {
+namespace {
+
+constexpr std::array kLengthKeys{"epochs", "steps", "time"};
+
+void apply_layer(Settings& settings, const Json& layer) {
+  const auto gives = [&](const char* key) { return layer.contains(key) && !layer[key].is_null(); };
+  const auto lengths = std::ranges::count_if(kLengthKeys, gives);
+  if (lengths > 1) throw UsageError("give only one of epochs, steps and time");
+  if (lengths == 1) {
+    for (const char* key : kLengthKeys) settings.set(key, nullptr);
+  }
+  settings.set_all(layer);
+}
+
+}  // namespace
+
+const Schema& run_schema() {
+  static const Schema schema{
+      Setting::text("data", nullptr, "the data set's path"),
+      Setting::text("model", "capsnet", "the kind of network"),
+      Setting::integer("epochs", nullptr, 1, 1e6, "passes over the data; 10 if no length is given"),
+      Setting::integer("steps", nullptr, 1, 1e12, "optimiser steps"),
+      Setting::text("time", nullptr, "a budget for the whole command, such as 20m"),
+      Setting::integer("batch_size", 128, 1, 1e9, "images a step"),
+      Setting::number("lr", 0.001, 0, 1e38, "peak learning rate"),
+      Setting::number("warmup", 0.05, 0, 1, "share of the run over which the rate rises; it then falls to zero"),
+      Setting::number("weight_decay", 0.01, 0, 100, "AdamW's decay, on all but biases"),
+      Setting::integer("seed", 0, 0, 1e15, "seed of the weights, order and augmentation"),
+      Setting::choice("precision", {"auto", "fp32", "bf16"}, "auto takes bf16 where the hardware has it"),
+      Setting::text("image_size", nullptr, "N or HxW; by default the images' own, up to 64"),
+      Setting::choice("resize", {"stretch", "crop", "pad"}, "how other proportions are fitted"),
+      Setting::choice("augment", {"shift", "none", "flip"}, "flip also shifts"),
+      Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side"),
+      Setting::number("val_fraction", 0.1, 0, 0.99, "share held out to choose the best epoch"),
+      Setting::number("test_fraction", 0.0, 0, 0.99, "share held out for eval, if the data has no test split"),
+      Setting::integer("split_seed", 0, 0, 1e15, "seed of the held-out images and of limit"),
+      Setting::integer("limit", nullptr, 1, 1e12, "use a sample of this many training images"),
+      Setting::text("device", "auto", "auto, cpu or cuda[:N]"),
+      Setting::integer("threads", nullptr, 1, 1024, "CPU threads; by default all cores"),
+      Setting::number("published", nullptr, 0, 1, "a paper's accuracy for this recipe, copied into its result"),
+  };
+  return schema;
+}
+
+Settings resolve_settings(const std::vector<Json>& layers) {
+  // The model is needed first, since it decides which other keys exist.
+  Settings choice(run_schema());
+  for (const Json& layer : layers) {
+    if (layer.contains("model")) choice.set("model", layer["model"]);
+  }
+  Schema schema = run_schema();
+  std::ranges::copy(models::family_named(choice.text("model")).settings, std::back_inserter(schema));
+
+  Settings settings(schema);
+  for (const Json& layer : layers) apply_layer(settings, layer);
+  if (std::ranges::none_of(kLengthKeys, [&](const char* key) { return settings.has(key); })) settings.set("epochs", 10);
+  if (settings.has("time")) parse_duration(settings.text("time"));
+  if (settings.has("image_size")) parse_image_size(settings.text("image_size"));
+  if (settings.number("lr") == 0) throw UsageError("lr must be above 0");
+  if (settings.number("val_fraction") + settings.number("test_fraction") >= 1) {
+    throw UsageError("val_fraction and test_fraction together must stay below 1");
+  }
+  return settings;
+}
+
+}  // namespace flashcaps::train

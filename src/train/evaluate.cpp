@@ -1,0 +1,49 @@
+#include "train/evaluate.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
+
+namespace flashcaps::train {
+
+void Tally::add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms) {
+  count_ += labels.size(0);
+  correct_ += (scores.argmax(1) == labels).sum().item<int64_t>();
+  for (const auto& [name, value] : terms)
+    term_sums_[name] += value.item<double>() * static_cast<double>(labels.size(0));
+}
+
+double Tally::loss() const {
+  double total = 0;
+  for (const auto& [name, sum] : term_sums_) total += sum;
+  return mean(total);
+}
+
+Json Tally::terms() const {
+  Json means = Json::object();
+  for (const auto& [name, sum] : term_sums_) means[name] = mean(sum);
+  return means;
+}
+
+Tally Tally::from_json(const Json& saved) {
+  Tally tally;
+  saved.at("count").get_to(tally.count_);
+  saved.at("correct").get_to(tally.correct_);
+  saved.at("sums").get_to(tally.term_sums_);
+  return tally;
+}
+
+Tally evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
+  const at::NoGradGuard no_grad;
+  const at::Tensor class_map = at::tensor(options.class_map).to(options.device);
+  Tally tally;
+  data::for_each_batch(
+      subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
+        const at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
+        const models::Output output = classifier.model->forward(batch.images, false);
+        tally.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
+        options.after_batch();
+      });
+  return tally;
+}
+
+}  // namespace flashcaps::train

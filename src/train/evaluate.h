@@ -1,0 +1,43 @@
+#pragma once
+
+#include "train/classifier.h"
+
+namespace flashcaps::train {
+
+// Means over images, of loss terms and of being right.
+class Tally {
+ public:
+  // scores [B,classes], labels [B]
+  void add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms);
+
+  int64_t count() const { return count_; }
+  int64_t correct() const { return correct_; }
+  double accuracy() const { return mean(static_cast<double>(correct_)); }
+  double loss() const;
+  // {"margin": mean, ...}
+  Json terms() const;
+
+  // For the state to resume.
+  Json to_json() const { return {{"count", count_}, {"correct", correct_}, {"sums", term_sums_}}; }
+  static Tally from_json(const Json& saved);
+
+ private:
+  double mean(double sum) const { return sum / static_cast<double>(count_); }
+
+  int64_t count_ = 0;
+  int64_t correct_ = 0;
+  std::map<std::string, double> term_sums_;
+};
+
+struct EvalOptions {
+  int64_t batch_size;
+  at::Device device;
+  // Each class of the data as a class of the model; empty if they are the same.
+  std::vector<int64_t> class_map;
+  std::function<void()> after_batch = [] {};
+};
+
+// In fp32, with the losses as they are at the end of training.
+Tally evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+
+}  // namespace flashcaps::train

@@ -1,0 +1,185 @@
+#include "train/loop.h"
+
+#include <ATen/ATen.h>
+
+#include "base/errors.h"
+#include "train/progress.h"
+#include "train/stepper.h"
+
+namespace flashcaps::train {
+namespace {
+
+// Checkpoints follow the clock, so that they cost about 1% whatever the model's size. They change no result.
+constexpr double kFirstSaveSeconds = 1;
+constexpr double kWorkPerSave = 100;
+
+// Leaves the loop from wherever it is.
+struct Stopped {};
+
+class Loop {
+ public:
+  Loop(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder)
+      : plan_(plan),
+        device_(device),
+        folder_(folder),
+        steps_(settings.integer("steps")),
+        stepper_(plan, settings, device) {
+    if (std::filesystem::exists(folder.path() / kStateFile)) restore(folder.path() / kStateFile);
+  }
+
+  Outcome run(const std::function<bool()>& should_stop) {
+    const auto check_stop = [&] {
+      if (should_stop()) throw Stopped();
+    };
+    if (finished()) return {step_, true, earlier_seconds_, best_};
+    Progress progress(step_, steps_);
+    try {
+      while (!finished()) {
+        check_stop();
+        if (epoch_is_over()) {
+          progress.print(close_epoch(check_stop));
+        } else {
+          const int64_t images_before = tally_.count();
+          stepper_.take(step_, steps_, tally_);
+          progress.advance(++step_, tally_.count() - images_before, tally_.loss());
+        }
+        if (step_ < steps_ && since_save_.seconds() > save_interval_) save();
+      }
+    } catch (const Stopped&) {
+      progress.print("stopping; saving the run");
+    }
+    save();
+    return {step_, finished(), seconds(), best_};
+  }
+
+ private:
+  // Closing an epoch empties the tally.
+  bool epoch_is_over() const { return tally_.count() > 0 && (step_ == steps_ || step_ % plan_.steps_per_epoch() == 0); }
+  bool finished() const { return step_ >= steps_ && tally_.count() == 0; }
+  double seconds() const { return earlier_seconds_ + sitting_.seconds(); }
+  nn::NamedTensors weights() const { return plan_.classifier.model->parameters.tensors(); }
+
+  // Validates, adds the epoch's row of metrics, and returns it as a line to print.
+  std::string close_epoch(const std::function<void()>& check_stop) {
+    const int64_t epoch = (step_ - 1) / plan_.steps_per_epoch() + 1;
+    Json row{{"epoch", epoch}, {"step", step_}, {"lr", stepper_.rate(step_ - 1, steps_)}, {"loss", tally_.loss()}};
+    row.update(tally_.terms());
+    row["accuracy"] = tally_.accuracy();
+    std::string line =
+        fmt::format("epoch {}  loss {:.4f}  accuracy {:.2f}%", epoch, tally_.loss(), 100 * tally_.accuracy());
+    const bool validated = plan_.division.val.size() > 0;
+    if (validated) {
+      const Tally val = evaluate(plan_.classifier, plan_.division.val, {plan_.batch_size, device_, {}, check_stop});
+      if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
+      row.update({{"val_loss", val.loss()}, {"val_accuracy", val.accuracy()}});
+      line += fmt::format("  validation {:.2f}%", 100 * val.accuracy());
+    }
+    row["seconds"] = seconds();
+    metrics_.push_back(row);
+    tally_ = {};
+
+    const auto rank = [](const Json& of) {
+      return std::pair{of["val_accuracy"].get<double>(), -of["val_loss"].get<double>()};
+    };
+    if (!validated || best_.is_null() || rank(row) > rank(best_)) {
+      best_ = row;
+      if (validated) {
+        for (const auto& [name, tensor] : weights()) unsaved_best_[name] = tensor.clone();
+      }
+    }
+    return line;
+  }
+
+  // Weights can be finite and yet so large that the next loss is not.
+  void require_sound_weights() const {
+    const data::Subset probe = data::sample(plan_.division.train, 2, 0);
+    const auto finite = [](const auto& named) { return std::isfinite(named.second.sum().template item<double>()); };
+    if (!std::ranges::all_of(weights(), finite) ||
+        !std::isfinite(evaluate(plan_.classifier, probe, {2, device_}).loss())) {
+      throw_diverged("the loss is", step_);
+    }
+  }
+
+  // The state goes last. A crash in between resumes from the earlier state, which leads to the same files again.
+  void save() {
+    const Stopwatch saving;
+    require_sound_weights();
+    const io::TensorFile last = plan_.classifier.to_file(weights(), step_);
+    if (!best_.contains("val_accuracy")) {
+      io::write_safetensors(folder_.path() / kBestModelFile, last);
+    } else if (!unsaved_best_.empty()) {
+      io::write_safetensors(folder_.path() / kBestModelFile, plan_.classifier.to_file(unsaved_best_, best_["step"]));
+      unsaved_best_.clear();
+    }
+    io::write_safetensors(folder_.path() / kLastModelFile, last);
+    folder_.write_metrics(metrics_);
+
+    io::TensorFile state{stepper_.state(), file_stamp("state", kRunFormat)};
+    state.metadata["progress"] = to_text({{"step", step_},
+                                          {"seconds", seconds()},
+                                          {"data", data_fingerprint()},
+                                          {"tally", tally_.to_json()},
+                                          {"metrics", metrics_},
+                                          {"best", best_}});
+    io::write_safetensors(folder_.path() / kStateFile, state);
+    save_interval_ = kWorkPerSave * saving.seconds();
+    since_save_ = {};
+  }
+
+  void restore(const io::Path& path) {
+    io::TensorFile state = io::read_safetensors(path);
+    require_stamp(path, state, "state", kRunFormat);
+    try {
+      const Json saved = Json::parse(state.metadata["progress"]);
+      if (saved.at("data") != data_fingerprint()) throw Error("the data has changed since {} was saved", path.string());
+      step_ = saved.at("step");
+      earlier_seconds_ = saved.at("seconds");
+      tally_ = Tally::from_json(saved.at("tally"));
+      metrics_ = saved.at("metrics");
+      best_ = saved.at("best");
+    } catch (const Json::exception&) {
+      throw Error("{} is damaged: its metadata is malformed", path.string());
+    }
+    for (const auto& [name, tensor] : stepper_.state()) {
+      const at::Tensor& saved = state.tensors[name];
+      if (!saved.defined() || saved.sizes() != tensor.sizes()) {
+        throw Error("{} does not fit the run's config.json: {} differs", path.string(), name);
+      }
+      tensor.copy_(saved);
+    }
+    note(finished() ? "the run has already finished" : fmt::format("resuming after step {}", step_));
+  }
+
+  // The images and their labels.
+  std::string data_fingerprint() const {
+    Random hash(0);
+    for (const int64_t label : plan_.division.train.split->labels) hash = hash[label];
+    return fmt::format("{}-{:016x}", plan_.classifier.provenance.fingerprint, hash.bits());
+  }
+
+  Plan& plan_;
+  at::Device device_;
+  const RunFolder& folder_;
+  int64_t steps_;
+  Stepper stepper_;
+
+  int64_t step_ = 0;  // Steps taken.
+  Tally tally_;       // Of the epoch under way.
+  Json metrics_ = Json::array();
+  Json best_;
+  nn::NamedTensors unsaved_best_;
+
+  double earlier_seconds_ = 0;
+  Stopwatch sitting_;
+  Stopwatch since_save_;
+  double save_interval_ = kFirstSaveSeconds;
+};
+
+}  // namespace
+
+Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder,
+                     const std::function<bool()>& should_stop) {
+  return Loop(plan, settings, device, folder).run(should_stop);
+}
+
+}  // namespace flashcaps::train

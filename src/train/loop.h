@@ -1,0 +1,20 @@
+#pragma once
+
+#include "train/plan.h"
+#include "train/run_folder.h"
+
+namespace flashcaps::train {
+
+struct Outcome {
+  int64_t step;  // Short of the run's steps if it was stopped.
+  bool finished;
+  double seconds;  // Of training and validation, over all sittings.
+  Json best;       // The best model's row of metrics.csv; null if stopped before any.
+};
+
+// The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
+// if there is one. When `should_stop` returns true it saves and returns. `settings` must have definite steps.
+Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder,
+                     const std::function<bool()>& should_stop);
+
+}  // namespace flashcaps::train

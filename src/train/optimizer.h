@@ -1,0 +1,27 @@
+#pragma once
+
+#include "nn/parameters.h"
+
+namespace flashcaps::train {
+
+// The share of the peak learning rate at a step in [0, steps): a linear rise, then a linear fall towards zero.
+double schedule(int64_t step, int64_t steps, double warmup);
+
+// On LibTorch's fused kernel, which its C++ optimisers do not use.
+class AdamW {
+ public:
+  AdamW(const nn::Parameters& parameters, double weight_decay);
+
+  // Applies the parameters' gradients and frees them. `step` counts from 0.
+  void update(int64_t step, double rate);
+
+  // The moments. They are the live tensors: copying into them restores a state.
+  const nn::NamedTensors& state() const { return moments_; }
+
+ private:
+  const nn::Parameters& parameters_;
+  double weight_decay_;
+  nn::NamedTensors moments_;
+};
+
+}  // namespace flashcaps::train

@@ -1,0 +1,108 @@
+#include "train/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/errors.h"
+
+namespace flashcaps::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kConfigFile = "config.json";
+
+// Whether the folder was new.
+bool make_folder(const io::Path& path) {
+  std::error_code failure;
+  const bool created = fs::create_directories(path, failure);
+  if (failure) throw Error("cannot create the folder {}: {}", path.string(), failure.message());
+  return created;
+}
+
+}  // namespace
+
+Json read_config(const io::Path& path) {
+  Json config = io::read_json_object(path);
+  if (config.contains("format_version")) io::require_format_version(path, config["format_version"], kRunFormat);
+  config.erase("format_version");
+  return config;
+}
+
+RunFolder::RunFolder(io::Path path) : path_(std::move(path)), lock_(::open(path_.c_str(), O_DIRECTORY | O_CLOEXEC)) {
+  if (lock_ < 0) throw Error("cannot open the run {}: {}", path_.string(), std::strerror(errno));
+  // Some network file systems have no locks; only a lock that is taken stops the run.
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(lock_);
+    throw Error("another process is training in {}", path_.string());
+  }
+}
+
+RunFolder::~RunFolder() {
+  if (lock_ >= 0) close(lock_);
+}
+
+RunFolder RunFolder::create(const std::optional<io::Path>& path, const std::string& model) {
+  if (!path) {
+    for (int number = 1;; ++number) {
+      const io::Path numbered = fmt::format("runs/{}-{}", model, number);
+      if (!fs::exists(numbered) && make_folder(numbered)) return RunFolder(numbered);
+    }
+  }
+  make_folder(*path);
+  RunFolder folder(*path);
+  for (const auto& entry : fs::directory_iterator(*path)) {
+    if (entry.path().extension() == io::kPartialSuffix) continue;
+    throw Error("{0} is not empty, and a run is never overwritten; choose another --out, or --resume {0}",
+                path->string());
+  }
+  return folder;
+}
+
+RunFolder RunFolder::open(const io::Path& path) {
+  RunFolder folder(path);
+  if (!fs::exists(path / kConfigFile))
+    throw Error("{} holds no run to resume: it has no {}", path.string(), kConfigFile);
+  return folder;
+}
+
+Json RunFolder::read_config() const { return train::read_config(path_ / kConfigFile); }
+
+void RunFolder::write_config(const Settings& settings) const {
+  Json config{{"format_version", kRunFormat}};
+  config.update(settings.values());
+  io::write_json(path_ / kConfigFile, config);
+}
+
+void RunFolder::write_split(const data::Split& source, const data::Division& division,
+                            const std::vector<std::string>& classes) const {
+  std::string text = "index,label,split\n";
+  for (const auto& [name, subset] :
+       {std::pair{"train", &division.train}, {"val", &division.val}, {"test", &division.test}}) {
+    if (subset->split != &source) continue;
+    for (const int64_t row : subset->rows)
+      text += fmt::format("{},{},{}\n", row, io::csv_text(classes[source.labels[row]]), name);
+  }
+  io::write_atomically(path_ / "split.csv", {text});
+}
+
+void RunFolder::write_metrics(const Json& rows) const {
+  std::string text;
+  for (const Json& row : rows) {
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& [name, value] : row.items()) {
+      names.push_back(name);
+      cells.push_back(value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : value.dump());
+    }
+    if (text.empty()) text = fmt::format("{}\n", fmt::join(names, ","));
+    text += fmt::format("{}\n", fmt::join(cells, ","));
+  }
+  io::write_atomically(path_ / "metrics.csv", {text});
+}
+
+}  // namespace flashcaps::train

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "base/settings.h"
+#include "data/splits.h"
+
+namespace flashcaps::train {
+
+inline constexpr int kRunFormat = 1;
+inline constexpr const char* kBestModelFile = "best.safetensors";
+inline constexpr const char* kLastModelFile = "last.safetensors";
+inline constexpr const char* kStateFile = "resume.safetensors";
+
+// The settings in a recipe or in a run's config.json.
+Json read_config(const io::Path& path);
+
+// A run's folder, locked against other processes for as long as this object lives.
+class RunFolder {
+ public:
+  // Claims `path`, which must be new or empty; without one, the first free runs/MODEL-N.
+  static RunFolder create(const std::optional<io::Path>& path, const std::string& model);
+  static RunFolder open(const io::Path& path);
+  ~RunFolder();
+  RunFolder(RunFolder&& other) noexcept : path_(std::move(other.path_)), lock_(std::exchange(other.lock_, -1)) {}
+
+  const io::Path& path() const { return path_; }
+  Json read_config() const;
+
+  void write_config(const Settings& settings) const;
+  // Lists the images of `source` that the run uses, and for what.
+  void write_split(const data::Split& source, const data::Division& division,
+                   const std::vector<std::string>& classes) const;
+  // `rows` is an array of objects with the same keys.
+  void write_metrics(const Json& rows) const;
+
+ private:
+  explicit RunFolder(io::Path path);
+
+  io::Path path_;
+  int lock_;
+};
+
+}  // namespace flashcaps::train

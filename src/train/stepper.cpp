@@ -1,0 +1,96 @@
+#include "train/stepper.h"
+
+#include <ATen/ATen.h>
+
+#include "base/clock.h"
+#include "base/errors.h"
+#include "train/compute.h"
+
+namespace flashcaps::train {
+namespace {
+
+data::Augmentation augmentation(const Settings& settings, const data::Preprocessing& input) {
+  if (settings.text("augment") == "none") return {};
+  const double pixels = settings.number("shift") * static_cast<double>(std::min(input.height, input.width));
+  return {pixels > 0 ? std::max<int64_t>(1, std::llround(pixels)) : 0, settings.text("augment") == "flip"};
+}
+
+const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
+  constexpr int64_t kSampleSize = 2048;
+  std::vector<at::Tensor> means;
+  std::vector<at::Tensor> squares;
+  data::for_each_batch(data::sample(plan.division.train, kSampleSize, 0), 64, plan.classifier.preprocessing, device,
+                       [&](const data::Batch& batch) {
+                         means.push_back(batch.images.mean({2, 3}));
+                         squares.push_back(batch.images.square().mean({2, 3}));
+                       });
+  const at::Tensor mean = at::cat(means).mean(0);
+  // The floor keeps a constant channel from dividing by zero.
+  const at::Tensor std = (at::cat(squares).mean(0) - mean.square()).clamp_min(1e-4).sqrt();
+  models::Model& model = *plan.classifier.model;
+  model.parameters.initialise(seed, device);
+  model.set_input_statistics(mean, std);
+  return model.parameters;
+}
+
+}  // namespace
+
+Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
+    : plan_(plan),
+      device_(device),
+      random_(settings.integer("seed")),
+      peak_rate_(settings.number("lr")),
+      warmup_(settings.number("warmup")),
+      bf16_(settings.text("precision") == "bf16"),
+      augment_(augmentation(settings, plan.classifier.preprocessing)),
+      optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")) {}
+
+std::span<const int64_t> Stepper::rows_of(int64_t step) {
+  const int64_t epoch = step / plan_.steps_per_epoch();
+  if (std::exchange(ordered_epoch_, epoch) != epoch)
+    order_ = random_["order"][epoch].shuffled(plan_.division.train.rows);
+  const int64_t first = step % plan_.steps_per_epoch() * plan_.batch_size;
+  return std::span(order_).subspan(first, std::min(plan_.batch_size, std::ssize(order_) - first));
+}
+
+void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
+  Stopwatch part;
+  const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
+
+  const auto rows = rows_of(step);
+  const data::Batch batch =
+      data::load_batch(*plan_.division.train.split, rows, plan_.classifier.preprocessing, device_);
+  const at::Tensor images = augment_(batch.images, rows, random_["augment"][step]);
+  lap(times_.data);
+
+  const models::Model& model = *plan_.classifier.model;
+  at::Tensor loss = at::zeros({}, images.options());
+  {
+    const Autocast autocast(device_, bf16_);
+    const models::Output output = model.forward(images, false);
+    const auto terms =
+        model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
+    for (const models::LossTerm& term : terms) loss = loss + term.value;
+    if (!std::isfinite(loss.item<double>())) throw_diverged("the loss is", step + 1);
+    tally.add(output.scores, batch.labels, terms);
+  }
+  lap(times_.forward);
+
+  loss.backward();
+  lap(times_.backward);
+
+  optimizer_.update(step, rate(step, steps));
+  lap(times_.optimiser);
+}
+
+nn::NamedTensors Stepper::state() const {
+  nn::NamedTensors state = plan_.classifier.model->parameters.tensors();
+  state.insert(optimizer_.state().begin(), optimizer_.state().end());
+  return state;
+}
+
+void throw_diverged(std::string_view what, int64_t step) {
+  throw Error("{} not finite at step {}; no checkpoint was overwritten. Try a lower --lr", what, step);
+}
+
+}  // namespace flashcaps::train

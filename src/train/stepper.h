@@ -1,0 +1,51 @@
+#pragma once
+
+#include "train/evaluate.h"
+#include "train/optimizer.h"
+#include "train/plan.h"
+
+namespace flashcaps::train {
+
+// Seconds spent in each part of the steps taken.
+struct StepTimes {
+  double data = 0;
+  double forward = 0;
+  double backward = 0;
+  double optimiser = 0;
+};
+
+// The arithmetic of training. What a step does depends only on the settings, its number and the state before it.
+class Stepper {
+ public:
+  // Gives the plan's model its first weights. `settings` must have a definite precision.
+  Stepper(Plan& plan, const Settings& settings, at::Device device);
+
+  double rate(int64_t step, int64_t steps) const { return peak_rate_ * schedule(step, steps, warmup_); }
+
+  // Takes step number `step` of `steps`. Throws, before any weight changes, if the loss is not finite.
+  void take(int64_t step, int64_t steps, Tally& tally);
+
+  // Weights and moments. They are the live tensors: copying into them restores a state.
+  nn::NamedTensors state() const;
+  const StepTimes& times() const { return times_; }
+
+ private:
+  std::span<const int64_t> rows_of(int64_t step);
+
+  Plan& plan_;
+  at::Device device_;
+  Random random_;
+  double peak_rate_;
+  double warmup_;
+  bool bf16_;
+  data::Augmentation augment_;
+  AdamW optimizer_;
+  int64_t ordered_epoch_ = -1;
+  std::vector<int64_t> order_;
+  StepTimes times_;
+};
+
+// The error for a loss or weights that are no longer finite; `step` counts from 1.
+[[noreturn]] void throw_diverged(std::string_view what, int64_t step);
+
+}  // namespace flashcaps::train
