@@ -29,7 +29,8 @@ void add_bench(CLI::App& app) {
   CLI::App* command = add_command(
       app, "bench", "Time the operators and a training step on this machine",
       [request] { return api::bench(*request); }, print_measurements);
-  command->add_option("WORKLOAD", request->workload, "dynamic10, dynamic100 or capsnet; by default all");
+  command->add_option("WORKLOAD", request->workload,
+                      "dynamic10, dynamic100, conv3x3, conv9x9 or capsnet; by default all");
   command->add_flag("--check", request->check, "Compare the operators with their float64 definitions instead");
   command->add_option("--precision", request->precision, "auto, fp32 or bf16");
   command->add_option("--batch-size", request->batch_size, "In place of the workload's own")->check(positive());

@@ -5,6 +5,7 @@
 #include "api/api.h"
 #include "base/errors.h"
 #include "kernels/cpu/simd_targets.h"
+#include "ops/conv2d/conv2d.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "train/compute.h"
 #include "train/config.h"
@@ -35,8 +36,24 @@ Workload routing(int64_t classes) {
           [](const Tensors& x) { return dynamic_routing(x[0], x[1]); }};
 }
 
+// With 256 channels in and out.
+Workload convolution(int64_t batch_size, int64_t side, int64_t kernel, int64_t stride, int64_t padding,
+                     ops::Activation activation) {
+  const auto noise = [](at::IntArrayRef sizes) { return at::randn(sizes).contiguous(at::MemoryFormat::ChannelsLast); };
+  return {fmt::format("conv{0}x{0}", kernel), batch_size,
+          [=](int64_t batch) {
+            return Tensors{noise({batch, 256, side, side}), noise({256, 256, kernel, kernel}) / (16 * kernel),
+                           at::randn({256})};
+          },
+          [=](const Tensors& x) { return ops::conv2d(x[0], x[1], x[2], stride, padding, activation); }};
+}
+
 const std::vector<Workload>& workloads() {
-  static const std::vector<Workload> all{routing(10), routing(100), {"capsnet", 128}};
+  static const std::vector<Workload> all{routing(10),
+                                         routing(100),
+                                         convolution(64, 16, 3, 1, 1, ops::Activation::kElu),
+                                         convolution(128, 20, 9, 2, 0, ops::Activation::kNone),
+                                         {"capsnet", 128}};
   return all;
 }
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "kernels/cpu/simd_targets.h"
+#include "ops/conv2d/conv2d.h"
 #include "train/budget.h"
 #include "train/compute.h"
 #include "train/config.h"
@@ -80,6 +81,7 @@ Json train(const TrainRequest& request) {
   if (!settings.has("data")) throw UsageError("train needs --data DATA, or --resume RUN");
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
+  const ops::FastConvolutions convolutions(settings.on("fast_conv"));
   const data::Dataset dataset = data::load_dataset(settings.text("data"));
   Plan plan = train::make_plan(dataset, settings);
   const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();

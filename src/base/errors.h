@@ -27,13 +27,13 @@ UsageError unknown_name(std::string_view kind, const std::string& name, const st
 
 // The row of `table` that has this name.
 template <class Table>
-const auto& find_named(std::string_view kind, const std::string& name, const Table& table) {
+const auto& find_named(std::string_view kind, std::string_view name, const Table& table) {
   std::vector<std::string> known;
   for (const auto& row : table) {
     if (row.name == name) return row;
     known.emplace_back(row.name);
   }
-  throw unknown_name(kind, name, known);
+  throw unknown_name(kind, std::string(name), known);
 }
 
 // Progress and warnings go to stderr.

@@ -25,6 +25,6 @@ const std::vector<Family>& families() {
   return all;
 }
 
-const Family& family_named(const std::string& name) { return find_named("model", name, families()); }
+const Family& family_named(std::string_view name) { return find_named("model", name, families()); }
 
 }  // namespace flashcaps::models

@@ -71,6 +71,6 @@ struct Family {
 };
 
 const std::vector<Family>& families();
-const Family& family_named(const std::string& name);
+const Family& family_named(std::string_view name);
 
 }  // namespace flashcaps::models

@@ -21,8 +21,7 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
       bias_(parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .rate = options.rate})) {}
 
 at::Tensor Conv::operator()(const at::Tensor& x) const {
-  const at::Tensor y = at::conv2d(x, weight_.value, bias_.value, options_.stride, options_.padding);
-  return options_.relu ? y.relu() : y;
+  return ops::conv2d(x, weight_.value, bias_.value, options_.stride, options_.padding, options_.activation);
 }
 
 }  // namespace flashcaps::nn

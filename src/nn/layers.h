@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/parameters.h"
+#include "ops/conv2d/conv2d.h"
 
 namespace flashcaps::nn {
 
@@ -22,7 +23,7 @@ struct ConvOptions {
   int64_t kernel;
   int64_t stride = 1;
   int64_t padding = 0;
-  bool relu = false;
+  ops::Activation activation = ops::Activation::kNone;
   double gain = 1;  // The outputs' initial spread, for inputs of unit power.
   double rate = 1;  // Multiplies the learning rate.
 };

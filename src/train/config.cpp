@@ -33,6 +33,7 @@ const Schema& run_schema() {
       Setting::number("weight_decay", 0.01, 0, 100, "AdamW's decay, on all but biases"),
       Setting::integer("seed", 0, 0, 1e15, "seed of the weights, order and augmentation"),
       Setting::choice("precision", {"auto", "fp32", "bf16"}, "auto takes bf16 where the hardware has it"),
+      Setting::on_off("fast_conv", true, "off leaves every convolution to LibTorch"),
       Setting::text("image_size", nullptr, "N or HxW; by default the images' own, up to 64"),
       Setting::choice("resize", {"stretch", "crop", "pad"}, "how other proportions are fitted"),
       Setting::choice("augment", {"shift", "none", "flip"}, "flip also shifts"),

@@ -50,14 +50,9 @@ class Group {
     parallel_for(blocks_ * pieces, [&](int64_t begin, int64_t end) {
       for (int64_t job = begin; job < end; ++job) {
         const int64_t first = job % pieces * kPiece;
-        const int64_t count = std::min(kPiece, width - first);
-        float* to = u_.get() + (job / pieces * width + first) * lanes_;
         const int64_t first_sample = job / pieces * lanes_;
-        if (samples - first_sample < lanes_) std::fill_n(to, count * lanes_, 0.0F);
-        for (int64_t lane = 0; lane < std::min(lanes_, samples - first_sample); ++lane) {
-          const float* from = u + (first_sample + lane) * width + first;
-          for (int64_t j = 0; j < count; ++j) to[j * lanes_ + lane] = from[j];
-        }
+        spread_over_lanes(shape, u + first_sample * width + first, width, std::min(lanes_, samples - first_sample),
+                          std::min(kPiece, width - first), u_.get() + first_sample * width + first * lanes_);
       }
     });
   }
@@ -65,11 +60,6 @@ class Group {
   // A state holds one vector a sample and parent, as [blocks,K,O,L].
   int64_t state_size() const { return blocks_ * block_state_; }
   int64_t factors_size() const { return blocks_ * shape_.children * shape_.parents * 2 * lanes_; }
-  Scratch zeroed_states(int64_t count) const {
-    Scratch states(count * state_size());
-    std::fill_n(states.get(), count * state_size(), 0.0F);
-    return states;
-  }
 
   // Runs a RoutingSweep on all blocks and children, and leaves its result [samples,K,O] times `scale` in `totals`.
   void sweep(const float* guide, const float* grad_sums, float* factors, float scale, float* totals) const {
@@ -77,8 +67,8 @@ class Group {
       // Blocks vary fastest, so that a slice's weights come from memory once.
       for (int64_t job = begin; job < end; ++job) {
         const int64_t block = job % blocks_;
-        const int64_t first = shape_.children * (job / blocks_) / slices_;
-        const int64_t last = shape_.children * (job / blocks_ + 1) / slices_;
+        const int64_t first = job / blocks_ * slice_children_;
+        const int64_t last = std::min(first + slice_children_, shape_.children);
         const int64_t child = block * shape_.children + first;
         run_sweep(shape_, {.children = last - first,
                            .u = u_.get() + child * shape_.in_dims * lanes_,
@@ -139,7 +129,8 @@ class Group {
   const int64_t rows_ = shape_.parents * shape_.out_dims;
   const int64_t block_state_ = rows_ * lanes_;
   // The children are cut by shape alone and the slices added in order, so the thread count cannot change a result.
-  const int64_t slices_ = std::clamp<int64_t>(shape_.children / 64, 1, 16);
+  const int64_t slice_children_ = round_up(ceil_div(shape_.children, 12), kRoutingChildren);
+  const int64_t slices_ = ceil_div(shape_.children, slice_children_);
   const Scratch u_{blocks_ * shape_.children * shape_.in_dims * lanes_};  // [blocks,N,I,L]
   const Scratch partials_{slices_ * state_size()};
 };
@@ -160,7 +151,7 @@ void dynamic_routing_forward(const RoutingShape& shape, const float* u, const fl
   for (int64_t first = 0; first < shape.batch; first += kRoutingGroup) {
     const Group group(shape, std::min(kRoutingGroup, shape.batch - first), u + first * shape.children * shape.in_dims,
                       weight, parallel_for);
-    const Scratch guide = group.zeroed_states(1);
+    const Scratch guide = Scratch::zeros(group.state_size());
     float* step_sums = sums + first * rows;
     group.sweep(nullptr, nullptr, nullptr, 1.0F / static_cast<float>(shape.parents), step_sums);
     for (int64_t step = 1; step < shape.iterations; ++step) {
@@ -183,7 +174,7 @@ void dynamic_routing_backward(const RoutingShape& shape, const float* grad_outpu
     const int64_t samples = std::min(group_size, shape.batch - first);
     const int64_t first_input = first * shape.children * shape.in_dims;
     const Group group(shape, samples, u + first_input, weight, parallel_for);
-    const Scratch states = group.zeroed_states(2 * shape.iterations - 1);
+    const Scratch states = Scratch::zeros((2 * shape.iterations - 1) * group.state_size());
     const Scratch factors((shape.iterations - 1) * group.factors_size());
     const auto state = [&](int64_t index) { return states.get() + index * group.state_size(); };
     const auto sums_of = [&](int64_t step) { return sums + (step * shape.batch + first) * rows; };
@@ -216,7 +207,9 @@ void dynamic_routing_backward(const RoutingShape& shape, const float* grad_outpu
                              .grad_u = grad_u + first_input,
                              .grad_weight = grad_weight,
                              .add_to_grad_weight = first > 0};
-    parallel_for(shape.children, [&](int64_t begin, int64_t end) { run_vote_gradients(shape, pass, begin, end); });
+    parallel_for(ceil_div(shape.children, kRoutingChildren), [&](int64_t begin, int64_t end) {
+      run_vote_gradients(shape, pass, begin * kRoutingChildren, std::min(end * kRoutingChildren, shape.children));
+    });
   }
 }
 

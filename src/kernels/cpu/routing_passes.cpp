@@ -15,11 +15,10 @@ HWY_BEFORE_NAMESPACE();
 namespace flashcaps::kernels::HWY_NAMESPACE {
 namespace {
 
-// A block is 16 samples where two vectors hold them; a single vector serves batches that fit in one.
-constexpr int kBlockVectors = kVectorLanes >= 16 ? 1 : 2;
+// A block is two vectors of samples; a single one serves batches that fit in it.
+constexpr int kBlockVectors = 2;
 
-// Children taken at a time, so that the state they all read comes from the L2 cache once for several.
-constexpr int64_t kTogether = 4;
+constexpr int64_t kTogether = kRoutingChildren;
 
 int64_t lanes(const RoutingShape& shape) { return kVectorLanes * (shape.batch <= kVectorLanes ? 1 : kBlockVectors); }
 
@@ -27,7 +26,7 @@ int64_t lanes(const RoutingShape& shape) { return kVectorLanes * (shape.batch <=
 template <int kVectors, int kIn, int kOut>
 struct Layout {
   using Block = Pack<kVectors>;
-  static constexpr int kRows = 8 / kVectors;  // Eight sums in flight hide the multipliers' latency.
+  static constexpr int kRows = kVectors == 1 ? 8 : kRegisters / 4;  // Of a product held in registers.
   static constexpr int kFixedIn = kIn;
   static constexpr int kFixedOut = kOut;
   static int64_t in(const RoutingShape& shape) { return kIn != 0 ? kIn : shape.in_dims; }
@@ -78,93 +77,121 @@ HWY_INLINE void softmax_backward(float* couplings, const float* grads, int64_t p
   }
 }
 
+// A child's votes can be weighted only once all its logits are known. Computing them a second time then is quicker
+// than holding them, which overflows the L1 cache.
 template <class Sizes>
-HWY_NOINLINE void sum_votes(const RoutingShape& shape, const RoutingSweep& sweep) {
-  using Block = typename Sizes::Block;
-  constexpr int64_t kLanes = Block::kLanes;
-  const int64_t in = Sizes::in(shape);
-  const int64_t rows = shape.parents * Sizes::out(shape);
-  float* result = sweep.result;
-  for (int64_t n = 0; n < sweep.children; ++n) {
-    const float* u = sweep.u + n * in * kLanes;
-    const float* weight = sweep.weight + n * rows * in;
-    for_blocks<Sizes::kRows>(rows, [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
-      Block votes[size()];
-      products<Sizes::kFixedIn>(votes, in, weight + first * in, in, 1, u, kLanes);
-      float* sums = result + first * kLanes;
-      FLASHCAPS_UNROLL
-      for (int r = 0; r < size(); ++r) (Block::load(sums + r * kLanes) + votes[r]).store(sums + r * kLanes);
-    });
-  }
-}
+class Sweep {
+ public:
+  Sweep(const RoutingShape& shape, const RoutingSweep& sweep) : shape_(shape), sweep_(sweep) {}
 
-// A child's votes can be weighted only once all its logits are known. So they wait in `held`, and are added while
-// the next children's are computed: the memory traffic of one then hides behind the arithmetic of the other.
-template <class Sizes, bool kBackward>
-HWY_NOINLINE void sum_weighted_votes(const RoutingShape& shape, const RoutingSweep& sweep) {
-  using Block = typename Sizes::Block;
-  constexpr int64_t kLanes = Block::kLanes;
-  const int64_t in = Sizes::in(shape);
-  const int64_t out = Sizes::out(shape);
-  const int64_t parents = shape.parents;
-  const int64_t state = parents * out * kLanes;
-  const Scratch scratch(kTogether * (state + 2 * parents * kLanes));
-  std::fill_n(scratch.get(), kTogether * (state + 2 * parents * kLanes), 0.0F);
-  float* held = scratch.get();                                    // [K,slot,O,L]
-  float* shares = held + kTogether * state;                       // [slot,K,L]: logits, then the held votes' weights
-  float* grad_couplings = shares + kTogether * parents * kLanes;  // [slot,K,L]
-
-  for (int64_t first_child = 0; first_child < sweep.children; first_child += kTogether) {
-    const int64_t count = std::min(kTogether, sweep.children - first_child);
-    for (int64_t k = 0; k < parents; ++k) {
-      float* result = sweep.result + k * out * kLanes;
-      const float* guide = sweep.guide + k * out * kLanes;
-      const float* grad_sums = kBackward ? sweep.grad_sums + k * out * kLanes : nullptr;
+  void run() const {
+    const int64_t parents = shape_.parents;
+    for (int64_t first = 0; first < sweep_.children; first += kTogether) {
+      const int64_t count = std::min(kTogether, sweep_.children - first);
+      if (sweep_.guide == nullptr) {
+        add_votes<false>(first, count);
+        continue;
+      }
+      const bool backward = sweep_.grad_sums != nullptr;
+      backward ? agree<true>(first, count) : agree<false>(first, count);
       for (int64_t slot = 0; slot < count; ++slot) {
-        const float* u = sweep.u + (first_child + slot) * in * kLanes;
-        const float* weight = sweep.weight + ((first_child + slot) * parents + k) * out * in;
-        float* waiting = held + (k * kTogether + slot) * out * kLanes;
-        const int64_t share = (slot * parents + k) * kLanes;
+        softmax<Block>(share(slot, 0), parents);
+        if (!backward) continue;
+        softmax_backward<Block>(share(slot, 0), grad_coupling(slot, 0), parents,
+                                sweep_.factors + (first + slot) * parents * 2 * kLanes);
+      }
+      add_votes<true>(first, count);
+    }
+  }
+
+ private:
+  using Block = typename Sizes::Block;
+  static constexpr int64_t kLanes = Block::kLanes;
+
+  int64_t in() const { return Sizes::in(shape_); }
+  int64_t out() const { return Sizes::out(shape_); }
+  const float* child(int64_t n) const { return sweep_.u + n * in() * kLanes; }
+  const float* weight(int64_t n, int64_t k) const { return sweep_.weight + (n * shape_.parents + k) * out() * in(); }
+  // First a logit, then the weight of that child's vote.
+  float* share(int64_t slot, int64_t k) const { return scratch_.get() + (slot * (shape_.parents | 1) + k) * kLanes; }
+  float* grad_coupling(int64_t slot, int64_t k) const { return share(kTogether + slot, k); }
+
+  // The weights that follow those of (n, k): the next parent's, or after the last the next children's.
+  HWY_INLINE void prefetch_weight(int64_t n, int64_t k, int64_t first_row, int64_t rows) const {
+    const float* next = (k + 1 < shape_.parents ? weight(n, k + 1) : weight(n + kTogether, 0)) + first_row * in();
+    for (int64_t j = 0; j < rows * in(); j += kLineFloats) prefetch_to_l2(next + j);
+  }
+
+  // A line of the next children; and at the last parent, their first weights.
+  HWY_INLINE void prefetch_ahead(int64_t n, int64_t k) const {
+    if (k < in()) {
+      for (int64_t j = 0; j < kLanes; j += kLineFloats) prefetch_to_l2(child(n + kTogether) + k * kLanes + j);
+    }
+    if (k + 1 == shape_.parents) prefetch_weight(n, k, 0, out());
+  }
+
+  // Each vote's products with the guide, and in the backward with grad_sums.
+  template <bool kBackward>
+  HWY_NOINLINE void agree(int64_t first_child, int64_t count) const {
+    for (int64_t k = 0; k < shape_.parents; ++k) {
+      const float* guide = sweep_.guide + k * out() * kLanes;
+      const float* grad_sums = kBackward ? sweep_.grad_sums + k * out() * kLanes : nullptr;
+      for (int64_t slot = 0; slot < count; ++slot) {
+        const int64_t n = first_child + slot;
+        if (kBackward) {
+          for (int64_t j = 0; j < 2 * kLanes; j += kLineFloats) {
+            prefetch_to_l2(sweep_.factors + (first_child * shape_.parents + k * count + slot) * 2 * kLanes + j);
+          }
+        }
         Block logit = Block::all(0);
-        Block grad_coupling = Block::all(0);
-        for_blocks<Sizes::kRows>(out, [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
+        Block grad = Block::all(0);
+        for_blocks<Sizes::kRows>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
+          prefetch_weight(n, k, first, size());
           Block votes[size()];
-          products<Sizes::kFixedIn>(votes, in, weight + first * in, in, 1, u, kLanes);
-          const Block held_share = Block::load(shares + share);
+          products<Sizes::kFixedIn>(votes, in(), weight(n, k) + first * in(), in(), 1, child(n), kLanes);
           FLASHCAPS_UNROLL
           for (int r = 0; r < size(); ++r) {
-            const int64_t at = (first + r) * kLanes;
-            Block::load(result + at).plus_product(held_share, Block::load(waiting + at)).store(result + at);
-            votes[r].store(waiting + at);
-            logit = logit.plus_product(votes[r], Block::load(guide + at));
-            if constexpr (kBackward) grad_coupling = grad_coupling.plus_product(votes[r], Block::load(grad_sums + at));
+            logit = logit.plus_product(votes[r], Block::load(guide + (first + r) * kLanes));
+            if constexpr (kBackward) grad = grad.plus_product(votes[r], Block::load(grad_sums + (first + r) * kLanes));
           }
         });
-        logit.store(shares + share);
-        if constexpr (kBackward) grad_coupling.store(grad_couplings + share);
-      }
-    }
-    for (int64_t slot = 0; slot < count; ++slot) {
-      const int64_t at = slot * parents * kLanes;
-      softmax<Block>(shares + at, parents);
-      if constexpr (kBackward) {
-        float* factors = sweep.factors + (first_child + slot) * parents * 2 * kLanes;
-        softmax_backward<Block>(shares + at, grad_couplings + at, parents, factors);
+        logit.store(share(slot, k));
+        if constexpr (kBackward) grad.store(grad_coupling(slot, k));
       }
     }
   }
-  for (int64_t k = 0; k < parents; ++k) {
-    for (int64_t slot = 0; slot < kTogether; ++slot) {
-      const Block share = Block::load(shares + (slot * parents + k) * kLanes);
-      for (int64_t o = 0; o < out; ++o) {
-        float* sum = sweep.result + (k * out + o) * kLanes;
-        Block::load(sum)
-            .plus_product(share, Block::load(held + ((k * kTogether + slot) * out + o) * kLanes))
-            .store(sum);
-      }
+
+  template <bool kWeighted>
+  HWY_NOINLINE void add_votes(int64_t first_child, int64_t count) const {
+    for (int64_t k = 0; k < shape_.parents; ++k) {
+      for_blocks<Sizes::kRows>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
+        float* result = sweep_.result + (k * out() + first) * kLanes;
+        Block sums[size()];
+        FLASHCAPS_UNROLL
+        for (int r = 0; r < size(); ++r) sums[r] = Block::load(result + r * kLanes);
+        for (int64_t slot = 0; slot < count; ++slot) {
+          const int64_t n = first_child + slot;
+          if (!kWeighted) prefetch_weight(n, k, first, size());
+          if (first == 0) prefetch_ahead(n, k);
+          const float* matrix = weight(n, k) + first * in();
+          const Block scale = kWeighted ? Block::load(share(slot, k)) : Block::all(1);
+          _Pragma("GCC unroll 8") for (int64_t i = 0; i < in(); ++i) {
+            const Block u = Block::load(child(n) + i * kLanes);
+            const Block scaled = kWeighted ? u * scale : u;
+            FLASHCAPS_UNROLL
+            for (int r = 0; r < size(); ++r) sums[r] = sums[r].plus_product(Block::all(matrix[r * in() + i]), scaled);
+          }
+        }
+        FLASHCAPS_UNROLL
+        for (int r = 0; r < size(); ++r) sums[r].store(result + r * kLanes);
+      });
     }
   }
-}
+
+  const RoutingShape shape_;
+  const RoutingSweep sweep_;
+  const Scratch scratch_{2 * kTogether * (shape_.parents | 1) * kLanes};
+};
 
 template <class Sizes>
 class VoteGradientPass {
@@ -179,10 +206,10 @@ class VoteGradientPass {
       const int64_t count = std::min(kTogether, end - first);
       load_children(first, count);
       for (int64_t k = 0; k < shape_.parents; ++k) {
-        for (int64_t block = 0; block < blocks_; ++block) {
-          for (int64_t slot = 0; slot < count; ++slot) form_grad_votes(first + slot, slot, k, block);
-        }
+        load_states(k);
         for (int64_t slot = 0; slot < count; ++slot) {
+          if (k + 1 == shape_.parents) prefetch_children(first, slot);
+          form_grad_votes(first + slot, k);
           add_grad_child(first + slot, slot, k);
           write_grad_weight(first + slot, slot, k);
         }
@@ -195,7 +222,8 @@ class VoteGradientPass {
   using Block = typename Sizes::Block;
   static constexpr int64_t kLanes = Block::kLanes;
   // The weight's gradient sums over samples, so there the lanes hold dimensions of a child, for two samples.
-  using Paired = Pack<kBlockVectors>;
+  static constexpr int kPairedVectors = kVectorLanes >= 16 ? 1 : 2;
+  using Paired = Pack<kPairedVectors>;
   static constexpr int64_t kPairedDims = Paired::kLanes / 2;
 
   int64_t in() const { return Sizes::in(shape_); }
@@ -204,58 +232,83 @@ class VoteGradientPass {
 
   float* child(int64_t slot) const { return children_.get() + slot * kRoutingGroup * padded_in(); }
   float* grad_child(int64_t slot) const { return grad_children_.get() + slot * in() * kRoutingGroup; }
-  float* grad_votes(int64_t slot) const { return grad_votes_.get() + slot * out() * kRoutingGroup; }
 
-  void load_children(int64_t first, int64_t count) const {
-    for (int64_t b = 0; b < pass_.samples; ++b) {
+  // A share of the next children, and of where the gradients of these go.
+  HWY_INLINE void prefetch_children(int64_t first, int64_t slot) const {
+    for (int64_t b = slot; b < pass_.samples; b += kTogether) {
+      const int64_t start = (b * shape_.children + first) * in();
+      for (int64_t j = 0; j < kTogether * in(); j += kLineFloats) {
+        prefetch_to_l2(pass_.u + start + kTogether * in() + j);
+        prefetch_to_l2(pass_.grad_u + start + j);
+      }
+    }
+  }
+
+  // An odd last sample is paired with itself; its partner's vote gradients are zero.
+  HWY_NOINLINE void load_children(int64_t first, int64_t count) const {
+    const int64_t step = shape_.children * in();
+    for (int64_t b = 0; b < pass_.samples; b += 2) {
+      const float* HWY_RESTRICT even = pass_.u + b * step + first * in();
+      const float* HWY_RESTRICT odd = b + 1 < pass_.samples ? even + step : even;
       for (int64_t slot = 0; slot < count; ++slot) {
-        const float* HWY_RESTRICT u = pass_.u + (b * shape_.children + first + slot) * in();
-        float* HWY_RESTRICT to = child(slot) + b / 2 * padded_in() * 2 + b % 2;
-        hwy::Prefetch(u + kTogether * in());
-        for (int64_t i = 0; i < in(); ++i) to[2 * i] = u[i];
+        float* HWY_RESTRICT to = child(slot) + b * padded_in();
+        for (int64_t i = 0; i < in(); ++i) {
+          to[2 * i] = even[slot * in() + i];
+          to[2 * i + 1] = odd[slot * in() + i];
+        }
       }
     }
     std::fill_n(grad_children_.get(), count * in() * kRoutingGroup, 0.0F);
   }
 
-  void store_grad_children(int64_t first, int64_t count) const {
-    for (int64_t b = 0; b < pass_.samples; ++b) {
-      float* grad = pass_.grad_u + (b * shape_.children + first) * in();
-      hwy::Prefetch(grad + kTogether * in());
-      for (int64_t j = 0; j < count * in(); ++j) grad[j] = grad_children_.get()[j * kRoutingGroup + b];
+  HWY_NOINLINE void store_grad_children(int64_t first, int64_t count) const {
+    transpose(grad_children_.get(), kRoutingGroup, count * in(), pass_.samples, pass_.grad_u + first * in(),
+              shape_.children * in());
+  }
+
+  // Where they lie, a parent's states tend to compete for the same cache sets.
+  HWY_NOINLINE void load_states(int64_t k) const {
+    const int64_t size = out() * kLanes;
+    for (int64_t piece = 0; piece < (2 * shape_.iterations - 1) * blocks_; ++piece) {
+      std::copy_n(pass_.states + (piece * shape_.parents + k) * size, size, states_.get() + piece * size);
     }
   }
 
-  HWY_INLINE void form_grad_votes(int64_t n, int64_t slot, int64_t k, int64_t block) const {
-    const int64_t state_step = blocks_ * shape_.parents * out() * kLanes;
+  HWY_NOINLINE void form_grad_votes(int64_t n, int64_t k) const {
+    const int64_t state_step = blocks_ * out() * kLanes;
     const int64_t factor_step = blocks_ * shape_.children * shape_.parents * 2 * kLanes;
-    const float* factors = pass_.factors + ((block * shape_.children + n) * shape_.parents + k) * 2 * kLanes;
-    for_blocks<Sizes::kRows>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
-      const float* state = pass_.states + ((block * shape_.parents + k) * out() + first) * kLanes;
-      Block grads[size()];
-      FLASHCAPS_UNROLL
-      for (int r = 0; r < size(); ++r) grads[r] = Block::load(state + r * kLanes);
-      for (int64_t term = 0; term < 2 * (shape_.iterations - 1); ++term) {
-        const float* factor_at = factors + term / 2 * factor_step + term % 2 * kLanes;
-        if (first == 0) hwy::Prefetch(factor_at + 2 * kLanes);
-        const Block factor = Block::load(factor_at);
-        state += state_step;
+    const int64_t to_next = (k + 1 < shape_.parents ? 1 : kTogether * shape_.parents - k) * 2 * kLanes;
+    for (int64_t block = 0; block < blocks_; ++block) {
+      for_blocks<Sizes::kRows>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
+        const float* factors = pass_.factors + ((block * shape_.children + n) * shape_.parents + k) * 2 * kLanes;
+        const float* state = states_.get() + (block * out() + first) * kLanes;
+        Block grads[size()];
         FLASHCAPS_UNROLL
-        for (int r = 0; r < size(); ++r) grads[r] = grads[r].plus_product(factor, Block::load(state + r * kLanes));
-      }
-      float* to = grad_votes(slot) + first * kRoutingGroup + block * kLanes;
-      FLASHCAPS_UNROLL
-      for (int r = 0; r < size(); ++r) grads[r].store(to + r * kRoutingGroup);
-    });
+        for (int r = 0; r < size(); ++r) grads[r] = Block::load(state + r * kLanes);
+        for (int64_t step = 1; step < shape_.iterations; ++step, factors += factor_step) {
+          for (int64_t j = 0; first == 0 && j < 2 * kLanes; j += kLineFloats) prefetch_to_l2(factors + to_next + j);
+          FLASHCAPS_UNROLL
+          for (int term = 0; term < 2; ++term) {
+            const Block factor = Block::load(factors + term * kLanes);
+            state += state_step;
+            FLASHCAPS_UNROLL
+            for (int r = 0; r < size(); ++r) grads[r] = grads[r].plus_product(factor, Block::load(state + r * kLanes));
+          }
+        }
+        float* to = grad_votes_.get() + first * kRoutingGroup + block * kLanes;
+        FLASHCAPS_UNROLL
+        for (int r = 0; r < size(); ++r) grads[r].store(to + r * kRoutingGroup);
+      });
+    }
   }
 
   HWY_NOINLINE void add_grad_child(int64_t n, int64_t slot, int64_t k) const {
     const float* weight = pass_.weight + (n * shape_.parents + k) * out() * in();
-    for (int64_t j = 0; j < out() * in(); j += kLineFloats) hwy::Prefetch(weight + out() * in() + j);
+    for (int64_t j = 0; j < out() * in(); j += kLineFloats) prefetch_to_l2(weight + out() * in() + j);
     for (int64_t lane = 0; lane < blocks_ * kLanes; lane += kLanes) {
       for_blocks<Sizes::kRows>(in(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
         Block grads[size()];
-        products(grads, out(), weight + first, 1, in(), grad_votes(slot) + lane, kRoutingGroup);
+        products(grads, out(), weight + first, 1, in(), grad_votes_.get() + lane, kRoutingGroup);
         float* to = grad_child(slot) + first * kRoutingGroup + lane;
         FLASHCAPS_UNROLL
         for (int r = 0; r < size(); ++r) (Block::load(to + r * kRoutingGroup) + grads[r]).store(to + r * kRoutingGroup);
@@ -265,18 +318,18 @@ class VoteGradientPass {
 
   HWY_NOINLINE void write_grad_weight(int64_t n, int64_t slot, int64_t k) const {
     float* grad_weight = pass_.grad_weight + (n * shape_.parents + k) * out() * in();
-    for (int64_t j = 0; j < out() * in(); j += kLineFloats) hwy::Prefetch(grad_weight + out() * in() + j);
+    for (int64_t j = 0; j < out() * in(); j += kLineFloats) prefetch_to_l2(grad_weight + out() * in() + j);
     const Floats tag;
     for (int64_t i = 0; i < in(); i += kPairedDims) {
       const int64_t width = std::min(kPairedDims, in() - i);
-      for_blocks<8 / kBlockVectors>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
+      for_blocks<8 / kPairedVectors>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
         Paired grads[size()];
-        products<0, true>(grads, ceil_div(pass_.samples, 2), grad_votes(slot) + first * kRoutingGroup, kRoutingGroup, 2,
-                          child(slot) + 2 * i, 2 * padded_in());
+        products<0, true>(grads, ceil_div(pass_.samples, 2), grad_votes_.get() + first * kRoutingGroup, kRoutingGroup,
+                          2, child(slot) + 2 * i, 2 * padded_in());
         FLASHCAPS_UNROLL
         for (int r = 0; r < size(); ++r) {
           const auto low = grads[r].parts[0];
-          const auto high = grads[r].parts[kBlockVectors - 1];
+          const auto high = grads[r].parts[kPairedVectors - 1];
           const auto sum = hn::Add(hn::ConcatEven(tag, high, low), hn::ConcatOdd(tag, high, low));
           float* to = grad_weight + (first + r) * in() + i;
           hn::StoreN(pass_.add_to_grad_weight ? hn::Add(sum, hn::LoadN(tag, to, width)) : sum, tag, to, width);
@@ -288,20 +341,22 @@ class VoteGradientPass {
   const RoutingShape shape_;
   const VoteGradients pass_;
   const int64_t blocks_;
-  const Scratch children_{kTogether * kRoutingGroup * padded_in()};  // [slot,group/2,padded I,2]
-  const Scratch grad_children_{kTogether * in() * kRoutingGroup};    // [slot,I,group]
-  const Scratch grad_votes_{kTogether * out() * kRoutingGroup};      // [slot,O,group], for one parent
+  const Scratch children_{kTogether * kRoutingGroup * padded_in()};            // [slot,group/2,padded I,2]
+  const Scratch grad_children_{kTogether * in() * kRoutingGroup};              // [slot,I,group]
+  const Scratch states_{(2 * shape_.iterations - 1) * out() * kRoutingGroup};  // [2R-1,blocks,O,L], of one parent
+  const Scratch grad_votes_{out() * kRoutingGroup};                            // [O,group], of one child and parent
 };
 
 }  // namespace
 
+void spread(const RoutingShape& shape, const float* from, int64_t step, int64_t samples, int64_t count, float* block) {
+  if (samples < lanes(shape)) std::fill_n(block, count * lanes(shape), 0.0F);
+  transpose(from, step, samples, count, block, lanes(shape));
+}
+
 void sweep_children(const RoutingShape& shape, const RoutingSweep& sweep) {
   std::fill_n(sweep.result, shape.parents * shape.out_dims * lanes(shape), 0.0F);
-  with_layout(shape, [&]<class Sizes>(Sizes) HWY_ATTR {
-    if (sweep.guide == nullptr) return sum_votes<Sizes>(shape, sweep);
-    if (sweep.grad_sums == nullptr) return sum_weighted_votes<Sizes, false>(shape, sweep);
-    sum_weighted_votes<Sizes, true>(shape, sweep);
-  });
+  with_layout(shape, [&]<class Sizes>(Sizes) HWY_ATTR { Sweep<Sizes>(shape, sweep).run(); });
 }
 
 void vote_gradients(const RoutingShape& shape, const VoteGradients& pass, int64_t first_child, int64_t last_child) {
@@ -316,10 +371,16 @@ HWY_AFTER_NAMESPACE();
 namespace flashcaps::kernels {
 
 HWY_EXPORT(lanes);
+HWY_EXPORT(spread);
 HWY_EXPORT(sweep_children);
 HWY_EXPORT(vote_gradients);
 
 int64_t routing_lanes(const RoutingShape& shape) { return HWY_DYNAMIC_DISPATCH(lanes)(shape); }
+
+void spread_over_lanes(const RoutingShape& shape, const float* from, int64_t step, int64_t samples, int64_t count,
+                       float* block) {
+  HWY_DYNAMIC_DISPATCH(spread)(shape, from, step, samples, count, block);
+}
 
 void run_sweep(const RoutingShape& shape, const RoutingSweep& sweep) {
   HWY_DYNAMIC_DISPATCH(sweep_children)(shape, sweep);

@@ -8,7 +8,14 @@ namespace flashcaps::kernels {
 // The most samples that are routed together.
 inline constexpr int64_t kRoutingGroup = 64;
 
+// Children taken at a time, so that a parent's state comes from the L2 cache once for all of them.
+inline constexpr int64_t kRoutingChildren = 16;
+
 int64_t routing_lanes(const RoutingShape& shape);
+
+// from [samples,count], whose rows are `step` apart -> one block [count,L], padded with zeros.
+void spread_over_lanes(const RoutingShape& shape, const float* from, int64_t step, int64_t samples, int64_t count,
+                       float* block);
 
 // One block's pass over a range of children. The votes û = weight · u are recomputed, a few children at a time.
 //

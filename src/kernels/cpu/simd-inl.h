@@ -6,7 +6,6 @@
 #define FLASHCAPS_SIMD_INL_H
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -26,6 +25,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 inline constexpr int64_t kVectorLanes = hn::MaxLanes(Floats());
 inline constexpr int64_t kLineFloats = 16;  // In a cache line.
+inline constexpr int kRegisters = HWY_ARCH_X86 && kVectorLanes < 16 ? 16 : 32;
+
+HWY_INLINE void prefetch_to_l2(const void* at) { __builtin_prefetch(at, 0, 2); }
 
 // Several vectors used as one. Loads are scarcer than multipliers, and a wide pack feeds more products from each
 // broadcast scalar.
@@ -82,9 +84,9 @@ struct Pack {
   }
 };
 
-// e^x for x ≤ 0, to about 1e-6. Below e^-40 it gives zero, which keeps later products out of the slow subnormal range.
-// Highway's Exp covers the whole range, in twice the instructions.
-template <int kVectors>
+// e^x for x ≤ 0, or with kMinusOne e^x - 1, to about 1e-6 of itself. Below e^-40 counts as zero, which keeps later
+// products out of the slow subnormal range. Highway's Exp covers the whole range, in twice the instructions.
+template <bool kMinusOne = false, int kVectors>
 HWY_INLINE Pack<kVectors> exp_of_negative(const Pack<kVectors>& x) {
   using P = Pack<kVectors>;
   // Adding 1.5 × 2^23 + 127 rounds to an integer, and leaves the biased exponent of its power of two in the low bits.
@@ -93,13 +95,16 @@ HWY_INLINE Pack<kVectors> exp_of_negative(const Pack<kVectors>& x) {
   const P rest = x.plus_product(rounder - shifted, P::all(std::numbers::ln2_v<float>));
   P series = P::all(1.0F / 720);
   FLASHCAPS_UNROLL
-  for (const float factor : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+  for (const float factor : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F}) {
     series = P::all(factor).plus_product(series, rest);
   }
+  const P power = P::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+    return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted.parts[i])));
+  });
+  const P result = (kMinusOne ? power - P::all(1) : power).plus_product(power, series * rest);
   return P::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
-    const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted.parts[i]));
-    return hn::IfThenZeroElse(hn::Lt(x.parts[i], hn::Set(Floats(), -40.0F)),
-                              hn::Mul(series.parts[i], hn::BitCast(Floats(), power)));
+    const auto vanishes = hn::Lt(x.parts[i], hn::Set(Floats(), -40.0F));
+    return hn::IfThenElse(vanishes, hn::Set(Floats(), kMinusOne ? -1.0F : 0.0F), result.parts[i]);
   });
 }
 
@@ -124,6 +129,40 @@ HWY_INLINE void products(P (&rows)[kRows], int64_t depth, const float* scalars, 
     for (int j = 1; j < kDepth; ++j) add(j, std::false_type());
   } else {
     for (int64_t j = 1; j < depth; ++j) add(j, std::false_type());
+  }
+}
+
+// Each round of unzipping rotates the bits of an element's index by one, so log₂(lanes) rounds swap row and column.
+HWY_INLINE void transpose_square(const float* from, int64_t from_step, float* to, int64_t to_step) {
+  const Floats tag;
+  using Square = Pack<kVectorLanes>;
+  Square square = Square::from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::LoadU(tag, from + i * from_step); });
+  FLASHCAPS_UNROLL
+  for (int round = 1; round < kVectorLanes; round *= 2) {
+    square = Square::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+      const int64_t low = 2 * (i % (kVectorLanes / 2));
+      return i < kVectorLanes / 2 ? hn::ConcatEven(tag, square.parts[low + 1], square.parts[low])
+                                  : hn::ConcatOdd(tag, square.parts[low + 1], square.parts[low]);
+    });
+  }
+  FLASHCAPS_UNROLL
+  for (int i = 0; i < kVectorLanes; ++i) hn::StoreU(square.parts[i], tag, to + i * to_step);
+}
+
+// from [rows,columns] -> to [columns,rows]. The steps are from one row to the next.
+HWY_INLINE void transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
+                          int64_t to_step) {
+  const int64_t whole_rows = rows / kVectorLanes * kVectorLanes;
+  const int64_t whole_columns = columns / kVectorLanes * kVectorLanes;
+  for (int64_t row = 0; row < whole_rows; row += kVectorLanes) {
+    for (int64_t column = 0; column < whole_columns; column += kVectorLanes) {
+      transpose_square(from + row * from_step + column, from_step, to + column * to_step + row, to_step);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
+      to[column * to_step + row] = from[row * from_step + column];
+    }
   }
 }
 

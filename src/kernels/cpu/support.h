@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,6 +20,11 @@ constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(va
 class Scratch {
  public:
   explicit Scratch(int64_t count) : data_(static_cast<float*>(::operator new(count * sizeof(float), kAlignment))) {}
+  static Scratch zeros(int64_t count) {
+    Scratch scratch(count);
+    std::fill_n(scratch.get(), count, 0.0F);
+    return scratch;
+  }
   float* get() const { return data_.get(); }
 
  private:

@@ -1,0 +1,60 @@
+// Convolution with its bias and activation, on dense channels-last arrays. No size may be zero.
+#pragma once
+
+#include "kernels/cpu/support.h"
+
+namespace flashcaps::kernels {
+
+enum class Activation : uint8_t { kNone, kRelu, kElu };
+
+// Square kernels. Comments abbreviate batch, inputs, outputs and kernel as B, C, O and k.
+struct ConvShape {
+  int64_t batch;
+  int64_t height;
+  int64_t width;
+  int64_t inputs;
+  int64_t outputs;
+  int64_t kernel;
+  int64_t stride;
+  int64_t padding;
+
+  int64_t out_height() const { return (height + 2 * padding - kernel) / stride + 1; }
+  int64_t out_width() const { return (width + 2 * padding - kernel) / stride + 1; }
+  // Split into stride² phases, a strided convolution is one of stride 1 with this kernel size.
+  int64_t taps() const { return ceil_div(kernel, stride); }
+};
+
+// An array of fp32 or of bf16. The arithmetic is fp32 either way.
+struct Values {
+  void* data = nullptr;
+  bool bf16 = false;
+};
+
+struct ConvCall {
+  ConvShape shape;
+  Activation activation;
+  Values input;                 // [B,H,W,C]
+  Values weight;                // [O,k,k,C], fp32
+  Values output;                // [B,OH,OW,O], after the activation: written by a forward, read by a backward
+  const float* bias = nullptr;  // [O], optional
+};
+
+// In the shapes of what they are gradients of. Only `output` is read; of the others, those that are null are skipped.
+struct ConvGradients {
+  Values output;
+  Values input;
+  Values weight;
+  float* bias = nullptr;
+};
+
+// Fewer multiplications: transform, one matrix product for each plane, transform back. `tile` is one of kTileSizes
+// (scheme.h), and no less than shape.taps().
+void tiled_conv_forward(const ConvCall& call, int64_t tile, ParallelFor parallel_for);
+void tiled_conv_backward(const ConvCall& call, const ConvGradients& grads, int64_t tile, ParallelFor parallel_for);
+
+// For a first layer, whose few channels would not fill a vector: patches times weights, a few rows of pixels at a time.
+// It gives no gradient of the input.
+void patch_conv_forward(const ConvCall& call, ParallelFor parallel_for);
+void patch_conv_backward(const ConvCall& call, const ConvGradients& grads, ParallelFor parallel_for);
+
+}  // namespace flashcaps::kernels

@@ -1,0 +1,169 @@
+// Orders the passes of the tiled convolution. Tiles and input channels are taken in chunks, so the planes' memory
+// does not grow with the batch or the image. The backward uses the transposes of the forward's transforms.
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/conv/passes.h"
+
+namespace flashcaps::kernels {
+namespace {
+
+// The size of the fewest equal chunks of at most `most` that cover `count`.
+int64_t even_chunk(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
+
+class TiledConv {
+ public:
+  TiledConv(const ConvCall& call, int64_t tile, ParallelFor parallel_for)
+      : call_(call), shape_(call.shape), scheme_(make_scheme(tile, shape_.taps())), parallel_for_(parallel_for) {}
+
+  void forward() const {
+    const SmallMatrix to_output = scheme_.output.transposed();
+    for (int64_t first_tile = 0; first_tile < tiles_; first_tile += chunk_tiles_) {
+      for (int64_t first_panel = 0; first_panel < input_panels_; first_panel += chunk_panels_) {
+        const PlaneMatrices inputs = inputs_of(first_tile, first_panel);
+        transform({input_tiling(call_.input), scheme_.input, inputs});
+        // The forward leaves the weights' planes as they are.
+        if (first_tile == 0 || chunk_panels_ < input_panels_) {
+          transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
+        }
+        parallel_for_(planes_, [&](int64_t begin, int64_t end) {
+          multiply_planes(products_of(inputs), first_panel > 0, begin, end);
+        });
+      }
+      transform_back(
+          {outputs_of(first_tile), to_output, output_tiling(call_.output), false, call_.bias, call_.activation});
+    }
+  }
+
+  void backward(const ConvGradients& grads) const {
+    const bool for_input = grads.input.data != nullptr;
+    const bool for_weight = grads.weight.data != nullptr;
+    const SmallMatrix to_input = scheme_.input.transposed();
+    const SmallMatrix to_weight = scheme_.weight.transposed();
+    if (for_input && !tiles_cover_input()) {
+      std::memset(grads.input.data, 0,
+                  shape_.batch * shape_.height * shape_.width * shape_.inputs * (grads.input.bf16 ? 2 : 4));
+    }
+    if (grads.bias != nullptr) std::fill_n(grads.bias, shape_.outputs, 0.0F);
+    for (int64_t first_tile = 0; first_tile < tiles_; first_tile += chunk_tiles_) {
+      transform_output_gradient(grads, outputs_of(first_tile));
+      for (int64_t first_panel = 0; first_panel < input_panels_; first_panel += chunk_panels_) {
+        const PlaneMatrices inputs = inputs_of(first_tile, first_panel);
+        if (for_weight) transform({input_tiling(call_.input), scheme_.input, inputs});
+        if (for_input) transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
+        parallel_for_(planes_, [&](int64_t begin, int64_t end) {
+          multiply_planes_backward(products_of(inputs), for_input, for_weight, begin, end);
+        });
+        if (for_weight) transform_back({weights_of(inputs), to_weight, weight_tiling(grads.weight), first_tile > 0});
+        if (for_input) transform_back({inputs, to_input, input_tiling(grads.input)});
+      }
+    }
+  }
+
+ private:
+  Tiling input_tiling(Values values) const {
+    return {values,         shape_.height, shape_.width,  shape_.inputs, shape_.stride,
+            shape_.padding, tiles_down_,   tiles_across_, step_};
+  }
+  Tiling weight_tiling(Values values) const {
+    return {values, shape_.kernel, shape_.kernel, shape_.inputs, shape_.stride};
+  }
+  Tiling output_tiling(Values values) const {
+    return {values, shape_.out_height(), shape_.out_width(), shape_.outputs, 1, 0, tiles_down_, tiles_across_, step_};
+  }
+
+  // A stride can leave the last row or column unused.
+  bool tiles_cover_input() const {
+    const auto reach = [&](int64_t tiles) {
+      return (tiles * step_ + shape_.taps() - 1) * shape_.stride - shape_.padding;
+    };
+    return reach(tiles_down_) >= shape_.height && reach(tiles_across_) >= shape_.width;
+  }
+
+  PlaneMatrices inputs_of(int64_t first_tile, int64_t first_panel) const {
+    const int64_t tiles = std::min(chunk_tiles_, tiles_ - first_tile);
+    return {workspace_.get(),
+            plane_step_,
+            first_tile,
+            tiles,
+            round_up(tiles, kPanelRowMultiple),
+            first_panel,
+            std::min(chunk_panels_, input_panels_ - first_panel)};
+  }
+  PlaneMatrices weights_of(const PlaneMatrices& inputs) const {
+    return {inputs.data + weights_at_, plane_step_,  0, shape_.outputs, padded_outputs_,
+            inputs.first_panel,        inputs.panels};
+  }
+  PlaneMatrices outputs_of(int64_t first_tile) const {
+    PlaneMatrices outputs = inputs_of(first_tile, 0);
+    outputs.data += outputs_at_;
+    outputs.panels = padded_outputs_ / width_;
+    return outputs;
+  }
+  PlaneProducts products_of(const PlaneMatrices& inputs) const {
+    return {inputs.data, plane_step_, inputs.rows, inputs.panels * width_, padded_outputs_, weights_at_, outputs_at_};
+  }
+
+  void transform(const ToPlanes& pass) const {
+    parallel_for_(pass.to.rows, [&](int64_t begin, int64_t end) { to_planes(pass, begin, end); });
+  }
+
+  // Tiles that overlap must stay on one thread, so a job is one panel of all the tiles of an image.
+  void transform_back(const FromPlanes& pass) const {
+    const PlaneMatrices& planes = pass.from;
+    const int64_t together = pass.matrix.rows > pass.to.step ? pass.to.tiles_down * pass.to.tiles_across : 1;
+    const int64_t skipped = planes.first_tile % together;
+    parallel_for_(ceil_div(skipped + planes.tiles, together) * planes.panels, [&](int64_t job, int64_t end) {
+      while (job < end) {
+        const int64_t first_panel = job % planes.panels;
+        const int64_t panels = std::min(planes.panels - first_panel, end - job);
+        const int64_t images = panels == planes.panels ? (end - job) / panels : 1;
+        const int64_t first_row = job / planes.panels * together - skipped;
+        from_planes(pass, std::max<int64_t>(first_row, 0), std::min(first_row + images * together, planes.tiles),
+                    first_panel, first_panel + panels);
+        job += images * panels;
+      }
+    });
+  }
+
+  void transform_output_gradient(const ConvGradients& grads, const PlaneMatrices& outputs) const {
+    const Scratch tile_sums(outputs.rows * padded_outputs_);
+    transform({output_tiling(grads.output), scheme_.output, outputs, call_.activation, call_.output, tile_sums.get()});
+    for (int64_t row = 0; grads.bias != nullptr && row < outputs.tiles; ++row) {
+      const float* sums = tile_sums.get() + row * padded_outputs_;
+      std::transform(sums, sums + shape_.outputs, grads.bias, grads.bias, std::plus());
+    }
+  }
+
+  const ConvCall& call_;
+  const ConvShape shape_;
+  const Scheme scheme_;
+  const ParallelFor parallel_for_;
+  const int64_t planes_ = scheme_.input.rows * scheme_.input.rows;
+  const int64_t step_ = scheme_.output.columns;
+  const int64_t tiles_down_ = ceil_div(shape_.out_height(), step_);
+  const int64_t tiles_across_ = ceil_div(shape_.out_width(), step_);
+  const int64_t tiles_ = shape_.batch * tiles_down_ * tiles_across_;
+  const int64_t width_ = panel_width();
+  const int64_t input_panels_ = shape_.stride * shape_.stride * ceil_div(shape_.inputs, width_);
+  const int64_t padded_outputs_ = round_up(shape_.outputs, width_);
+  const int64_t chunk_tiles_ = round_up(even_chunk(tiles_, kChunkTiles), kPanelRowMultiple);
+  const int64_t chunk_panels_ = even_chunk(input_panels_, kChunkChannels / width_);
+  const int64_t weights_at_ = chunk_tiles_ * chunk_panels_ * width_;
+  const int64_t outputs_at_ = weights_at_ + padded_outputs_ * chunk_panels_ * width_;
+  // An odd number of pairs of cache lines, or one tile's panels in all planes would compete for the same cache sets.
+  const int64_t plane_step_ = (ceil_div(outputs_at_ + chunk_tiles_ * padded_outputs_, 32) | 1) * 32;
+  const Scratch workspace_{planes_ * plane_step_};
+};
+
+}  // namespace
+
+void tiled_conv_forward(const ConvCall& call, int64_t tile, ParallelFor parallel_for) {
+  TiledConv(call, tile, parallel_for).forward();
+}
+
+void tiled_conv_backward(const ConvCall& call, const ConvGradients& grads, int64_t tile, ParallelFor parallel_for) {
+  TiledConv(call, tile, parallel_for).backward(grads);
+}
+
+}  // namespace flashcaps::kernels

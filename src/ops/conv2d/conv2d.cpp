@@ -1,0 +1,62 @@
+// Chooses between our kernels and the twin.
+#include "ops/conv2d/conv2d.h"
+
+#include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/core/grad_mode.h>
+
+#include "kernels/cpu/conv/method.h"
+#include "ops/support.h"
+
+namespace flashcaps::ops {
+namespace {
+
+thread_local bool fast_allowed = true;
+
+bool is_fp32_or_bf16(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
+
+// Whatever else comes, wrong calls included, is LibTorch's to handle.
+bool suits_our_kernels(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
+  const auto suits = [&](const at::Tensor& tensor) {
+    return tensor.is_cpu() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0 &&
+           is_fp32_or_bf16(tensor.scalar_type()) &&
+           (tensor.scalar_type() == x.scalar_type() || at::autocast::is_autocast_enabled(at::kCPU));
+  };
+  return suits(x) && suits(weight) && (!bias || suits(*bias)) && x.dim() == 4 && weight.dim() == 4 &&
+         weight.size(2) == weight.size(3);
+}
+
+}  // namespace
+
+FastConvolutions::FastConvolutions(bool allowed) : were_allowed_(std::exchange(fast_allowed, allowed)) {}
+FastConvolutions::~FastConvolutions() { fast_allowed = were_allowed_; }
+
+at::Tensor conv2d_twin(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                       int64_t stride, int64_t padding, Activation activation) {
+  at::Tensor y = at::conv2d(x, weight, bias, stride, padding);
+  if (activation == Activation::kNone) return y;
+  return activation == Activation::kRelu ? at::relu_(y) : at::elu_(y);
+}
+
+at::Tensor conv2d(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,
+                  int64_t padding, Activation activation) {
+  const at::ScalarType type =
+      at::autocast::is_autocast_enabled(at::kCPU) ? at::autocast::get_autocast_dtype(at::kCPU) : x.scalar_type();
+  std::optional<int64_t> method;
+  if (fast_allowed && !UseTwins::active() && is_fp32_or_bf16(type) && suits_our_kernels(x, weight, bias)) {
+    const bool training = at::GradMode::is_enabled();
+    method = kernels::choose_method(conv_shape(x, weight, stride, padding),
+                                    {.bf16 = type == at::kBFloat16,
+                                     .input_gradient = training && x.requires_grad(),
+                                     .weight_gradient = training && weight.requires_grad()});
+  }
+  if (!method) return conv2d_twin(x, weight, bias, stride, padding, activation);
+  // Converted here, so that the backward finds them converted.
+  const auto dense = [](const at::Tensor& tensor, at::ScalarType to) {
+    return tensor.to(to).contiguous(at::MemoryFormat::ChannelsLast);
+  };
+  return conv2d_forward(dense(x, type), dense(weight, at::kFloat), bias ? bias->to(at::kFloat) : bias, stride, padding,
+                        static_cast<int64_t>(activation), *method);
+}
+
+}  // namespace flashcaps::ops
