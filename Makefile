@@ -1,0 +1,15 @@
+# scripts/env installs and builds whatever is missing before it runs a command.
+.PHONY: demo test lint sanitize
+
+demo:
+	@scripts/env examples/demo.sh
+
+test:
+	scripts/env ctest --preset release --parallel --no-tests=error
+	scripts/env pytest
+
+lint:
+	scripts/env scripts/lint
+
+sanitize:
+	FLASHCAPS_PRESET=sanitize scripts/env scripts/test-sanitized

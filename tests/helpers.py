@@ -1,0 +1,75 @@
+"""Runs the command, and makes inputs for it."""
+
+import gzip
+import json
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+SAMPLE = Path(__file__).parent.parent / "examples" / "fashion-sample"
+
+# A capsnet that takes a step in a few milliseconds.
+NARROW = ["--set", "channels=16", "--set", "primary_types=4", "--set", "decoder=off", "--batch-size", "32"]
+
+
+def command(*arguments):
+    return ["flashcaps", *map(str, arguments)]
+
+
+def run(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def succeed(*arguments, **options):
+    """The command's result as JSON."""
+    result = run(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def fail(*arguments, code=1, **options):
+    """The command's error message, which must be one line, and the last."""
+    result = run(*arguments, **options)
+    assert (result.returncode, result.stdout) == (code, ""), result.stderr
+    lines = result.stderr.splitlines()
+    assert [line for line in lines if line.startswith("error: ")] == lines[-1:]
+    return lines[-1]
+
+
+def idx_bytes(array):
+    code = {"uint8": 0x08, "int32": 0x0C, "float32": 0x0D}[array.dtype.name]
+    header = struct.pack(f">4B{array.ndim}I", 0, 0, code, array.ndim, *array.shape)
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+def write_idx(folder, images, labels, split="train"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{split}-images-idx3-ubyte").write_bytes(idx_bytes(images))
+    (folder / f"{split}-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
+    return folder
+
+
+def sample_images(split):
+    """The embedded sample's images [count, 28, 28] and labels."""
+    images, labels = (
+        gzip.decompress((SAMPLE / f"{split}-{name}-ubyte.gz").read_bytes()) for name in ("images-idx3", "labels-idx1")
+    )
+    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+
+
+def patterns(count, classes=4, side=16, channels=1):
+    """Images [count, side, side, channels] and labels. A class is a coarse random pattern, under heavy noise."""
+    random = np.random.default_rng(0)
+    cells = np.arange(side) * 4 // side
+    templates = random.uniform(40, 215, (classes, 4, 4, channels))[:, cells][:, :, cells]
+    labels = np.arange(count) % classes
+    images = templates[labels] + random.normal(0, 30, (count, side, side, channels))
+    return images.clip(0, 255).astype(np.uint8), labels.astype(np.int32)
+
+
+def relative_error(actual, exact):
+    """The largest error, as a share of the largest exact magnitude."""
+    assert actual.shape == exact.shape
+    return ((actual.double() - exact).abs().max() / exact.abs().max().clamp_min(1e-300)).item()
