@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(flashcaps VERSION 0.1.0 LANGUAGES CXX)
 
-option(FLASHCAPS_TESTS "Build the C++ tests" ON)
+option(FLASHCAPS_TESTS "Build the C++ tests and benchmarks" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -30,4 +30,5 @@ add_subdirectory(python)
 if(FLASHCAPS_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()

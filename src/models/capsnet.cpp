@@ -13,6 +13,7 @@ int64_t kernel_size(const ImageSize& size) {
   return std::clamp<int64_t>((std::min(size.height, size.width) / 3 - 1) | 1, 3, 9);
 }
 
+// The convolutions' learning rates follow the size of their weights: the first has few inputs, the second very many.
 class Capsnet final : public Model {
  public:
   Capsnet(const Task& task, const Settings& settings)
@@ -26,13 +27,15 @@ class Capsnet final : public Model {
                   {.inputs = task.channels,
                    .outputs = channels_,
                    .kernel = kernel_size(task.size),
-                   .activation = ops::Activation::kRelu}),
+                   .activation = ops::Activation::kRelu,
+                   .rate = 6}),
         primary_(parameters, "primary",
                  {.inputs = channels_,
                   .outputs = types_ * dims_,
                   .kernel = kernel_size(task.size),
                   .stride = 2,
-                  .gain = 0.5}),
+                  .gain = 0.5,
+                  .rate = 0.4}),
         routing_(parameters, "routing",
                  {children(), task.classes, dims_, settings.integer("class_dims"), settings.integer("iterations")}) {
     if (settings.on("decoder")) {

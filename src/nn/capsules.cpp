@@ -13,16 +13,17 @@ at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
   return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
 }
 
-// Uniform couplings make a parent's length proportional to √(children × out_dims) / parents. Dividing that out of
-// the weights starts parents neither near zero nor saturated, whatever the shapes. Adam's steps have a size of their
-// own, so the learning rate is scaled along.
+// With uniform couplings, a parent's length goes with √children / parents while its votes are random, and with
+// children / parents once they agree. The first scales the weights and the second Adam's steps, so that parents
+// neither stay near zero nor saturate, whatever the shapes. The constants are for MNIST's.
 Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
-  const double relative_to_mnist = static_cast<double>(options.parents) / 10 *
-                                   std::sqrt(1152.0 * 16 / static_cast<double>(options.children * options.out_dims));
+  const double children = static_cast<double>(options.children) / 1152;
+  const double scale =
+      static_cast<double>(options.parents) / 10 / std::sqrt(static_cast<double>(options.out_dims) / 16);
   return {.name = name + ".weight",
           .shape = {options.children, options.parents, options.out_dims, options.in_dims},
-          .initial_std = 0.05 * relative_to_mnist,
-          .rate = 4 * relative_to_mnist};
+          .initial_std = 0.05 * scale / std::sqrt(children),
+          .rate = 2 * scale / children};
 }
 
 }  // namespace

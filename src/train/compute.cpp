@@ -26,7 +26,7 @@ at::Device start_compute(const std::string& device, int64_t threads) {
 }
 
 std::string resolve_precision(const std::string& precision, at::Device device) {
-  const bool native = device.is_cuda() || kernels::cpu_multiplies_bf16();
+  const bool native = device.is_cuda() || kernels::bf16_speed_up() > 1;
   if (precision == "auto") return native ? "bf16" : "fp32";
   if (precision == "bf16" && !native) warn("this CPU has no bf16 arithmetic, so fp32 would be faster");
   return precision;

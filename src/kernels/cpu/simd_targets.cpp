@@ -30,7 +30,10 @@ void use_simd_target(const std::string& name) {
   throw std::invalid_argument("this CPU does not run the SIMD target " + name);
 }
 
-// Highway's Zen 4 target is AVX-512 with bf16 products, on any maker's CPU.
-bool cpu_multiplies_bf16() { return (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_ZEN4) != 0; }
+int bf16_speed_up() {
+  // Sapphire Rapids and its successors have AMX. Highway's Zen 4 target is AVX-512 with bf16 products, by any maker.
+  if ((hwy::SupportedTargets() & HWY_AVX3_SPR) != 0) return 8;
+  return (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_ZEN4) != 0 ? 2 : 1;
+}
 
 }  // namespace flashcaps::kernels

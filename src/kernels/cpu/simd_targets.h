@@ -11,6 +11,7 @@ std::vector<std::string> simd_targets();
 // Makes every kernel use one of them. For tests: no kernel may be running.
 void use_simd_target(const std::string& name);
 
-bool cpu_multiplies_bf16();
+// About how many times faster than fp32 this CPU multiplies bf16 matrices; 1 if it has no such instructions.
+int bf16_speed_up();
 
 }  // namespace flashcaps::kernels

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <new>
 
 namespace flashcaps::kernels {
 
@@ -19,20 +18,13 @@ constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(va
 // Uninitialised floats, aligned for the widest vector.
 class Scratch {
  public:
-  explicit Scratch(int64_t count) : data_(static_cast<float*>(::operator new(count * sizeof(float), kAlignment))) {}
-  static Scratch zeros(int64_t count) {
-    Scratch scratch(count);
-    std::fill_n(scratch.get(), count, 0.0F);
-    return scratch;
-  }
-  float* get() const { return data_.get(); }
+  explicit Scratch(int64_t count);
+  static Scratch zeros(int64_t count);
+  float* get() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(float* data) const { ::operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<float, Free> data_;
+  std::unique_ptr<char[]> block_;
+  float* data_;
 };
 
 }  // namespace flashcaps::kernels

@@ -6,14 +6,24 @@
 namespace flashcaps::kernels {
 namespace {
 
-// Costs are in multiply-adds of a large fp32 matrix product.
-constexpr double kTransformCost = 50;
-constexpr double kMargin = 1.25;
+// Costs are in multiply-adds of a large fp32 matrix product. The constants are fitted to the times that
+// `benchmarks/conv_sweep.py --methods` prints, and lean towards LibTorch.
+constexpr double kTransformCost = 20;  // Of one value in one plane.
+constexpr int64_t kSmallPatch = 100;
+
+// How much faster than in fp32 LibTorch multiplies. Our own arithmetic is always fp32.
+double direct_speed(const ConvWork& work) { return work.bf16 ? bf16_speed_up() : 1; }
+
+// Patches save no multiplications, only LibTorch's overhead, which is a large share when the patch is small.
+bool patches_win(const ConvShape& shape, const ConvWork& work) {
+  if (shape.inputs > 4 || work.input_gradient || shape.outputs < 32) return false;
+  return shape.inputs * shape.kernel * shape.kernel <= kSmallPatch || (direct_speed(work) == 1 && shape.outputs >= 128);
+}
 
 double direct_cost(const ConvShape& shape, const ConvWork& work) {
   const double products = static_cast<double>(shape.batch * shape.out_height() * shape.out_width()) *
                           static_cast<double>(shape.inputs * shape.outputs * shape.kernel * shape.kernel);
-  return products * (1 + work.input_gradient + work.weight_gradient) / (work.bf16 && cpu_multiplies_bf16() ? 2 : 1);
+  return products * (1 + work.input_gradient + work.weight_gradient) / direct_speed(work);
 }
 
 double tiled_cost(const ConvShape& shape, const ConvWork& work, int64_t tile) {
@@ -36,9 +46,9 @@ bool method_fits(int64_t method, const ConvShape& shape) {
 }
 
 std::optional<int64_t> choose_method(const ConvShape& shape, const ConvWork& work) {
-  if (shape.inputs <= 4 && !work.input_gradient && method_fits(kPatches, shape)) return kPatches;
+  if (patches_win(shape, work) && method_fits(kPatches, shape)) return kPatches;
   std::optional<int64_t> best;
-  double least = direct_cost(shape, work) / kMargin;
+  double least = direct_cost(shape, work);
   for (const int64_t tile : kTileSizes) {
     if (!method_fits(tile, shape) || tiled_cost(shape, work, tile) >= least) continue;
     least = tiled_cost(shape, work, tile);
