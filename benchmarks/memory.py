@@ -1,0 +1,51 @@
+"""Measures the operators' peak memory in a forward and backward, and prints a Markdown table."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import flashcaps
+from baseline import conv_inputs, operator_step, routing_inputs
+
+MIB = 1 << 20
+
+
+def resident_mib(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def report(name: str, operator: Callable[..., Tensor], inputs: list[Tensor]) -> None:
+    with torch.no_grad():
+        results = operator(*inputs).nbytes + sum(x.nbytes for x in inputs)
+    step = operator_step(operator, inputs)
+    step()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident_mib("VmRSS")
+    step()
+    beyond = resident_mib("VmHWM") - before - results / MIB
+    print(f"| {name} | {sum(x.nbytes for x in inputs) / MIB:.0f} MiB | {beyond:.0f} MiB |", flush=True)
+
+
+def convolution(stride: int, padding: int) -> Callable[..., Tensor]:
+    return lambda *tensors: torch.ops.flashcaps._conv2d(*tensors, stride, padding, 2)
+
+
+def main() -> None:
+    # Blocks of 64 KiB and more go back to the system when freed, so that resident memory is memory in use.
+    m_mmap_threshold = -3
+    ctypes.CDLL(None).mallopt(m_mmap_threshold, 1 << 16)
+    print("| Operator | Inputs | Beyond inputs, output and gradients |\n| --- | --- | --- |")
+    for parents in (10, 100):
+        report(f"`dynamic{parents}`", flashcaps.dynamic_routing, routing_inputs(parents))
+    for kernel, stride, padding, batch, side in ((3, 1, 1, 64, 16), (9, 2, 0, 128, 20)):
+        for count, size in ((batch, side), (10 * batch, side), (8, 224)):
+            inputs = conv_inputs(count, 256, size, 256, kernel, torch.channels_last, bf16=False)
+            report(f"`conv{kernel}x{kernel}`, batch {count}, {size}×{size}", convolution(stride, padding), inputs)
+
+
+if __name__ == "__main__":
+    main()

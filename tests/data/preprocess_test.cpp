@@ -1,0 +1,42 @@
+#include "data/preprocess.h"
+
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+
+#include <set>
+
+namespace flashcaps::data {
+namespace {
+
+// One grey image [1,2,4,1] whose rows are both 0, 1, 2, 3.
+at::Tensor wide_ramp() { return at::arange(4, at::kFloat).view({1, 1, 4, 1}).expand({1, 2, 4, 1}); }
+
+TEST(Preprocessing, CropKeepsTheMiddle) {
+  EXPECT_TRUE(Preprocessing(1, 2, 2, "crop")(wide_ramp()).flatten().equal(at::tensor({1.F, 2.F, 1.F, 2.F})));
+}
+
+TEST(Preprocessing, PadKeepsEverything) {
+  const at::Tensor padded = Preprocessing(1, 4, 4, "pad")(wide_ramp());
+  EXPECT_TRUE(padded.sum(3).flatten().equal(at::tensor({0.F, 6.F, 6.F, 0.F})));
+}
+
+TEST(Augmentation, ReachesEveryShiftAndNoOther) {
+  const std::vector<int64_t> rows = Random(0).shuffled({0, 1, 2, 3, 4, 5, 6, 7});
+  const at::Tensor images = at::arange(25, at::kFloat).view({1, 1, 5, 5}).repeat({8, 1, 1, 1});
+  std::set<float> centres;
+  for (int step = 0; step < 20; ++step) {
+    const at::Tensor shifted = Augmentation{.shift = 1}(images, rows, Random(step));
+    for (int image = 0; image < 8; ++image) centres.insert(shifted[image][0][2][2].item<float>());
+  }
+  EXPECT_EQ(centres, (std::set<float>{6, 7, 8, 11, 12, 13, 16, 17, 18}));
+}
+
+TEST(Augmentation, DoesNotDependOnTheBatch) {
+  const at::Tensor images = at::arange(3 * 81, at::kFloat).view({3, 1, 9, 9});
+  const Augmentation augment{.shift = 3, .flip = true};
+  const at::Tensor together = augment(images, std::vector<int64_t>{40, 41, 42}, Random(1));
+  EXPECT_TRUE(augment(images.slice(0, 2), std::vector<int64_t>{42}, Random(1))[0].equal(together[2]));
+}
+
+}  // namespace
+}  // namespace flashcaps::data
