@@ -20,7 +20,8 @@ def seconds(workload: str, precision: str) -> list[float]:
     baseline = [sys.executable, str(Path(__file__).with_name("baseline.py")), *arguments]
     ours = json.loads(subprocess.check_output(["flashcaps", "bench", *arguments, "--json"]))
     others = [json.loads(subprocess.check_output(command)) for command in (baseline, [*baseline, "--stock"])]
-    return [result["seconds"] for result in ours + others]
+    own, tuned, stock = (result["seconds"] for result in ours + others)
+    return [own, min(tuned, stock), stock]  # Should stock ever be the faster, it is the baseline.
 
 
 def main() -> None:

@@ -7,7 +7,10 @@
 namespace flashcaps::kernels {
 namespace {
 
-// Read once, because choosing a target narrows what Highway reports as supported.
+// Read once, because asking the CPU takes 0.1 ms in a virtual machine.
+const int64_t kSupported = hwy::SupportedTargets();
+
+// Also read once, because choosing a target narrows what Highway reports as supported.
 const std::vector<int64_t>& runnable_targets() {
   static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   return targets;
@@ -32,8 +35,8 @@ void use_simd_target(const std::string& name) {
 
 int bf16_speed_up() {
   // Sapphire Rapids and its successors have AMX. Highway's Zen 4 target is AVX-512 with bf16 products, by any maker.
-  if ((hwy::SupportedTargets() & HWY_AVX3_SPR) != 0) return 8;
-  return (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3_ZEN4) != 0 ? 2 : 1;
+  if ((kSupported & HWY_AVX3_SPR) != 0) return 8;
+  return (kSupported & HWY_TARGETS & HWY_AVX3_ZEN4) != 0 ? 2 : 1;
 }
 
 }  // namespace flashcaps::kernels
