@@ -1,5 +1,5 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test lint sanitize
+.PHONY: demo test lint sanitize fuzz
 
 demo:
 	@scripts/env examples/demo.sh
@@ -13,3 +13,6 @@ lint:
 
 sanitize:
 	FLASHCAPS_PRESET=sanitize scripts/env scripts/test-sanitized
+
+fuzz:
+	scripts/env python scripts/fuzz.py

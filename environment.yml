@@ -10,6 +10,8 @@ dependencies:
   - ccache
   - pkg-config
   - clang-tools
+  - clangxx=22 # with compiler-rt, for libFuzzer
+  - compiler-rt=22
   # Libraries
   - python=3.13
   - pytorch-cpu=2.14
@@ -22,11 +24,18 @@ dependencies:
   - glib # libvips's pkg-config file needs glib's and expat's
   - expat
   - zlib
+  - libarchive
+  - libmatio
+  - libcurl
+  - xxhash
   # Tests and checks
   - gtest
   - pytest
   - numpy
   - pillow
   - safetensors
+  - scikit-learn
+  - scipy
+  - tifffile
   - ruff
   - mypy

@@ -95,7 +95,9 @@ def conv9x9(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     """Convolutions are oneDNN's whether compiled or not, so only routing is compiled."""
-    routes: list[Route] = [capsules.dynamic_routing] + [torch.compile(capsules.dynamic_routing)] * compiled
+    routes: list[Route] = [capsules.dynamic_routing]
+    if compiled:
+        routes.append(torch.compile(capsules.dynamic_routing))
     if workload == "capsnet":
         return [capsnet_step(route, layout, bf16) for route in routes for layout in LAYOUTS]
     if workload == "conv3x3":

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch.autograd.profiler_util import FunctionEvent
@@ -22,10 +23,14 @@ PLANES = {6: 36, 8: 64, 10: 121, 12: 196}
 ROUNDS = 15
 
 
+def shapes_of(event: FunctionEvent) -> list[list[int]]:
+    return cast(list[list[int]], event.input_shapes)
+
+
 def convolution(event: FunctionEvent) -> tuple[str, float]:
     """A part's name and its multiply-adds. They count the matrix products alone, not the transforms."""
     backward = event.name.endswith("backward")
-    (batch, channels, side, _), (outputs, _, kernel, _) = event.input_shapes[backward : backward + 2]
+    (batch, channels, side, _), (outputs, _, kernel, _) = shapes_of(event)[backward : backward + 2]
     stride, padding, _, tile = event.concrete_inputs[3 + backward : 7 + backward]
     out_side = (side + 2 * padding - kernel) // stride + 1
     name = f"{kernel}×{kernel} convolution, {channels} to {outputs} channels"
@@ -38,7 +43,7 @@ def convolution(event: FunctionEvent) -> tuple[str, float]:
 def routing(event: FunctionEvent) -> tuple[str, float]:
     """For three iterations: a first sweep, two that compute each vote twice, and in the backward the gradients."""
     backward = event.name.endswith("backward")
-    (batch, _, _), (children, parents, out_dims, in_dims) = event.input_shapes[backward : backward + 2]
+    (batch, _, _), (children, parents, out_dims, in_dims) = shapes_of(event)[backward : backward + 2]
     vote = in_dims * out_dims
     each = 6 * vote + 8 * out_dims if backward else 5 * vote + 2 * out_dims
     return f"routing to {parents} classes", batch * children * parents * each
@@ -50,7 +55,7 @@ def part_of(event: FunctionEvent) -> tuple[str, float] | None:
     if event.name.startswith("flashcaps::_dynamic_routing_"):
         return routing(event)
     if event.name in ("aten::mm", "aten::addmm"):
-        (rows, depth), (_, columns) = [shape for shape in event.input_shapes if len(shape) == 2]
+        (rows, depth), (_, columns) = [shape for shape in shapes_of(event) if len(shape) == 2]
         return "decoder's matrix products", rows * depth * columns
     return None
 
@@ -65,7 +70,7 @@ def profile_parts(step: Step) -> dict[str, tuple[float, float]]:
     calls = defaultdict(list)
     for event in profile.events() or []:
         if part := part_of(event):
-            calls[part[0], event.name, str(event.input_shapes)].append((event.cpu_time / 1e6, part[1]))
+            calls[part[0], event.name, str(shapes_of(event))].append((event.cpu_time / 1e6, part[1]))
     parts: dict[str, tuple[float, float]] = defaultdict(lambda: (0, 0))
     for (name, *_), timed in calls.items():
         seconds, work = statistics.median_low(timed)

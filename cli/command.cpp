@@ -1,6 +1,7 @@
 #include "command.h"
 
-#include <fmt/format.h>
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace flashcaps::cli {
 
@@ -16,10 +17,34 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   return command;
 }
 
+void add_set_option(CLI::App& command, Json& settings, const std::string& help) {
+  const auto set_each = [&settings](const std::vector<std::string>& assignments) {
+    for (const std::string& assignment : assignments) {
+      const size_t equals = assignment.find('=');
+      if (equals == std::string::npos) throw UsageError("--set takes KEY=VALUE, got '{}'", assignment);
+      std::string key = trimmed(assignment.substr(0, equals));
+      std::ranges::replace(key, '-', '_');
+      settings[key] = assignment.substr(equals + 1);
+    }
+  };
+  command.add_option_function<std::vector<std::string>>("--set", set_each, help)
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+void add_reading_options(CLI::App& command, api::Reading& reading) {
+  add_set_option(command, reading.settings, "images_key, labels_key, groups_key or axes, as for train");
+  command.add_flag("--strict", reading.strict, "Stop at an unreadable image, instead of skipping it");
+}
+
+void add_threads_option(CLI::App& command, int64_t& threads) {
+  command.add_option("--threads", threads, "CPU threads; by default all cores")
+      ->check(CLI::Range(1, 1024).description(""));
+}
+
 void add_compute_options(CLI::App& command, api::Compute& compute) {
   command.add_option("--device", compute.device, "auto, cpu or cuda[:N]");
-  command.add_option("--threads", compute.threads, "CPU threads; by default all cores")
-      ->check(CLI::Range(1, 1024).description(""));
+  add_threads_option(command, compute.threads);
 }
 
 CLI::Validator positive() { return CLI::Range(1, 1'000'000'000).description(""); }

@@ -16,6 +16,14 @@ void add_bench(CLI::App& app);
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
                       std::function<void(const Json&)> print);
 
+// --set KEY=VALUE, any number of times.
+void add_set_option(CLI::App& command, Json& settings, const std::string& help);
+
+// --set and --strict.
+void add_reading_options(CLI::App& command, api::Reading& reading);
+
+void add_threads_option(CLI::App& command, int64_t& threads);
+
 // --device and --threads.
 void add_compute_options(CLI::App& command, api::Compute& compute);
 

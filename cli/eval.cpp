@@ -3,20 +3,62 @@
 #include "command.h"
 
 namespace flashcaps::cli {
+namespace {
+
+// Beyond these a table would not be read; --json has them whole.
+constexpr size_t kMostClassRows = 100;
+constexpr size_t kMostConfusionColumns = 20;
+
+std::string percent(const Json& share) { return fmt::format("{:.2f}%", 100 * share.get<double>()); }
+std::string decimal(const Json& value) { return value.is_null() ? "-" : fmt::format("{:.3f}", value.get<double>()); }
+
+void print_classes(const Json& score) {
+  constexpr const char* kRow = "{:>3} {:>7} {:>10} {:>7} {:>12} {:>6} {:>8}  {}\n";
+  fmt::print("\n");
+  fmt::print(kRow, "", "images", "precision", "recall", "specificity", "F1", "ROC AUC", "class");
+  for (size_t number = 0; const Json& of : score["per_class"]) {
+    fmt::print(kRow, number++, of["count"].get<int64_t>(), decimal(of["precision"]), decimal(of["recall"]),
+               decimal(of["specificity"]), decimal(of["f1"]), decimal(of["roc_auc"]), of["class"].get<std::string>());
+  }
+}
+
+void print_confusion(const Json& score) {
+  const Json& matrix = score["confusion_matrix"];
+  const size_t width = score["count"].dump().size() + 2;
+  fmt::print("\nlabels in rows, predictions in columns\n   ");
+  for (size_t column = 0; column < matrix.size(); ++column) fmt::print("{:>{}}", column, width);
+  for (size_t row = 0; row < matrix.size(); ++row) {
+    fmt::print("\n{:>3}", row);
+    for (const Json& images : matrix[row]) fmt::print("{:>{}}", images.get<int64_t>(), width);
+    fmt::print("  {}", score["classes"][row].get<std::string>());
+  }
+  fmt::print("\n");
+}
+
+void print_score(const Json& score) {
+  fmt::print("accuracy {} on {} images (split: {})\n", percent(score["accuracy"]), score["count"].get<int64_t>(),
+             score["split"].get<std::string>());
+  fmt::print("95% interval {} to {}; always answering the largest class gives {}\n",
+             percent(score["accuracy_interval"][0]), percent(score["accuracy_interval"][1]),
+             percent(score["majority_share"]));
+  fmt::print("balanced accuracy {}, macro F1 {}, ROC AUC {}\n", percent(score["balanced_accuracy"]),
+             decimal(score["macro_f1"]), decimal(score["roc_auc"]));
+  if (score["classes"].size() <= kMostClassRows) print_classes(score);
+  if (score["classes"].size() <= kMostConfusionColumns) print_confusion(score);
+}
+
+}  // namespace
 
 void add_eval(CLI::App& app) {
   const auto request = std::make_shared<api::EvalRequest>();
-  const auto print = [](const Json& score) {
-    fmt::print("accuracy {:.2f}% on {} images (split: {})\n", 100 * score["accuracy"].get<double>(),
-               score["count"].get<int64_t>(), score["split"].get<std::string>());
-  };
-  CLI::App* command =
-      add_command(app, "eval", "Score a model on labelled data", [request] { return api::eval(*request); }, print);
+  CLI::App* command = add_command(
+      app, "eval", "Score a model on labelled data", [request] { return api::eval(*request); }, print_score);
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
   command->add_option("--data", request->data, "The data set")->required();
   command->add_option("--split", request->split, "train, val, test or all; by default the test or held-out images");
   command->add_option("--limit", request->limit, "Score a seeded sample of this many images")->check(positive());
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
+  add_reading_options(*command, request->reading);
   add_compute_options(*command, request->compute);
 }
 

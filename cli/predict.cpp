@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "command.h"
-#include "io/files.h"
+#include "io/csv.h"
 
 namespace flashcaps::cli {
 namespace {
@@ -33,15 +33,15 @@ void add_predict(CLI::App& app) {
   const auto request = std::make_shared<api::PredictRequest>();
   const auto csv = std::make_shared<bool>(false);
   CLI::App* command = add_command(
-      app, "predict", "Classify image files", [request] { return api::predict(*request); },
+      app, "predict", "Classify images", [request] { return api::predict(*request); },
       [csv](const Json& predictions) { (*csv ? print_prediction_table : print_predictions)(predictions); });
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
-  command->add_option("PATH", request->paths, "Image files, or folders of them")->required();
+  command->add_option("PATH", request->paths, "Image files, folders of them, or files of arrays")->required();
   command->add_option("--topk", request->topk, "Classes to list for each image")
       ->check(positive())
       ->capture_default_str();
   command->add_flag("--csv", *csv, "Print the result as CSV")->excludes("--json");
-  command->add_flag("--strict", request->strict, "Stop at an unreadable image in a folder, instead of skipping it");
+  add_reading_options(*command, request->reading);
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_compute_options(*command, request->compute);
 }

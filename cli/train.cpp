@@ -2,7 +2,6 @@
 #include <csignal>
 
 #include "base/errors.h"
-#include "base/text.h"
 #include "command.h"
 
 namespace flashcaps::cli {
@@ -27,7 +26,7 @@ struct SettingFlag {
   const char* help;
 };
 constexpr std::array kSettingFlags{
-    SettingFlag{"data", "DATA", "The data set: a folder of IDX files"},
+    SettingFlag{"data", "DATA", "A folder, file or archive, or a known name such as cifar10"},
     SettingFlag{"model", "NAME", "The kind of network"},
     SettingFlag{"epochs", "N", "Train for N passes over the data,"},
     SettingFlag{"steps", "N", "or for N steps,"},
@@ -40,6 +39,7 @@ constexpr std::array kSettingFlags{
     SettingFlag{"augment", "NAME", "none, shift or flip"},
     SettingFlag{"val-fraction", "X", "Share of the images held out for validation"},
     SettingFlag{"test-fraction", "X", "Share held out for eval"},
+    SettingFlag{"fold", "I/K", "Hold out the Ith of K folds instead"},
     SettingFlag{"limit", "N", "Use a seeded sample of N training images"},
     SettingFlag{"device", "NAME", "auto, cpu or cuda[:N]"},
     SettingFlag{"threads", "N", "CPU threads; by default all cores"},
@@ -54,7 +54,9 @@ void add_train(CLI::App& app) {
     request->settings[key] = value;
   };
   const auto run = [request] {
-    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
+    request->on_start = [] {
+      for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
+    };
     request->should_stop = [] { return stop_requested.load(); };
     return api::train(*request);
   };
@@ -65,15 +67,9 @@ void add_train(CLI::App& app) {
   command->add_option("--config", request->config, "A JSON file of settings, such as a recipe")->type_name("FILE");
   command->add_option("--result", request->result, "Also score the test images, and record the outcome")
       ->type_name("FILE");
-  const auto set_each = [set](const std::vector<std::string>& assignments) {
-    for (const std::string& assignment : assignments) {
-      const size_t equals = assignment.find('=');
-      if (equals == std::string::npos) throw UsageError("--set takes KEY=VALUE, got '{}'", assignment);
-      set(trimmed(assignment.substr(0, equals)), assignment.substr(equals + 1));
-    }
-  };
-  command->add_option_function<std::vector<std::string>>("--set", set_each, "Change any setting below")
-      ->type_name("KEY=VALUE");
+  add_set_option(*command, request->settings, "Change any setting below");
+  command->add_flag_callback("--strict", std::bind_front(set, "strict", "on"),
+                             "Stop at an unreadable image, instead of skipping it");
   for (const auto& [flag, value, help] : kSettingFlags) {
     command->add_option_function<std::string>(fmt::format("--{}", flag), std::bind_front(set, flag), help)
         ->type_name(value)

@@ -3,6 +3,8 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "base/errors.h"
+#include "io/download.h"
+#include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
 #include "ops/support.h"
 #include "train/classifier.h"
@@ -44,6 +46,12 @@ PYBIND11_MODULE(_native, module) {
     for (const models::Family& family : models::families()) names.push_back(family.name);
     return names;
   });
+  module.def("read_image", [](const std::string& path) { return io::read_image(path, INT32_MAX).pixels; });
+  module.def("download_once",
+             [](const std::string& url, const std::string& md5, bool of_contents, const std::string& to) {
+               const py::gil_scoped_release unlocked;
+               io::download_once({url, md5, of_contents}, to);
+             });
   module.def("simd_targets", &kernels::simd_targets);
   module.def("use_simd_target", &kernels::use_simd_target);
 }

@@ -1,7 +1,19 @@
+import os
+
 import pytest
 
 from flashcaps import _native
 from helpers import NARROW, SAMPLE, patterns, succeed, write_idx
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test touches the user's cache, and a download can reach only a server that the test has started."""
+    os.environ |= {
+        "FLASHCAPS_DATA": str(tmp_path_factory.mktemp("cache")),
+        "FLASHCAPS_MIRROR": "none://",
+        "no_proxy": "*",
+    }
 
 
 @pytest.fixture(params=_native.simd_targets())

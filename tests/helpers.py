@@ -1,5 +1,6 @@
 """Runs the command, and makes inputs for it."""
 
+import csv
 import gzip
 import json
 import struct
@@ -7,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 SAMPLE = Path(__file__).parent.parent / "examples" / "fashion-sample"
 
@@ -49,6 +51,29 @@ def write_idx(folder, images, labels, split="train"):
     (folder / f"{split}-images-idx3-ubyte").write_bytes(idx_bytes(images))
     (folder / f"{split}-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
     return folder
+
+
+def write_folders(root, images, labels, name="{label}/{index:04}.png"):
+    """Returns the files' paths, relative to the root."""
+    paths = [name.format(label=label, index=index) for index, label in enumerate(labels)]
+    for path, image in zip(paths, images, strict=True):
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(root / path)
+    return paths
+
+
+def write_npz(path, **arrays):
+    np.savez(path, **arrays)
+    return path
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def score_table(predictions):
+    """[images, classes], the classes in sorted order."""
+    return np.array([[score for _, score in sorted(row["scores"].items())] for row in predictions])
 
 
 def sample_images(split):

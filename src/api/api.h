@@ -19,6 +19,12 @@ struct Compute {
   int64_t batch_size = 128;
 };
 
+// How to read data for a command other than `train`.
+struct Reading {
+  Json settings = Json::object();  // The keys and axes of arrays and tables.
+  bool strict = false;             // An unreadable image among many is an error, not a warning.
+};
+
 struct TrainRequest {
   std::optional<Path> config;
   Json settings = Json::object();  // Over the config file's.
@@ -26,6 +32,8 @@ struct TrainRequest {
   std::optional<Path> resume;
   std::optional<Path> result;  // Score the best model on the test images, and record the outcome here.
   Stopwatch since_start;       // A time budget counts from here.
+  // Called once the data is ready; until then a stop has nothing to save.
+  std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };
 };
 Json train(const TrainRequest& request);
@@ -35,24 +43,29 @@ std::string describe_settings();
 
 struct EvalRequest {
   Path model;
-  Path data;
+  std::string data;
   std::optional<std::string> split;
   int64_t limit = 0;  // 0 scores all images.
+  Reading reading;
   Compute compute;
 };
 Json eval(const EvalRequest& request);
 
 struct PredictRequest {
   Path model;
-  std::vector<Path> paths;  // Image files, and folders of them.
+  std::vector<Path> paths;  // Image files, folders of them, and files of arrays.
   int64_t topk = 5;
-  bool strict = false;  // An unreadable image in a folder is an error, not a warning.
+  Reading reading;
   Compute compute;
 };
 Json predict(const PredictRequest& request);
 
-// A data set, a model file or a run folder.
-Json inspect(const Path& path);
+struct InspectRequest {
+  std::string path;  // A data set, a model file or a run folder.
+  Reading reading;
+  int64_t threads = 0;
+};
+Json inspect(const InspectRequest& request);
 
 struct BenchRequest {
   std::optional<std::string> workload;  // By default, all.

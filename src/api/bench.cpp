@@ -4,6 +4,7 @@
 
 #include "api/api.h"
 #include "base/errors.h"
+#include "io/tensor.h"
 #include "kernels/cpu/simd_targets.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
@@ -98,9 +99,16 @@ Json time_operator(const Workload& workload, int64_t batch_size, at::Device devi
 
 // The steps of a real run, on noise in the shape of MNIST.
 Json time_training(const std::string& model, int64_t batch_size, at::Device device, const std::string& precision) {
+  constexpr uint16_t kSide = 28;
+  const at::Tensor noise = at::randint(256, {16 * batch_size, kSide * kSide}, at::kByte);
+  std::vector<data::StoredImage> images(
+      noise.size(0), {.height = kSide, .width = kSide, .facts = {.height = kSide, .width = kSide, .channels = 1}});
   data::Dataset dataset{.classes = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}};
-  data::Split& split = dataset.splits["train"] = {at::randint(256, {16 * batch_size, 28, 28, 1}, at::kByte)};
-  for (int64_t row = 0; row < 16 * batch_size; ++row) split.labels.push_back(row % 10);
+  data::Split& split = dataset.splits["train"] = {io::to_array(noise).data};
+  for (int32_t row = 0; row < std::ssize(images); ++row) {
+    images[row].offset = row * noise.size(1);
+    split.samples.push_back({&images[row], row % 10});
+  }
   const Settings settings = train::resolve_settings(
       {{{"model", model}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});
   train::Plan plan = train::make_plan(dataset, settings);

@@ -1,34 +1,30 @@
 #include "api/api.h"
-#include "base/errors.h"
 #include "train/compute.h"
 #include "train/evaluate.h"
 
 namespace flashcaps::api {
 namespace {
 
-using NamedSubsets = std::map<std::string, data::Subset>;
-
 // The data's own splits; and if the model was trained on one of them, the parts that its run made of it.
 struct Candidates {
-  NamedSubsets subsets;
-  data::Subset trained_on;
+  std::map<std::string, data::Subset> subsets;
   std::string preferred;
 };
 
 Candidates find_candidates(const data::Dataset& dataset, const train::Provenance& provenance) {
   Candidates found;
-  for (const auto& [name, split] : dataset.splits) found.subsets[name] = data::Subset::whole(split);
+  const data::Split* source = dataset.training_split();
+  const std::optional<data::Division> division = source != nullptr ? provenance.find_in(*source) : std::nullopt;
   for (const auto& [name, split] : dataset.splits) {
-    if (split.fingerprint() != provenance.fingerprint) continue;
-    const data::Division division = data::divide(split, provenance.split);
-    found.trained_on = division.train;
-    if (dataset.splits.size() == 1) found.subsets.clear();
-    found.subsets["train"] = division.train;
-    if (division.val.size() > 0) found.subsets.try_emplace("val", division.val);
-    if (division.test.size() > 0) found.subsets.try_emplace("test", division.test);
+    if (!division || &split != source) found.subsets[name] = data::Subset::whole(split);
   }
-  const bool own_data = found.trained_on.split != nullptr;
-  found.preferred = found.subsets.contains("test") ? "test" : own_data && found.subsets.contains("val") ? "val" : "all";
+  if (division) {
+    for (const auto& [name, subset] :
+         {std::pair{"train", division->train}, {"val", division->val}, {"test", division->test}}) {
+      if (subset.size() > 0) found.subsets.try_emplace(name, subset);
+    }
+  }
+  found.preferred = found.subsets.contains("test") ? "test" : division && found.subsets.contains("val") ? "val" : "all";
   return found;
 }
 
@@ -65,7 +61,7 @@ std::vector<int64_t> match_classes(const data::Dataset& dataset, const data::Sub
     class_map.push_back(std::ranges::find(classifier.classes, name) - classifier.classes.begin());
   }
   for (const int64_t row : subset.rows) {
-    const int64_t label = subset.split->labels[row];
+    const int64_t label = subset.split->samples[row].label;
     if (class_map[label] < std::ssize(classifier.classes)) continue;
     throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
                 dataset.classes[label], classifier.classes.size(), classifier.classes.front());
@@ -78,29 +74,36 @@ std::vector<int64_t> match_classes(const data::Dataset& dataset, const data::Sub
 Json eval(const EvalRequest& request) {
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = train::Classifier::load(request.model, device);
-  const data::Dataset dataset = data::load_dataset(request.data);
+  const data::Dataset dataset =
+      data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
   const Candidates candidates = find_candidates(dataset, classifier.provenance);
   const std::string name = request.split.value_or(candidates.preferred);
   std::vector<data::Subset> subsets = choose(dataset, candidates, name);
   apply_limit(subsets, request.limit);
 
-  int64_t count = 0;
-  int64_t correct = 0;
-  int64_t seen_in_training = 0;
+  train::Evaluation scored;
+  data::RangeWatch range(classifier.preprocessing);
+  int64_t trained_on = 0;
   for (const data::Subset& subset : subsets) {
-    const train::Tally tally = train::evaluate(
-        classifier, subset, {request.compute.batch_size, device, match_classes(dataset, subset, classifier)});
-    count += tally.count();
-    correct += tally.correct();
-    if (subset.split != candidates.trained_on.split) continue;
-    for (const int64_t row : subset.rows)
-      seen_in_training += std::ranges::binary_search(candidates.trained_on.rows, row) ? 1 : 0;
+    classifier.preprocessing.require_channels(dataset, subset);
+    for (const int64_t row : subset.rows) range.add(subset.split->samples[row].facts());
+    trained_on += classifier.provenance.count_trained_on(subset);
+    scored.add(classifier, subset, {request.compute.batch_size, device, match_classes(dataset, subset, classifier)});
   }
-  if (seen_in_training > 0) {
-    warn(fmt::format("{} of these {} images are training images of the model, so the score flatters it",
-                     seen_in_training, count));
+  const train::Metrics metrics = scored.metrics();
+  range.report();
+  if (trained_on > 0) {
+    warn(fmt::format(
+        "{} of these {} images are training images of the model, or identical to one, so the score flatters it",
+        trained_on, metrics.count));
   }
-  return {{"accuracy", static_cast<double>(correct) / static_cast<double>(count)}, {"count", count}, {"split", name}};
+  if (const auto only = metrics.only_prediction()) {
+    warn(fmt::format("the model predicts {:?} for every image; train for longer, or with --set balance=on",
+                     classifier.classes[*only]));
+  }
+  Json result{{"split", name}};
+  result.update(metrics.to_json(classifier.classes));
+  return result;
 }
 
 }  // namespace flashcaps::api

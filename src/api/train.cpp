@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "data/known.h"
 #include "kernels/cpu/simd_targets.h"
 #include "ops/conv2d/conv2d.h"
 #include "train/budget.h"
@@ -22,8 +23,10 @@ using train::RunFolder;
 
 Settings requested_settings(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
   if (!resumed) {
-    return train::resolve_settings(
-        {request.config ? train::read_config(*request.config) : Json::object(), request.settings});
+    const Json config = request.config ? train::read_config(*request.config) : Json::object();
+    const Settings settings = train::resolve_settings({config, request.settings});
+    if (!settings.has("data") || !data::may_be_flipped(settings.text("data"))) return settings;
+    return train::resolve_settings({{{"augment", "flip"}}, config, request.settings});
   }
   if (request.config || request.out) throw UsageError("--resume takes its folder and settings from the run");
   for (const auto& [name, value] : request.settings.items()) {
@@ -42,26 +45,33 @@ data::Subset test_images(const data::Dataset& dataset, const Plan& plan) {
   return plan.division.test;
 }
 
-void describe(const Plan& plan, const Settings& settings, const RunFolder& folder) {
+void describe(const data::Dataset& dataset, const Plan& plan, const Settings& settings, const RunFolder& folder) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
-  const at::Tensor& pixels = plan.division.train.split->pixels;
-  const bool kept = pixels.size(1) == input.height && pixels.size(2) == input.width;
+  const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
+    return sample.facts().height == input.height && sample.facts().width == input.width;
+  });
+  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
+                   plan.division.train.size(), plan.division.val.size(), plan.classifier.classes.size(),
+                   dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
   note(fmt::format(
-      "data   {} training and {} validation images, {} classes, {}x{}x{} ({})", plan.division.train.size(),
-      plan.division.val.size(), plan.classifier.classes.size(), input.height, input.width, input.channels,
-      kept ? "their own size" : fmt::format("from {}x{} by {}", pixels.size(1), pixels.size(2), input.resize)));
+      "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
+      kept ? "their own size" : "resized by " + input.resize,
+      input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
+  if (const int64_t copies = plan.classifier.provenance.count_trained_on(plan.division.val); copies > 0) {
+    warn(fmt::format("{} validation images are identical to a training image", copies));
+  }
   note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
                    plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
                    settings.integer("threads")));
   note(fmt::format("run    {}", folder.path().string()));
 }
 
-Json result_record(const TrainRequest& request, const Settings& settings, const train::Tally& test, double seconds) {
+Json result_record(const TrainRequest& request, const Settings& settings, const train::Metrics& test, double seconds) {
   return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
           {"model", settings.text("model")},
           {"dataset", Path(settings.text("data")).filename().string()},
-          {"accuracy", test.accuracy()},
-          {"count", test.count()},
+          {"accuracy", test.accuracy},
+          {"count", test.count},
           {"published", settings.values()["published"]},
           {"steps", settings.integer("steps")},
           {"seconds", std::round(seconds)},
@@ -82,21 +92,23 @@ Json train(const TrainRequest& request) {
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
-  const data::Dataset dataset = data::load_dataset(settings.text("data"));
+  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings));
   Plan plan = train::make_plan(dataset, settings);
   const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();
 
   // config.json holds definite values, so that it repeats the run from anywhere.
-  settings.set("data", std::filesystem::canonical(settings.text("data")).string());
+  if (!data::is_known_data(settings.text("data")))
+    settings.set("data", std::filesystem::canonical(settings.text("data")).string());
   settings.set("threads", at::get_num_threads());
   settings.set("precision", train::resolve_precision(settings.text("precision"), device));
+  request.on_start();
   if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
   folder->write_config(settings);  // From here on the run can be resumed.
-  describe(plan, settings, *folder);
+  describe(dataset, plan, settings, *folder);
   const int64_t steps = train::count_steps(plan, settings, device, request.since_start, test.size());
   settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
   folder->write_config(settings);
-  folder->write_split(*plan.division.train.split, plan.division, dataset.classes);
+  folder->write_split(dataset, plan.division);
 
   const double seconds_before = request.since_start.seconds();
   const train::Outcome outcome = train::run_training(plan, settings, device, *folder, request.should_stop);
@@ -107,9 +119,9 @@ Json train(const TrainRequest& request) {
   Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
   if (request.result) {
     const Stopwatch scoring;
-    const train::Tally tally =
-        train::evaluate(train::Classifier::load(folder->path(), device), test, {plan.batch_size, device});
-    summary["result"] = result_record(request, settings, tally, seconds_before + outcome.seconds + scoring.seconds());
+    const train::Metrics metrics =
+        train::evaluate(train::Classifier::load(folder->path(), device), test, {plan.batch_size, device}).metrics();
+    summary["result"] = result_record(request, settings, metrics, seconds_before + outcome.seconds + scoring.seconds());
     std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
     io::write_json(*request.result, summary["result"]);
   }

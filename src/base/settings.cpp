@@ -103,4 +103,15 @@ ImageSize parse_image_size(const std::string& text) {
   return {std::stoll(parts[1]), std::stoll(parts[parts[2].matched ? 2 : 1])};
 }
 
+Fold parse_fold(const std::string& text) {
+  static const std::regex pattern(R"( *([1-9]\d{0,4}) */ *([1-9]\d{0,4}) *)");
+  std::smatch parts;
+  const Fold fold = text.size() < 64 && std::regex_match(text, parts, pattern)
+                        ? Fold{std::stoll(parts[1]), std::stoll(parts[2])}
+                        : Fold{};
+  if (fold.count < 2 || fold.number > fold.count)
+    throw UsageError("fold must be I/K with I from 1 to K, such as 1/5, got '{}'", text);
+  return fold;
+}
+
 }  // namespace flashcaps

@@ -63,4 +63,12 @@ struct ImageSize {
 // "32" or "56x28".
 ImageSize parse_image_size(const std::string& text);
 
+struct Fold {
+  int64_t number;  // From 1.
+  int64_t count;
+};
+
+// "2/5"
+Fold parse_fold(const std::string& text);
+
 }  // namespace flashcaps

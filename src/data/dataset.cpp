@@ -1,21 +1,63 @@
 #include "data/dataset.h"
 
-#include <zlib.h>
-
 #include <numeric>
+#include <set>
 
-#include "base/errors.h"
-#include "data/idx_layout.h"
+#include "data/known.h"
+#include "data/layouts/layouts.h"
 
 namespace flashcaps::data {
+namespace {
 
-std::string Split::fingerprint() const {
-  return fmt::format("{}-{:08x}", size(), crc32_z(0, pixels.const_data_ptr<uint8_t>(), pixels.nbytes()));
+constexpr size_t kMostNamedFailures = 50;
+
+// Turns the samples' labels from the catalog's numbers into positions among the classes that are left.
+void number_classes(const Catalog& catalog, Dataset& dataset) {
+  const std::vector<std::string>& names = catalog.labels.all();
+  std::set<int32_t> present;
+  for (const auto& [name, split] : dataset.splits) {
+    for (const Sample& sample : split.samples) present.insert(sample.label);
+  }
+  std::vector<int32_t> order(present.begin(), present.end());
+  if (!catalog.labels_in_order)
+    std::ranges::sort(order, in_natural_order, [&](int32_t label) -> auto& { return names[label]; });
+  std::vector<int32_t> positions(names.size());
+  for (const int32_t label : order) {
+    positions[label] = static_cast<int32_t>(dataset.classes.size());
+    dataset.classes.push_back(names[label]);
+  }
+  for (auto& [name, split] : dataset.splits) {
+    for (Sample& sample : split.samples) sample.label = positions[sample.label];
+  }
 }
+
+void report_unreadable(const Dataset& dataset) {
+  const size_t count = dataset.unreadable.size();
+  if (dataset.splits.empty())
+    throw Error("none of the {} images can be read: {}", count, dataset.unreadable.at(0).reason);
+  for (size_t i = 0; i < std::min(count, kMostNamedFailures); ++i) warn(dataset.unreadable[i].reason + "; skipped");
+  if (count > kMostNamedFailures)
+    warn(fmt::format("{} more images were skipped; flashcaps inspect lists them", count - kMostNamedFailures));
+}
+
+}  // namespace
 
 const Split* Dataset::training_split() const {
   const auto found = splits.size() == 1 ? splits.begin() : splits.find("train");
   return found == splits.end() ? nullptr : &found->second;
+}
+
+std::vector<std::string> Dataset::straddling_groups() const {
+  std::vector<const Split*> homes(groups.size());
+  std::set<std::string> straddling;
+  for (const auto& [name, split] : splits) {
+    for (const Sample& sample : split.samples) {
+      if (sample.group < 0) continue;
+      const Split* home = std::exchange(homes[sample.group], &split);
+      if (home != nullptr && home != &split) straddling.insert(groups[sample.group]);
+    }
+  }
+  return {straddling.begin(), straddling.end()};
 }
 
 Subset Subset::whole(const Split& split) {
@@ -24,10 +66,32 @@ Subset Subset::whole(const Split& split) {
   return subset;
 }
 
-Dataset load_dataset(const io::Path& path) {
-  if (!std::filesystem::exists(path)) throw Error("cannot read {}: No such file or directory", path.string());
-  if (std::optional<Dataset> dataset = load_idx_layout(path)) return *std::move(dataset);
-  throw Error("found no data set in {}: expected IDX files such as train-images-idx3-ubyte.gz", path.string());
+Dataset load_dataset(const std::string& data, const LoadOptions& options) {
+  const io::Path path = locate_data(data);
+  Catalog catalog = read_layout(path, options.reading);
+  for (const std::string& warning : catalog.warnings) warn(warning);
+  const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
+
+  Dataset dataset{.layout = catalog.layout, .groups = catalog.groups.all(), .sources = std::move(catalog.sources)};
+  for (size_t at = 0; at < catalog.entries.size(); ++at) {
+    const Catalog::Entry& entry = catalog.entries[at];
+    const Sample sample{images.of_entry[at], entry.label, entry.group, entry.source, entry.index};
+    if (sample.image == nullptr) {
+      dataset.unreadable.push_back({dataset.name_of(sample), images.failures.at(at)});
+    } else {
+      dataset.splits.try_emplace(split_name(entry.role), images.file).first->second.samples.push_back(sample);
+    }
+  }
+  report_unreadable(dataset);
+  number_classes(catalog, dataset);
+  if (const std::vector<std::string> groups = dataset.straddling_groups(); !groups.empty()) {
+    const std::string leak =
+        fmt::format("{} groups, such as {:?}, have images in two of the data's own splits, which flatters the score",
+                    groups.size(), groups.front());
+    if (options.strict) throw Error("{}", leak);
+    warn(leak);
+  }
+  return dataset;
 }
 
 }  // namespace flashcaps::data

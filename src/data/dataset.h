@@ -1,29 +1,46 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <map>
-
-#include "io/files.h"
+#include "data/image_cache.h"
 
 namespace flashcaps::data {
 
-struct Split {
-  at::Tensor pixels;            // uint8 [N,H,W,C]
-  std::vector<int64_t> labels;  // Positions in Dataset::classes.
+struct Sample {
+  const StoredImage* image;
+  int32_t label;       // A position in Dataset::classes.
+  int32_t group = -1;  // A position in Dataset::groups, or -1.
+  int32_t source = 0;
+  int32_t index = 0;
 
-  int64_t size() const { return std::ssize(labels); }
-  // A checksum of the pixels, by which a model or a run recognises the images that it was trained on.
-  std::string fingerprint() const;
+  const ImageFacts& facts() const { return image->facts; }
+};
+
+struct Split {
+  io::Bytes file;  // What the samples point into.
+  std::vector<Sample> samples;
+
+  int64_t size() const { return std::ssize(samples); }
+  Picture picture(int64_t row) const { return stored_picture(file, *samples[row].image); }
 };
 
 struct Dataset {
+  struct Unreadable {
+    std::string name;
+    std::string reason;
+  };
+
   std::string layout;
-  std::vector<std::string> classes;
+  std::vector<std::string> classes;  // Each has an image.
+  std::vector<std::string> groups;
   std::map<std::string, Split> splits;  // Any of "train", "val" and "test"; never empty.
+  std::vector<ImageSource> sources;
+  std::vector<Unreadable> unreadable;
 
   // The split to train on: "train", or the only one.
   const Split* training_split() const;
+  // A path within the data, or an array with an index.
+  std::string name_of(const Sample& sample) const { return sources[sample.source].name(sample.index); }
+  // Those with images in two of the data's own splits.
+  std::vector<std::string> straddling_groups() const;
 };
 
 // Some images of one split, which must outlive it.
@@ -35,7 +52,13 @@ struct Subset {
   static Subset whole(const Split& split);
 };
 
-// Recognises the layout from the path.
-Dataset load_dataset(const io::Path& path);
+struct LoadOptions {
+  Geometry geometry;  // Images too large to keep their size are fitted to it.
+  ReadOptions reading;
+  bool strict = false;  // What would be a warning about the data is an error.
+};
+
+// `data` is a path, whose layout is recognised, or a known name.
+Dataset load_dataset(const std::string& data, const LoadOptions& options);
 
 }  // namespace flashcaps::data

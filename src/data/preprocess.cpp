@@ -2,90 +2,100 @@
 
 #include <ATen/ATen.h>
 
-#include "base/errors.h"
+#include <set>
 
 namespace flashcaps::data {
 namespace {
 
-at::Tensor with_channels(const at::Tensor& images, int64_t channels) {
-  if (images.size(1) == channels) return images;
-  if (images.size(1) == 1 && channels == 3) return images.expand({-1, 3, -1, -1});
-  if (images.size(1) != 3 || channels != 1) {
-    throw Error("the model takes images of {} channels, and these have {}", channels, images.size(1));
+// The value of white by convention. Arrays of wide types hold 8-bit images as often as deeper ones.
+double usual_white(const ImageFacts& image) {
+  if (image.depth == Depth::k8Bit) return 255;
+  if (image.depth == Depth::kFloat && image.high <= 2) return 1;
+  return image.depth == Depth::k16Bit || image.high > 511 ? 65535 : 255;
+}
+
+struct Scale {
+  double black;
+  double white;
+};
+
+Scale scale_of(const ImageFacts& image, const std::vector<double>& range) {
+  return range.empty() || image.depth == Depth::k8Bit ? Scale{0, usual_white(image)} : Scale{range[0], range[1]};
+}
+
+// None if convention serves: that is, if the deep images agree on white and come near it. It does not for twelve bits
+// stored in sixteen, or for physical units.
+std::vector<double> measure_range(const Subset& training) {
+  std::set<Depth> depths;
+  std::set<double> whites;
+  double low = INFINITY;
+  double high = -INFINITY;
+  for (const int64_t row : training.rows) {
+    const ImageFacts& image = training.split->samples[row].facts();
+    if (image.depth == Depth::k8Bit) continue;
+    depths.insert(image.depth);
+    if (image.high != 0) whites.insert(usual_white(image));
+    low = std::min<double>(low, image.low);
+    high = std::max<double>(high, image.high);
   }
+  const bool conventional = whites.size() == 1 && low >= 0 && high <= *whites.begin() && high > *whites.begin() / 4;
+  // 16-bit files beside floating-point ones share no scale.
+  const bool mixed = depths.contains(Depth::k16Bit) && depths.contains(Depth::kFloat);
+  if (conventional || mixed || !(high > low)) return {};
+  return {low, high};
+}
+
+bool is_grey_or_rgb(int64_t channels) { return channels == 1 || channels == 3; }
+
+at::Tensor with_channels(const at::Tensor& planes, int64_t channels) {
+  if (planes.size(0) == channels) return planes;
+  if (channels == 3) return planes.expand({3, -1, -1});
   // Rec. 601 luma, written so that three equal channels give exactly their value.
-  const at::Tensor green = images.narrow(1, 1, 1);
-  return green + 0.299 * (images.narrow(1, 0, 1) - green) + 0.114 * (images.narrow(1, 2, 1) - green);
-}
-
-// The largest size within `bounds` that has the proportions of `shape`.
-ImageSize fit_inside(const ImageSize& shape, const ImageSize& bounds) {
-  const auto scaled = [](int64_t side, int64_t to, int64_t from) {
-    return std::max<int64_t>(1, (side * to + from / 2) / from);
-  };
-  if (shape.height * bounds.width >= shape.width * bounds.height) {
-    return {bounds.height, scaled(shape.width, bounds.height, shape.height)};
-  }
-  return {scaled(shape.height, bounds.width, shape.width), bounds.width};
-}
-
-// Pads with black, or crops, about the centre.
-at::Tensor centred(const at::Tensor& images, const ImageSize& size) {
-  const int64_t rows = size.height - images.size(2);
-  const int64_t columns = size.width - images.size(3);
-  return at::constant_pad_nd(images, {columns / 2, columns - columns / 2, rows / 2, rows - rows / 2});
-}
-
-// Pillow's bilinear filter, which averages when it shrinks.
-at::Tensor scaled_to(const at::Tensor& images, const ImageSize& size) {
-  return at::_upsample_bilinear2d_aa(images, {size.height, size.width}, false);
+  const at::Tensor green = planes.narrow(0, 1, 1);
+  return green + 0.299 * (planes.narrow(0, 0, 1) - green) + 0.114 * (planes.narrow(0, 2, 1) - green);
 }
 
 }  // namespace
 
-at::Tensor Preprocessing::operator()(const at::Tensor& images) const {
-  at::Tensor planes = with_channels(images.permute({0, 3, 1, 2}), channels);
-  const ImageSize given{planes.size(2), planes.size(3)};
-  const ImageSize wanted{height, width};
-  if (given == wanted) return planes;
-  if (resize == "crop") return scaled_to(centred(planes, fit_inside(wanted, given)), wanted);
-  if (resize == "pad") return centred(scaled_to(planes, fit_inside(given, wanted)), wanted);
-  return scaled_to(planes, wanted);
+void Preprocessing::require_channels(const ImageFacts& image, const std::string& name) const {
+  if (image.channels == channels || (is_grey_or_rgb(image.channels) && is_grey_or_rgb(channels))) return;
+  throw Error("{} has {} channels, and the model takes {}", name, image.channels, channels);
 }
 
-Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                 at::Device device) {
-  std::vector<int64_t> labels;
-  for (const int64_t row : rows) labels.push_back(split.labels[row]);
-  const at::Tensor pixels = split.pixels.index_select(0, at::tensor(at::IntArrayRef(rows.data(), rows.size())));
-  return {preprocessing(pixels.to(device).to(at::kFloat) / 255), at::tensor(labels).to(device)};
-}
-
-void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
-                    const std::function<void(const Batch&)>& visit) {
-  for (int64_t first = 0; first < subset.size(); first += batch_size) {
-    const auto rows = std::span(subset.rows).subspan(first, std::min(batch_size, subset.size() - first));
-    visit(load_batch(*subset.split, rows, preprocessing, device));
+void Preprocessing::require_channels(const Dataset& dataset, const Subset& subset) const {
+  for (const int64_t row : subset.rows) {
+    const Sample& sample = subset.split->samples[row];
+    if (sample.facts().channels != channels) require_channels(sample.facts(), dataset.name_of(sample));
   }
 }
 
-at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows,
-                                    const Random& random) const {
-  if (shift == 0 && !flip) return images;
-  // [B,side]: for each pixel along an axis, the one that it is copied from.
-  const auto sources = [&](const char* axis, int64_t side, bool may_mirror) {
-    std::vector<int64_t> positions;
-    for (const int64_t row : rows) {
-      const int64_t offset = random[row][axis].below(2 * shift + 1) - shift;
-      const bool mirror = may_mirror && random[row]["flip"].below(2) == 1;
-      for (int64_t i = 0; i < side; ++i)
-        positions.push_back(std::clamp<int64_t>((mirror ? side - 1 - i : i) + offset, 0, side - 1));
-    }
-    return at::tensor(positions).to(images.device()).view({-1, side});
-  };
-  const at::Tensor ys = sources("y", images.size(2), false).unsqueeze(1).unsqueeze(3);
-  const at::Tensor xs = sources("x", images.size(3), flip).unsqueeze(1).unsqueeze(2);
-  return images.gather(2, ys.expand_as(images)).gather(3, xs.expand_as(images));
+at::Tensor Preprocessing::operator()(const Picture& picture) const {
+  const auto [black, white] = scale_of(picture.facts, range);
+  at::Tensor planes = geometry().fit(picture.pixels).permute({2, 0, 1}).to(at::kFloat);
+  if (black != 0) planes = planes - black;
+  return centred(with_channels(planes / (white - black), channels), {height, width});
+}
+
+Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry) {
+  std::map<int64_t, int64_t> counts;
+  for (const int64_t row : training.rows) ++counts[training.split->samples[row].facts().channels];
+  const int64_t commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+  return {commonest == 1 && counts.contains(3) ? 3 : commonest, geometry.size.height, geometry.size.width,
+          geometry.resize, measure_range(training)};
+}
+
+void RangeWatch::add(const ImageFacts& image) {
+  if (image.depth == Depth::k8Bit) return;
+  const auto [black, white] = scale_of(image, range_);
+  low_ = std::min(low_, (image.low - black) / (white - black));
+  high_ = std::max(high_, (image.high - black) / (white - black));
+}
+
+void RangeWatch::report() const {
+  if (!(high_ > low_) || (low_ >= -0.5 && high_ <= 1.5 && high_ - low_ > 1.0 / 12)) return;
+  warn(fmt::format(
+      "these images span {:.3g} to {:.3g} where the model's training images span 0 to 1; check their depth and units",
+      low_, high_));
 }
 
 }  // namespace flashcaps::data

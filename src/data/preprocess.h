@@ -1,9 +1,5 @@
 #pragma once
 
-#include <span>
-
-#include "base/random.h"
-#include "base/settings.h"
 #include "data/dataset.h"
 
 namespace flashcaps::data {
@@ -13,31 +9,35 @@ struct Preprocessing {
   int64_t channels = 0;
   int64_t height = 0;
   int64_t width = 0;
-  std::string resize;  // "stretch", "crop" or "pad"
+  std::string resize;
+  // The values of deep images that become 0 and 1. Empty if their type tells, as it always does for 8 bits.
+  std::vector<double> range;
 
-  // float [B,H,W,C] in 0..1 -> [B,channels,height,width]
-  at::Tensor operator()(const at::Tensor& images) const;
+  Geometry geometry() const { return {{height, width}, resize}; }
+
+  // Throws unless the model can take these channels. `name` is for the message.
+  void require_channels(const ImageFacts& image, const std::string& name) const;
+  void require_channels(const Dataset& dataset, const Subset& subset) const;
+
+  // -> float [channels,height,width], in 0..1 for images like those of training.
+  at::Tensor operator()(const Picture& picture) const;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, channels, height, width, resize)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, channels, height, width, resize, range)
 
-struct Batch {
-  at::Tensor images;  // [B,channels,height,width] in 0..1
-  at::Tensor labels;  // [B]
-};
+// For a model trained on these images: their channels, colour if any is in colour, and their range.
+Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry);
 
-Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                 at::Device device);
+// Warns if images are on another scale than the model's, which would give wrong answers in silence.
+class RangeWatch {
+ public:
+  explicit RangeWatch(const Preprocessing& preprocessing) : range_(preprocessing.range) {}
+  void add(const ImageFacts& image);
+  void report() const;
 
-// Calls visit(batch) on a subset's images in order.
-void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
-                    const std::function<void(const Batch&)>& visit);
-
-struct Augmentation {
-  int64_t shift = 0;  // At most this many pixels along each axis; edges repeat.
-  bool flip = false;  // Mirrors half the images, left to right.
-
-  // What happens to image i depends only on random[rows[i]].
-  at::Tensor operator()(const at::Tensor& images, std::span<const int64_t> rows, const Random& random) const;
+ private:
+  std::vector<double> range_;
+  double low_ = INFINITY;  // On the model's scale.
+  double high_ = -INFINITY;
 };
 
 }  // namespace flashcaps::data

@@ -1,14 +1,15 @@
 #include "io/files.h"
 
+#include <fcntl.h>
+#include <glib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
-#include <fstream>
 #include <set>
 
-#include "base/errors.h"
+#include "base/text.h"
 
 namespace flashcaps::io {
 
@@ -17,16 +18,43 @@ void require_file(const Path& path) {
   if (!std::filesystem::is_regular_file(path)) throw Error("cannot read {}: it is not a regular file", path.string());
 }
 
+Bytes map_file(const Path& path) {
+  require_file(path);
+  const size_t size = std::filesystem::file_size(path);
+  if (size == 0) return {};
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  const int failure = errno;
+  close(descriptor);
+  if (start == MAP_FAILED) throw Error("cannot read {}: {}", path.string(), std::strerror(failure));
+  return {{static_cast<const char*>(start), size}, {start, [size](void* mapped) { munmap(mapped, size); }}};
+}
+
+Bytes map_text(const Path& path) {
+  Bytes text = map_file(path);
+  if (const char* end = nullptr; g_utf8_validate_len(text.view.data(), text.view.size(), &end) == 0) {
+    throw Error("{}, line {}, is not UTF-8 text; save it as UTF-8", path.string(),
+                1 + std::count(text.view.data(), end, '\n'));
+  }
+  if (text.view.starts_with("\xEF\xBB\xBF")) text.view.remove_prefix(3);
+  return text;
+}
+
 std::string read_text(const Path& path) {
   require_file(path);
   if (std::filesystem::file_size(path) > 16 << 20) throw Error("{} is too large: the limit is 16 MiB", path.string());
-  std::ifstream file(path, std::ios::binary);
-  const std::string text(std::istreambuf_iterator<char>(file), {});
-  // to_text replaces what is not UTF-8, so only valid text survives the round trip.
-  if (text.find('\0') != std::string::npos || Json::parse(to_text(text)) != text) {
-    throw Error("{} is not UTF-8 text; save it as UTF-8", path.string());
+  return std::string(map_text(path).view);
+}
+
+std::vector<std::string> read_lines(const Path& path) {
+  const std::string text = read_text(path);
+  std::vector<std::string> lines;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find_first_of("\r\n", start), text.size());
+    lines.push_back(trimmed(text.substr(start, end - start)));
+    start = end + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
   }
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return lines;
 }
 
 Json read_json_object(const Path& path) {
@@ -48,33 +76,6 @@ Json read_json_object(const Path& path) {
   }
 }
 
-void write_atomically(const Path& path, const std::vector<std::string_view>& pieces) {
-  const Path partial = Path(path).concat(kPartialSuffix);
-  std::FILE* file = std::fopen(partial.c_str(), "wb");
-  int failure = file == nullptr ? errno : 0;
-  const auto check = [&](bool succeeded) {
-    if (!succeeded && failure == 0) failure = errno;
-  };
-  if (file != nullptr) {
-    for (const std::string_view piece : pieces) check(std::fwrite(piece.data(), 1, piece.size(), file) == piece.size());
-    check(std::fflush(file) == 0 && fsync(fileno(file)) == 0);
-    check(std::fclose(file) == 0);
-  }
-  if (failure == 0) check(std::rename(partial.c_str(), path.c_str()) == 0);
-  if (failure == 0) return;
-  std::remove(partial.c_str());
-  throw Error("cannot write {}: {}", path.string(), std::strerror(failure));
-}
-
-void write_json(const Path& path, const Json& value) { write_atomically(path, {to_text(value, 2), "\n"}); }
-
-std::string csv_text(const std::string& text) {
-  const bool looks_like_formula = text.find_first_of("=+-@\t\r") == 0;
-  std::string cell = looks_like_formula ? "'" : "";
-  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
-  return cell.find_first_of(",;\"\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
-}
-
 void require_format_version(const Path& path, const Json& version, int newest) {
   if (!version.is_number_integer() || version < 1) throw Error("{} has no valid format version", path.string());
   if (version > newest) {
@@ -82,5 +83,43 @@ void require_format_version(const Path& path, const Json& version, int newest) {
                 path.string(), version.dump(), newest);
   }
 }
+
+bool make_folder(const Path& path) {
+  std::error_code failure;
+  const bool created = std::filesystem::create_directories(path, failure);
+  if (failure) throw Error("cannot create the folder {}: {}", path.string(), failure.message());
+  return created;
+}
+
+OutputFile::OutputFile(Path path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wb"), std::fclose) {
+  check(file_ != nullptr);
+}
+
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded) throw Error("cannot write {}: {}", path_.string(), std::strerror(errno));
+}
+
+void OutputFile::write(std::string_view bytes) {
+  check(bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
+  size_ += bytes.size();
+}
+
+void OutputFile::close(bool durably) {
+  if (durably) check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0);
+  check(std::fclose(file_.release()) == 0);
+}
+
+void AtomicFile::commit() {
+  close(true);
+  check(std::rename(path_.c_str(), Path(path_).replace_extension().c_str()) == 0);
+}
+
+void write_atomically(const Path& path, const std::vector<std::string_view>& pieces) {
+  AtomicFile file(path);
+  for (const std::string_view piece : pieces) file.write(piece);
+  file.commit();
+}
+
+void write_json(const Path& path, const Json& value) { write_atomically(path, {to_text(value, 2), "\n"}); }
 
 }  // namespace flashcaps::io

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/json.h"
+#include "io/bytes.h"
 
 namespace flashcaps::io {
 
@@ -14,23 +14,59 @@ using Path = std::filesystem::path;
 // Throws an Error that says why `path` cannot be read as a file, if it cannot.
 void require_file(const Path& path);
 
-// A small UTF-8 file, without its byte-order mark. Files over 16 MiB are refused.
+// The whole file, which takes memory only as the system's cache.
+Bytes map_file(const Path& path);
+
+// A UTF-8 file, mapped, without its byte-order mark.
+Bytes map_text(const Path& path);
+
+// The same for a file that should be small: one over 16 MiB is refused.
 std::string read_text(const Path& path);
+// Its lines, less the space around them.
+std::vector<std::string> read_lines(const Path& path);
 
 // A JSON object. Comments are allowed; a key given twice is not.
 Json read_json_object(const Path& path);
 
-// Replaces `path` with the pieces, or leaves it as it was: a crash or a full disk cannot leave half a file.
-void write_atomically(const Path& path, const std::vector<std::string_view>& pieces);
-void write_json(const Path& path, const Json& value);
-
-// What write_atomically appends to a name while it writes.
-inline constexpr std::string_view kPartialSuffix = ".partial";
-
-// One CSV cell, quoted if need be, that a spreadsheet will not take for a formula.
-std::string csv_text(const std::string& text);
-
 // Throws unless this build can read `version` of the file's format.
 void require_format_version(const Path& path, const Json& version, int newest);
+
+// Whether the folder was new.
+bool make_folder(const Path& path);
+
+// A file being written. Every failure throws.
+class OutputFile {
+ public:
+  explicit OutputFile(Path path);
+  void write(std::string_view bytes);
+  uint64_t size() const { return size_; }
+  // `durably` waits until the bytes are on the disk.
+  void close(bool durably = false);
+
+ protected:
+  void check(bool succeeded) const;
+  Path path_;
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  uint64_t size_ = 0;
+};
+
+// What AtomicFile appends to a name while it writes.
+inline constexpr std::string_view kPartialSuffix = ".partial";
+
+// Replaces a file, or leaves it as it was: a crash or a full disk cannot leave half of one.
+class AtomicFile : public OutputFile {
+ public:
+  explicit AtomicFile(const Path& path) : OutputFile(Path(path).concat(kPartialSuffix)) {}
+  ~AtomicFile() { std::remove(path_.c_str()); }
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void commit();
+};
+
+void write_atomically(const Path& path, const std::vector<std::string_view>& pieces);
+void write_json(const Path& path, const Json& value);
 
 }  // namespace flashcaps::io

@@ -1,20 +1,10 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
-#include "io/files.h"
+#include "io/array.h"
 
 namespace flashcaps::io {
 
-// The format of MNIST, gzipped or not.
-template <class Value>
-struct IdxArray {
-  std::vector<int64_t> shape;
-  std::vector<Value> values;
-};
-
-IdxArray<uint8_t> read_idx_bytes(const Path& path);
-IdxArray<int64_t> read_idx_integers(const Path& path);
+// The format of MNIST. `name` is for messages.
+Array parse_idx(const Bytes& file, const std::string& name);
 
 }  // namespace flashcaps::io

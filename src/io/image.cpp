@@ -3,27 +3,40 @@
 #include <ATen/ATen.h>
 #include <vips/vips.h>
 
+#include <bit>
 #include <mutex>
-#include <set>
 
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace flashcaps::io {
 namespace {
 
 constexpr int64_t kPixelLimit = 250'000'000;
+constexpr int64_t kSideLimit = 65'535;
+constexpr int64_t kChannelLimit = 4096;
+// Images are decoded in full up to twice this side, so that they give exactly what their pixels in an array would.
+constexpr int64_t kLeastShrunkSide = 256;
 
 void start_vips() {
   if (VIPS_INIT("flashcaps") != 0) throw Error("cannot start libvips: {}", trimmed(vips_error_buffer()));
   vips_concurrency_set(1);  // We decode one file a thread instead.
   vips_cache_set_max(0);
   g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
-  // Left alone, libvips would also render an SVG or a PDF, whatever its name.
-  vips_operation_block_set("VipsForeignLoad", TRUE);
-  for (const char* format : {"Png", "Jpeg", "Tiff", "Webp", "Heif", "Nsgif", "Ppm"}) {
-    vips_operation_block_set(fmt::format("VipsForeignLoad{}", format).c_str(), FALSE);
-  }
+}
+
+// The libvips operation for a file's first bytes. Left to choose, libvips would also render an SVG or a PDF.
+std::string loader_for(std::string_view file) {
+  const auto has = [&](size_t at, std::string_view magic) {
+    return file.size() > at && file.substr(at).starts_with(magic);
+  };
+  if (has(0, "\x89PNG")) return "pngload_source";
+  if (has(0, "\xFF\xD8")) return "jpegload_source";
+  if (has(0, "II*") || has(0, "II+") || has(0, {"MM\0", 3})) return "tiffload_source";
+  if (has(0, "RIFF") && has(8, "WEBP")) return "webpload_source";
+  if (has(4, "ftyp")) return "heifload_source";
+  if (has(0, "GIF8")) return "gifload_source";
+  if (has(0, "BM") && has(15, {"\0\0\0", 3})) return "magickload_source";
+  return has(0, "P") && file.size() > 1 && file[1] >= '1' && file[1] <= '6' ? "ppmload_source" : "";
 }
 
 template <class Object>
@@ -32,15 +45,26 @@ using Owned = std::unique_ptr<Object, decltype([](Object* object) { g_object_unr
 // A chain of libvips operations on one file. libvips shares its error text between threads, so errors are worded here.
 class Pipeline {
  public:
-  explicit Pipeline(const Path& path) : name_(path.string()) {
-    // A source, because libvips would read "x.jpg[1]" as a name with options.
-    const Owned<VipsSource> source(vips_source_new_from_file(path.c_str()));
-    const char* loader = source ? vips_foreign_find_load_source(source.get()) : nullptr;
-    if (loader == nullptr) throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF or PGM image", name_);
-    take(vips_image_new_from_source(source.get(), "fail_on=truncated", "access", VIPS_ACCESS_SEQUENTIAL, nullptr));
+  explicit Pipeline(const Path& path) : name_(path.string()), file_(map_file(path)), loader_(loader_for(file_.view)) {
+    if (file_.view.empty()) throw Error("{} is empty", name_);
+    if (loader_.empty()) throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
+    load();
   }
 
   VipsImage* image() const { return image_.get(); }
+  bool is(std::string_view format) const { return loader_.starts_with(format); }
+  bool has(const char* field) const { return vips_image_get_typeof(image(), field) != 0; }
+
+  // Reads only the header.
+  template <class... Options>
+  void load(Options... options) {
+    const Owned<VipsSource> source(vips_source_new_from_memory(file_.view.data(), file_.view.size()));
+    VipsImage* result = nullptr;
+    const int status = vips_call(loader_.c_str(), source.get(), &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, "access",
+                                 VIPS_ACCESS_SEQUENTIAL, options..., nullptr);
+    if (status != 0 && is("tiff")) throw Error("{} is truncated or damaged, or has over 32 bits a value", name_);
+    take(status == 0 ? result : nullptr);
+  }
 
   template <class Operation, class... Args>
   void apply(Operation operation, Args... args) {
@@ -57,87 +81,108 @@ class Pipeline {
   }
 
   std::string name_;
+  Bytes file_;
+  std::string loader_;
   Owned<VipsImage> image_;
 };
 
-// The value of white. Floating-point images are taken to lie in 0..1.
-double full_scale(const Path& path, VipsImage* image) {
-  int pgm_maximum = 0;
-  if (vips_image_get_typeof(image, "ppm-max-value") != 0) {
-    double maximum = 0;
-    vips_image_get_double(image, "ppm-max-value", &maximum);
-    pgm_maximum = static_cast<int>(maximum);
-  }
-  switch (vips_image_get_format(image)) {
-    case VIPS_FORMAT_UCHAR:
-      return pgm_maximum > 1 ? pgm_maximum : 255;
-    case VIPS_FORMAT_USHORT:
-      return pgm_maximum > 1 ? pgm_maximum : 65535;
-    case VIPS_FORMAT_FLOAT:
-    case VIPS_FORMAT_DOUBLE:
-      return 1;
-    default:
-      throw Error("{} has pixels of an unsupported type; use unsigned 8 or 16 bits, or floats in 0..1", path.string());
-  }
+at::ScalarType scalar_type(const Path& path, VipsBandFormat format) {
+  static const std::map<VipsBandFormat, at::ScalarType> types{
+      {VIPS_FORMAT_UCHAR, at::kByte},  {VIPS_FORMAT_CHAR, at::kChar},    {VIPS_FORMAT_USHORT, at::kUInt16},
+      {VIPS_FORMAT_SHORT, at::kShort}, {VIPS_FORMAT_UINT, at::kUInt32},  {VIPS_FORMAT_INT, at::kInt},
+      {VIPS_FORMAT_FLOAT, at::kFloat}, {VIPS_FORMAT_DOUBLE, at::kDouble}};
+  if (!types.contains(format)) throw Error("{} has complex pixels", path.string());
+  return types.at(format);
+}
+
+// libvips takes any band beyond grey or RGB for opacity, but in a TIFF it is often a measurement.
+bool has_opacity(const Pipeline& pipeline) {
+  const int bands = vips_image_get_bands(pipeline.image());
+  if (bands == 2) return !pipeline.is("tiff") || vips_image_get_format(pipeline.image()) == VIPS_FORMAT_UCHAR;
+  const VipsInterpretation space = vips_image_get_interpretation(pipeline.image());
+  return bands == 4 && (space == VIPS_INTERPRETATION_sRGB || space == VIPS_INTERPRETATION_RGB16 ||
+                        space == VIPS_INTERPRETATION_scRGB);
+}
+
+double white_of(VipsBandFormat format) {
+  return vips_band_format_isint(format) != 0 ? vips_image_get_format_max(format) : 1;
+}
+
+void put_on_white(Pipeline& pipeline) {
+  const VipsBandFormat format = vips_image_get_format(pipeline.image());
+  const double white = white_of(format);
+  VipsArrayDouble* background = vips_array_double_new(&white, 1);
+  const std::unique_ptr<VipsArea, void (*)(VipsArea*)> owner(VIPS_AREA(background), vips_area_unref);
+  pipeline.apply(vips_cast_float);  // In whole numbers, flatten truncates.
+  pipeline.apply(vips_flatten, "background", background, "max_alpha", white);
+  if (vips_band_format_isint(format) != 0) pipeline.apply(vips_round, VIPS_OPERATION_ROUND_RINT);
+  pipeline.apply(vips_cast, format);
+}
+
+// The value of white that a PGM or PPM file declares, which libvips does not apply; 0 for other files.
+double declared_white(const Pipeline& pipeline) {
+  double white = 0;
+  if (pipeline.has("ppm-max-value")) vips_image_get_double(pipeline.image(), "ppm-max-value", &white);
+  return white;
+}
+
+// Without a profile, viewers take the inks for perfect. [H,W,4] -> [H,W,3]
+at::Tensor from_perfect_inks(const at::Tensor& inks, double white) {
+  const at::Tensor light = white - inks.to(at::kFloat);
+  return (light.narrow(2, 0, 3) * light.narrow(2, 3, 1) / white).round().to(inks.scalar_type());
 }
 
 }  // namespace
 
-at::Tensor read_image(const Path& path, int64_t wanted_side) {
-  static std::once_flag started;
-  std::call_once(started, start_vips);
-  require_file(path);
-  Pipeline pipeline(path);
-  const int64_t width = vips_image_get_width(pipeline.image());
-  const int64_t height = vips_image_get_height(pipeline.image());
-  if (width * height > kPixelLimit) {
-    throw Error("{} is too large: {}x{} pixels, and the limit is {} million", path.string(), width, height,
-                kPixelLimit / 1'000'000);
+void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels) {
+  if (height < 1 || width < 1 || channels < 1) throw Error("{} has no pixels", name);
+  if (std::max(height, width) > kSideLimit || channels > kChannelLimit ||
+      height * width * std::max<int64_t>(channels, 4) > 4 * kPixelLimit) {
+    throw Error("{} is too large: {}x{}x{}; the limits are {} million pixels, {} a side and {} channels", name, height,
+                width, channels, kPixelLimit / 1'000'000, kSideLimit, kChannelLimit);
   }
-  const VipsInterpretation space = vips_image_get_interpretation(pipeline.image());
-  if (space == VIPS_INTERPRETATION_CMYK || space == VIPS_INTERPRETATION_LAB || space == VIPS_INTERPRETATION_LABS ||
-      space == VIPS_INTERPRETATION_LABQ) {
-    pipeline.apply(vips_colourspace, VIPS_INTERPRETATION_sRGB);
-  }
-  const double white = full_scale(path, pipeline.image());
-  pipeline.apply(vips_cast_float);
-  if (vips_image_hasalpha(pipeline.image()) != 0) {
-    VipsArrayDouble* background = vips_array_double_new(&white, 1);
-    const std::unique_ptr<VipsArea, void (*)(VipsArea*)> owner(VIPS_AREA(background), vips_area_unref);
-    pipeline.apply(vips_flatten, "background", background, "max_alpha", white);
-  }
-  const double scale = 8.0 * static_cast<double>(wanted_side) / static_cast<double>(std::min(width, height));
-  if (scale < 0.5) pipeline.apply(vips_resize, scale, "kernel", VIPS_KERNEL_LINEAR);
-  pipeline.render();  // Rotation reads out of order, which a streaming decoder cannot serve.
-  pipeline.apply(vips_autorot);
-  pipeline.render();
-
-  VipsImage* image = pipeline.image();
-  const at::Tensor pixels =
-      at::from_blob(VIPS_IMAGE_ADDR(image, 0, 0),
-                    {vips_image_get_height(image), vips_image_get_width(image), vips_image_get_bands(image)},
-                    at::kFloat) /
-      white;
-  if (!(pixels.min().item<float>() >= -1e-3 && pixels.max().item<float>() <= 1 + 1e-3)) {
-    throw Error("{} has floating-point pixels outside 0..1; scale them into that range", path.string());
-  }
-  return pixels;
 }
 
-std::vector<Path> list_images(const Path& folder) {
-  static const std::set<std::string> extensions{".png",  ".jpg",  ".jpeg", ".jfif", ".tif", ".tiff", ".webp", ".heic",
-                                                ".heif", ".avif", ".gif",  ".bmp",  ".pgm", ".ppm",  ".pbm",  ".pnm"};
-  std::vector<Path> paths;
-  for (auto entry = std::filesystem::recursive_directory_iterator(folder); entry != end(entry); ++entry) {
-    const std::string name = entry->path().filename().string();
-    if (name.starts_with('.') || name == "__MACOSX") {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory() && extensions.contains(lower_case(entry->path().extension().string()))) {
-      paths.push_back(entry->path());
-    }
+Image read_image(const Path& path, int64_t wanted_side) {
+  static std::once_flag started;
+  std::call_once(started, start_vips);
+  Pipeline pipeline(path);
+  const auto size = [&] {
+    return ImageSize{vips_image_get_height(pipeline.image()), vips_image_get_width(pipeline.image())};
+  };
+  const auto spare_factor = [&] {
+    return std::min(size().height, size().width) / std::max(2 * wanted_side, kLeastShrunkSide);
+  };
+  ImageSize full_size = size();
+  require_image_shape(path.string(), full_size.height, full_size.width, vips_image_get_bands(pipeline.image()));
+  if (vips_image_get_orientation_swap(pipeline.image()) != 0) std::swap(full_size.height, full_size.width);
+
+  // A JPEG decoder can skip most of its work for a half, a quarter or an eighth of the size.
+  if (pipeline.is("jpeg") && spare_factor() > 1)
+    pipeline.load("shrink", static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(spare_factor(), 8))));
+  const VipsInterpretation space = vips_image_get_interpretation(pipeline.image());
+  const bool plain_inks = space == VIPS_INTERPRETATION_CMYK && !pipeline.has(VIPS_META_ICC_NAME);
+  if ((space == VIPS_INTERPRETATION_CMYK && !plain_inks) || space == VIPS_INTERPRETATION_LAB ||
+      space == VIPS_INTERPRETATION_LABS || space == VIPS_INTERPRETATION_LABQ) {
+    pipeline.apply(vips_colourspace, VIPS_INTERPRETATION_sRGB);
   }
-  std::ranges::sort(paths);
-  return paths;
+  if (has_opacity(pipeline)) put_on_white(pipeline);
+  if (const auto factor = static_cast<double>(spare_factor()); factor > 1) pipeline.apply(vips_shrink, factor, factor);
+  const double declared = declared_white(pipeline);
+  pipeline.render();  // Rotation reads out of order, which a streaming decoder cannot serve.
+  if (vips_image_get_orientation(pipeline.image()) != 1) {
+    pipeline.apply(vips_autorot);
+    pipeline.render();
+  }
+
+  VipsImage* image = pipeline.image();
+  const double white = white_of(vips_image_get_format(image));
+  const at::Tensor pixels =
+      at::from_blob(VIPS_IMAGE_ADDR(image, 0, 0), {size().height, size().width, vips_image_get_bands(image)},
+                    scalar_type(path, vips_image_get_format(image)));
+  if (plain_inks) return {from_perfect_inks(pixels, white), full_size};
+  if (declared == 0 || declared == white) return {pixels.clone(), full_size};
+  return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
 }
 
 }  // namespace flashcaps::io

@@ -2,15 +2,21 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "base/settings.h"
 #include "io/files.h"
 
 namespace flashcaps::io {
 
-// An image file as a viewer shows it: upright, on white, grey or RGB. -> float [height, width, 1 or 3] in 0..1.
-// One whose shorter side is many times `wanted_side` is shrunk while it is decoded, to bound the memory.
-at::Tensor read_image(const Path& path, int64_t wanted_side);
+struct Image {
+  at::Tensor pixels;    // [height,width,channels], of any numeric type, with the file's own values.
+  ImageSize full_size;  // Before any shrinking.
+};
 
-// The image files under a folder, in sorted order, without hidden ones.
-std::vector<Path> list_images(const Path& folder);
+// An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is
+// shrunk while it is decoded, though never below twice `wanted_side`.
+Image read_image(const Path& path, int64_t wanted_side);
+
+// Throws if an image of this shape is past the limits. `name` is for the message.
+void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels);
 
 }  // namespace flashcaps::io

@@ -6,6 +6,10 @@
 namespace flashcaps::train {
 namespace {
 
+// Ten epochs of a few hundred images are too few steps to learn from.
+constexpr int64_t kUsualEpochs = 10;
+constexpr int64_t kLeastUsualSteps = 200;
+
 // Left for the checkpoints along the way, and for a machine whose speed wavers.
 constexpr double kReserve = 0.04;
 constexpr double kSavedWeightsPerSecond = 15e6;
@@ -16,6 +20,7 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
                     int64_t final_images) {
   if (settings.has("steps")) return settings.integer("steps");
   if (settings.has("epochs")) return settings.integer("epochs") * plan.steps_per_epoch();
+  if (!settings.has("time")) return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
 
   const double budget = parse_duration(settings.text("time"));
   Stepper stepper(plan, settings, device);

@@ -8,7 +8,25 @@
 namespace flashcaps::train {
 namespace {
 
-Classifier from_file(const io::TensorFile& file, at::Device device) {
+constexpr const char* kDigestsTensor = "provenance.digests";
+constexpr const char* kRolesTensor = "provenance.roles";
+
+// Takes a tensor of one axis out of the file.
+template <class Value>
+std::vector<Value> take_values(io::TensorFile& file, const std::string& name, at::ScalarType type) {
+  const auto node = file.tensors.extract(name);
+  if (node.empty() || node.mapped().scalar_type() != type)
+    throw Error("the tensor {} is missing, or of another type", name);
+  const auto* values = static_cast<const Value*>(node.mapped().const_data_ptr());
+  return {values, values + node.mapped().numel()};
+}
+
+template <class Value>
+at::Tensor as_tensor(const std::vector<Value>& values, at::ScalarType type) {
+  return at::from_blob(const_cast<Value*>(values.data()), {std::ssize(values)}, type).clone();
+}
+
+Classifier from_file(io::TensorFile file, at::Device device) {
   const auto field = [&](const std::string& key) {
     if (!file.metadata.contains(key)) throw Error("its metadata has no {}", key);
     return file.metadata.at(key);
@@ -17,13 +35,20 @@ Classifier from_file(const io::TensorFile& file, at::Device device) {
   Settings settings(family.settings);
   settings.set_all(Json::parse(field("settings")));
   const data::Preprocessing preprocessing = Json::parse(field("preprocessing"));
+  const std::vector<double>& range = preprocessing.range;
   const auto [shorter, longer] = std::minmax(preprocessing.height, preprocessing.width);
   if (shorter < family.smallest_side || longer > 99'999 || preprocessing.channels < 1 ||
-      preprocessing.channels > 99'999) {
-    throw Error("its input size is impossible");
+      preprocessing.channels > 99'999 || !(range.empty() || (range.size() == 2 && range[0] < range[1]))) {
+    throw Error("its input is impossible");
   }
   Classifier classifier(family, settings.values(), Json::parse(field("classes")), preprocessing);
-  classifier.provenance = Json::parse(field("provenance"));
+  classifier.reading = Json::parse(field("reading"));
+  classifier.reading.axes = data::parse_reading({{"axes", classifier.reading.axes}}).axes;
+  classifier.step = Json::parse(field("step"));
+  classifier.provenance = {take_values<uint64_t>(file, kDigestsTensor, at::kLong),
+                           take_values<data::Role>(file, kRolesTensor, at::kByte)};
+  if (classifier.provenance.digests.size() != classifier.provenance.roles.size())
+    throw Error("its provenance is incomplete");
   classifier.model->parameters.load(file.tensors, device);
   return classifier;
 }
@@ -51,17 +76,25 @@ Classifier Classifier::load(const io::Path& path, at::Device device) {
   }
 }
 
-io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step) const {
-  Provenance saved = provenance;
-  saved.step = step;
+io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t steps_taken) const {
   io::TensorFile file{weights, file_stamp("model", kModelFormat)};
   file.metadata.insert({{"model", family->name},
                         {"settings", to_text(settings.values())},
                         {"classes", to_text(classes)},
                         {"preprocessing", to_text(preprocessing)},
                         {"score_kind", family->score_kind},
-                        {"provenance", to_text(saved)}});
+                        {"reading", to_text(reading)},
+                        {"step", std::to_string(steps_taken)}});
+  file.tensors[kDigestsTensor] = as_tensor(provenance.digests, at::kLong);
+  file.tensors[kRolesTensor] = as_tensor(provenance.roles, at::kByte);
   return file;
+}
+
+data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {
+  const data::Preprocessing& input = preprocessing;
+  return {input.geometry(),
+          {data::parse_reading(settings), reading, input.channels, input.channels * input.height * input.width},
+          strict};
 }
 
 std::map<std::string, std::string> file_stamp(const std::string& content, int version) {

@@ -1,21 +1,13 @@
 #pragma once
 
 #include "data/preprocess.h"
-#include "data/splits.h"
 #include "io/safetensors.h"
 #include "models/model.h"
+#include "train/provenance.h"
 
 namespace flashcaps::train {
 
 inline constexpr int kModelFormat = 1;
-
-// Which images a model has seen, and for how many steps.
-struct Provenance {
-  std::string fingerprint;  // Of the split that it was trained on.
-  data::SplitRule split;
-  int64_t step = 0;
-};
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance, fingerprint, split, step)
 
 // A network with all that is needed to use it: what a model file holds.
 struct Classifier {
@@ -25,13 +17,18 @@ struct Classifier {
 
   // `path` is a model file, or a run folder, which means its best model.
   static Classifier load(const io::Path& path, at::Device device);
-  io::TensorFile to_file(const nn::NamedTensors& weights, int64_t step) const;
+  io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
+
+  // How to read images for it. `settings` are the user's, of data::reading_schema().
+  data::LoadOptions load_options(const Json& settings, bool strict) const;
 
   const models::Family* family;
   Settings settings;
   std::vector<std::string> classes;
   data::Preprocessing preprocessing;
+  data::Reading reading;
   Provenance provenance;
+  int64_t step = 0;  // At which it was saved.
   std::unique_ptr<models::Model> model;
 };
 

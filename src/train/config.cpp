@@ -1,6 +1,7 @@
 #include "train/config.h"
 
 #include "base/errors.h"
+#include "data/reading.h"
 #include "models/model.h"
 
 namespace flashcaps::train {
@@ -18,13 +19,12 @@ void apply_layer(Settings& settings, const Json& layer) {
   settings.set_all(layer);
 }
 
-}  // namespace
-
-const Schema& run_schema() {
-  static const Schema schema{
-      Setting::text("data", nullptr, "the data set's path"),
+Schema make_run_schema() {
+  Schema schema{
+      Setting::text("data", nullptr, "a path, or mnist, fashion-mnist, cifar10, cifar100 or svhn"),
+      Setting::on_off("strict", false, "stop at an unreadable image, instead of skipping it"),
       Setting::text("model", "capsnet", "the kind of network"),
-      Setting::integer("epochs", nullptr, 1, 1e6, "passes over the data; 10 if no length is given"),
+      Setting::integer("epochs", nullptr, 1, 1e6, "passes over the data; by default 10, and at least 200 steps"),
       Setting::integer("steps", nullptr, 1, 1e12, "optimiser steps"),
       Setting::text("time", nullptr, "a budget for the whole command, such as 20m"),
       Setting::integer("batch_size", 128, 1, 1e9, "images a step"),
@@ -40,12 +40,24 @@ const Schema& run_schema() {
       Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side"),
       Setting::number("val_fraction", 0.1, 0, 0.99, "share held out to choose the best epoch"),
       Setting::number("test_fraction", 0.0, 0, 0.99, "share held out for eval, if the data has no test split"),
+      Setting::text("fold", nullptr, "I/K holds out the Ith of K folds"),
       Setting::integer("split_seed", 0, 0, 1e15, "seed of the held-out images and of limit"),
       Setting::integer("limit", nullptr, 1, 1e12, "use a sample of this many training images"),
+      Setting::on_off("balance", false, "draw every class equally often"),
+      Setting::choice("best_metric", {"accuracy", "balanced_accuracy", "f1", "auc", "loss"},
+                      "what chooses the best epoch"),
       Setting::text("device", "auto", "auto, cpu or cuda[:N]"),
       Setting::integer("threads", nullptr, 1, 1024, "CPU threads; by default all cores"),
       Setting::number("published", nullptr, 0, 1, "a paper's accuracy for this recipe, copied into its result"),
   };
+  std::ranges::copy(data::reading_schema(), std::back_inserter(schema));
+  return schema;
+}
+
+}  // namespace
+
+const Schema& run_schema() {
+  static const Schema schema = make_run_schema();
   return schema;
 }
 
@@ -60,9 +72,11 @@ Settings resolve_settings(const std::vector<Json>& layers) {
 
   Settings settings(schema);
   for (const Json& layer : layers) apply_layer(settings, layer);
-  if (std::ranges::none_of(kLengthKeys, [&](const char* key) { return settings.has(key); })) settings.set("epochs", 10);
   if (settings.has("time")) parse_duration(settings.text("time"));
   if (settings.has("image_size")) parse_image_size(settings.text("image_size"));
+  if (settings.has("fold")) parse_fold(settings.text("fold"));
+  if (settings.has("fold") && settings.number("test_fraction") > 0)
+    throw UsageError("give only one of fold and test_fraction");
   if (settings.number("lr") == 0) throw UsageError("lr must be above 0");
   if (settings.number("val_fraction") + settings.number("test_fraction") >= 1) {
     throw UsageError("val_fraction and test_fraction together must stay below 1");

@@ -3,7 +3,18 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "data/batches.h"
+
 namespace flashcaps::train {
+namespace {
+
+template <class Value>
+void append(std::vector<Value>& values, const at::Tensor& tensor) {
+  const at::Tensor dense = tensor.cpu().contiguous();
+  values.insert(values.end(), dense.const_data_ptr<Value>(), dense.const_data_ptr<Value>() + dense.numel());
+}
+
+}  // namespace
 
 void Tally::add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms) {
   count_ += labels.size(0);
@@ -32,18 +43,24 @@ Tally Tally::from_json(const Json& saved) {
   return tally;
 }
 
-Tally evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
+void Evaluation::add(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
   const at::NoGradGuard no_grad;
   const at::Tensor class_map = at::tensor(options.class_map).to(options.device);
-  Tally tally;
   data::for_each_batch(
       subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
         const at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
         const models::Output output = classifier.model->forward(batch.images, false);
-        tally.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
+        tally_.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
+        append(scores_, output.scores);
+        append(labels_, labels);
         options.after_batch();
       });
-  return tally;
+}
+
+Evaluation evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
+  Evaluation evaluation;
+  evaluation.add(classifier, subset, options);
+  return evaluation;
 }
 
 }  // namespace flashcaps::train

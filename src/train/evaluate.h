@@ -1,6 +1,7 @@
 #pragma once
 
 #include "train/classifier.h"
+#include "train/metrics.h"
 
 namespace flashcaps::train {
 
@@ -11,7 +12,6 @@ class Tally {
   void add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms);
 
   int64_t count() const { return count_; }
-  int64_t correct() const { return correct_; }
   double accuracy() const { return mean(static_cast<double>(correct_)); }
   double loss() const;
   // {"margin": mean, ...}
@@ -37,7 +37,20 @@ struct EvalOptions {
   std::function<void()> after_batch = [] {};
 };
 
-// In fp32, with the losses as they are at the end of training.
-Tally evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+// A model's scores on labelled images: in fp32, with the losses as they are at the end of training.
+class Evaluation {
+ public:
+  void add(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+
+  double loss() const { return tally_.loss(); }
+  Metrics metrics() const { return measure(scores_, labels_); }
+
+ private:
+  Tally tally_;
+  std::vector<float> scores_;  // [images,classes]
+  std::vector<int64_t> labels_;
+};
+
+Evaluation evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
 
 }  // namespace flashcaps::train

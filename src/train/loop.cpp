@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
-#include "train/progress.h"
+#include "base/progress.h"
 #include "train/stepper.h"
 
 namespace flashcaps::train {
@@ -23,6 +23,7 @@ class Loop {
         device_(device),
         folder_(folder),
         steps_(settings.integer("steps")),
+        best_column_("val_" + settings.text("best_metric")),
         stepper_(plan, settings, device) {
     if (std::filesystem::exists(folder.path() / kStateFile)) restore(folder.path() / kStateFile);
   }
@@ -32,7 +33,8 @@ class Loop {
       if (should_stop()) throw Stopped();
     };
     if (finished()) return {step_, true, earlier_seconds_, best_};
-    Progress progress(step_, steps_);
+    Progress progress("step", step_, steps_);
+    double images = 0;
     try {
       while (!finished()) {
         check_stop();
@@ -41,7 +43,9 @@ class Loop {
         } else {
           const int64_t images_before = tally_.count();
           stepper_.take(step_, steps_, tally_);
-          progress.advance(++step_, tally_.count() - images_before, tally_.loss());
+          images += static_cast<double>(tally_.count() - images_before);
+          progress.advance(++step_,
+                           fmt::format("loss {:.4f}  {:.0f} images/s", tally_.loss(), images / progress.seconds()));
         }
         if (step_ < steps_ && since_save_.seconds() > save_interval_) save();
       }
@@ -69,17 +73,26 @@ class Loop {
         fmt::format("epoch {}  loss {:.4f}  accuracy {:.2f}%", epoch, tally_.loss(), 100 * tally_.accuracy());
     const bool validated = plan_.division.val.size() > 0;
     if (validated) {
-      const Tally val = evaluate(plan_.classifier, plan_.division.val, {plan_.batch_size, device_, {}, check_stop});
+      const Evaluation val =
+          evaluate(plan_.classifier, plan_.division.val, {plan_.batch_size, device_, {}, check_stop});
       if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
-      row.update({{"val_loss", val.loss()}, {"val_accuracy", val.accuracy()}});
-      line += fmt::format("  validation {:.2f}%", 100 * val.accuracy());
+      const Metrics metrics = val.metrics();
+      row.update({{"val_loss", val.loss()},
+                  {"val_accuracy", metrics.accuracy},
+                  {"val_balanced_accuracy", metrics.balanced_accuracy},
+                  {"val_f1", metrics.f1},
+                  {"val_auc", metrics.auc ? Json(*metrics.auc) : Json()}});
+      line += fmt::format("  validation {:.2f}%", 100 * metrics.accuracy);
     }
     row["seconds"] = seconds();
     metrics_.push_back(row);
     tally_ = {};
 
-    const auto rank = [](const Json& of) {
-      return std::pair{of["val_accuracy"].get<double>(), -of["val_loss"].get<double>()};
+    // The loss breaks ties.
+    const auto rank = [&](const Json& of) {
+      const Json& metric = of[best_column_];
+      return std::pair{best_column_ == "val_loss" || metric.is_null() ? 0 : metric.get<double>(),
+                       -of["val_loss"].get<double>()};
     };
     if (!validated || best_.is_null() || rank(row) > rank(best_)) {
       best_ = row;
@@ -150,17 +163,23 @@ class Loop {
     note(finished() ? "the run has already finished" : fmt::format("resuming after step {}", step_));
   }
 
-  // The images and their labels.
+  // Of the images that it learns and validates on, and their labels.
   std::string data_fingerprint() const {
     Random hash(0);
-    for (const int64_t label : plan_.division.train.split->labels) hash = hash[label];
-    return fmt::format("{}-{:016x}", plan_.classifier.provenance.fingerprint, hash.bits());
+    for (const data::Subset* subset : {&plan_.division.train, &plan_.division.val}) {
+      for (const int64_t row : subset->rows) {
+        const data::Sample& sample = subset->split->samples[row];
+        hash = hash[static_cast<int64_t>(sample.facts().digest)][sample.label];
+      }
+    }
+    return fmt::format("{:016x}", hash.bits());
   }
 
   Plan& plan_;
   at::Device device_;
   const RunFolder& folder_;
   int64_t steps_;
+  std::string best_column_;
   Stepper stepper_;
 
   int64_t step_ = 0;  // Steps taken.

@@ -2,35 +2,65 @@
 
 #include <set>
 
-#include "base/errors.h"
 #include "base/machine.h"
 
 namespace flashcaps::train {
 namespace {
 
-constexpr int64_t kLargestKeptSide = 64;
-
-data::SplitRule split_rule(const data::Dataset& dataset, const Settings& settings) {
-  data::SplitRule rule{settings.integer("split_seed"), settings.number("val_fraction"),
-                       settings.number("test_fraction"), settings.has("limit") ? settings.integer("limit") : 0};
-  if (dataset.splits.size() == 1) return rule;
-  if (dataset.splits.contains("val")) rule.val_fraction = 0;
-  if (dataset.splits.contains("test") && std::exchange(rule.test_fraction, 0) > 0) {
-    warn("the data has a test split of its own, so test_fraction holds nothing out");
-  }
-  return rule;
+bool has_own(const data::Dataset& dataset, const char* split) {
+  return dataset.splits.size() > 1 && dataset.splits.contains(split);
 }
 
-data::Preprocessing choose_input(const data::Split& split, const models::Family& family, const Settings& settings) {
-  ImageSize size{split.pixels.size(1), split.pixels.size(2)};
-  const auto too_small = [&] { return std::min(size.height, size.width) < family.smallest_side; };
-  if (settings.has("image_size")) {
-    size = parse_image_size(settings.text("image_size"));
-    if (too_small()) throw UsageError("{} needs an image_size of at least {}", family.name, family.smallest_side);
-  } else if (too_small() || std::max(size.height, size.width) > kLargestKeptSide) {
-    size = {family.default_side, family.default_side};
+// The data's own splits come before those that the settings ask for.
+data::Division divide(const data::Dataset& dataset, const data::Split& source, const Settings& settings) {
+  data::SplitRule rule{settings.integer("split_seed"), settings.number("val_fraction"),
+                       settings.number("test_fraction"), settings.has("limit") ? settings.integer("limit") : 0};
+  if (settings.has("fold")) rule.fold = parse_fold(settings.text("fold"));
+  const bool fold_validates = rule.fold && has_own(dataset, "test");
+  if (fold_validates && has_own(dataset, "val"))
+    throw UsageError("the data has its own val and test splits, so a fold has no use");
+  const bool validates = rule.val_fraction > 0;
+  if (has_own(dataset, "val") || fold_validates) rule.val_fraction = 0;
+  if (has_own(dataset, "test") && std::exchange(rule.test_fraction, 0) > 0) {
+    warn("the data has a test split of its own, so test_fraction holds nothing out");
   }
-  return {split.pixels.size(3), size.height, size.width, settings.text("resize")};
+  data::Division division = data::divide(source, rule);
+  if (rule.test_fraction > 0 && division.test.size() == 0) {
+    throw Error("test_fraction holds out nothing: the classes have too few images or groups for it");
+  }
+  if (rule.val_fraction > 0 && division.val.size() == 0)
+    warn("there are too few images or groups to hold any out for validation");
+  if (fold_validates) std::swap(division.val, division.test);
+  if (validates && has_own(dataset, "val")) division.val = data::Subset::whole(dataset.splits.at("val"));
+  return division;
+}
+
+void check_classes(const data::Dataset& dataset, const data::Subset& training) {
+  std::set<size_t> present;
+  for (const int64_t row : training.rows) present.insert(training.split->samples[row].label);
+  if (present.size() < 2) {
+    throw Error("the training images all have the class {:?}; a classifier needs two or more",
+                dataset.classes[*present.begin()]);
+  }
+  for (size_t label = 0; label < dataset.classes.size(); ++label) {
+    if (present.contains(label)) continue;
+    return warn(fmt::format("{} classes, such as {:?}, have no training images and cannot be learnt",
+                            dataset.classes.size() - present.size(), dataset.classes[label]));
+  }
+}
+
+data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings) {
+  data::Geometry geometry = load_options(settings).geometry;
+  const auto size_of = [](const data::Sample& sample) {
+    return ImageSize{sample.facts().height, sample.facts().width};
+  };
+  const ImageSize own = size_of(dataset.splits.begin()->second.samples.front());
+  bool keep = !settings.has("image_size") && std::max(own.height, own.width) <= data::kLargestKeptSide &&
+              std::min(own.height, own.width) >= models::family_named(settings.text("model")).smallest_side;
+  for (const auto& [name, split] : dataset.splits)
+    keep &= std::ranges::count(split.samples, own, size_of) == split.size();
+  if (keep) geometry.size = own;
+  return geometry;
 }
 
 void require_room(const Classifier& classifier, int64_t batch_size) {
@@ -47,21 +77,26 @@ void require_room(const Classifier& classifier, int64_t batch_size) {
 
 }  // namespace
 
+data::LoadOptions load_options(const Settings& settings) {
+  const models::Family& family = models::family_named(settings.text("model"));
+  const ImageSize size = settings.has("image_size") ? parse_image_size(settings.text("image_size"))
+                                                    : ImageSize{family.default_side, family.default_side};
+  if (std::min(size.height, size.width) < family.smallest_side) {
+    throw UsageError("{} needs an image_size of at least {}", family.name, family.smallest_side);
+  }
+  return {{size, settings.text("resize")}, {data::reading_from(settings)}, settings.on("strict")};
+}
+
 Plan make_plan(const data::Dataset& dataset, const Settings& settings) {
   const data::Split* source = dataset.training_split();
   if (source == nullptr) throw Error("the data has no train split");
-  const data::SplitRule rule = split_rule(dataset, settings);
-  data::Division division = data::divide(*source, rule);
-  if (dataset.splits.size() > 1 && dataset.splits.contains("val") && settings.number("val_fraction") > 0) {
-    division.val = data::Subset::whole(dataset.splits.at("val"));
-  }
-  if (std::set(source->labels.begin(), source->labels.end()).size() < 2) {
-    throw Error("the training images all have one class; a classifier needs two or more");
-  }
-
-  const models::Family& family = models::family_named(settings.text("model"));
-  Classifier classifier(family, settings.values(), dataset.classes, choose_input(*source, family, settings));
-  classifier.provenance = {source->fingerprint(), rule};
+  data::Division division = divide(dataset, *source, settings);
+  check_classes(dataset, division.train);
+  data::Preprocessing input = data::preprocessing_for(division.train, choose_geometry(dataset, settings));
+  for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
+  Classifier classifier(models::family_named(settings.text("model")), settings.values(), dataset.classes, input);
+  classifier.reading = data::reading_from(settings);
+  classifier.provenance = Provenance::of(*source, division);
   const int64_t batch_size = std::min(settings.integer("batch_size"), division.train.size());
   require_room(classifier, batch_size);
   return {std::move(division), std::move(classifier), batch_size};

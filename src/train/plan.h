@@ -13,6 +13,9 @@ struct Plan {
   int64_t steps_per_epoch() const { return (division.train.size() + batch_size - 1) / batch_size; }
 };
 
+// How a run with these settings reads its data.
+data::LoadOptions load_options(const Settings& settings);
+
 // Throws if the data cannot be trained on, or if training would not fit in memory.
 Plan make_plan(const data::Dataset& dataset, const Settings& settings);
 

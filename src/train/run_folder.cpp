@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "base/errors.h"
+#include "io/csv.h"
 
 namespace flashcaps::train {
 namespace {
@@ -15,14 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-
-// Whether the folder was new.
-bool make_folder(const io::Path& path) {
-  std::error_code failure;
-  const bool created = fs::create_directories(path, failure);
-  if (failure) throw Error("cannot create the folder {}: {}", path.string(), failure.message());
-  return created;
-}
 
 }  // namespace
 
@@ -50,10 +42,10 @@ RunFolder RunFolder::create(const std::optional<io::Path>& path, const std::stri
   if (!path) {
     for (int number = 1;; ++number) {
       const io::Path numbered = fmt::format("runs/{}-{}", model, number);
-      if (!fs::exists(numbered) && make_folder(numbered)) return RunFolder(numbered);
+      if (!fs::exists(numbered) && io::make_folder(numbered)) return RunFolder(numbered);
     }
   }
-  make_folder(*path);
+  io::make_folder(*path);
   RunFolder folder(*path);
   for (const auto& entry : fs::directory_iterator(*path)) {
     if (entry.path().extension() == io::kPartialSuffix) continue;
@@ -78,14 +70,17 @@ void RunFolder::write_config(const Settings& settings) const {
   io::write_json(path_ / kConfigFile, config);
 }
 
-void RunFolder::write_split(const data::Split& source, const data::Division& division,
-                            const std::vector<std::string>& classes) const {
-  std::string text = "index,label,split\n";
-  for (const auto& [name, subset] :
-       {std::pair{"train", &division.train}, {"val", &division.val}, {"test", &division.test}}) {
-    if (subset->split != &source) continue;
-    for (const int64_t row : subset->rows)
-      text += fmt::format("{},{},{}\n", row, io::csv_text(classes[source.labels[row]]), name);
+void RunFolder::write_split(const data::Dataset& dataset, const data::Division& division) const {
+  const data::Split& source = *division.train.split;
+  const std::vector<data::Role> roles = data::roles_in(source, division);
+  std::string text = fmt::format("index,path,label,{}split\n", dataset.groups.empty() ? "" : "group,");
+  for (int64_t row = 0; row < source.size(); ++row) {
+    if (roles[row] == data::Role::kUnused) continue;
+    const data::Sample& sample = source.samples[row];
+    text += fmt::format("{},{},{},", row, io::csv_text(dataset.name_of(sample)),
+                        io::csv_text(dataset.classes[sample.label]));
+    if (!dataset.groups.empty()) text += (sample.group < 0 ? "" : io::csv_text(dataset.groups[sample.group])) + ',';
+    text += fmt::format("{}\n", data::split_name(roles[row]));
   }
   io::write_atomically(path_ / "split.csv", {text});
 }
@@ -97,7 +92,9 @@ void RunFolder::write_metrics(const Json& rows) const {
     std::vector<std::string> cells;
     for (const auto& [name, value] : row.items()) {
       names.push_back(name);
-      cells.push_back(value.is_number_float() ? fmt::format("{:.6g}", value.get<double>()) : value.dump());
+      cells.push_back(value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
+                      : value.is_null()       ? ""
+                                              : value.dump());
     }
     if (text.empty()) text = fmt::format("{}\n", fmt::join(names, ","));
     text += fmt::format("{}\n", fmt::join(cells, ","));

@@ -28,9 +28,8 @@ class RunFolder {
   Json read_config() const;
 
   void write_config(const Settings& settings) const;
-  // Lists the images of `source` that the run uses, and for what.
-  void write_split(const data::Split& source, const data::Division& division,
-                   const std::vector<std::string>& classes) const;
+  // Lists the images of the training split that the run uses, and for what.
+  void write_split(const data::Dataset& dataset, const data::Division& division) const;
   // `rows` is an array of objects with the same keys.
   void write_metrics(const Json& rows) const;
 

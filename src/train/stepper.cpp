@@ -21,12 +21,14 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
   std::vector<at::Tensor> squares;
   data::for_each_batch(data::sample(plan.division.train, kSampleSize, 0), 64, plan.classifier.preprocessing, device,
                        [&](const data::Batch& batch) {
-                         means.push_back(batch.images.mean({2, 3}));
-                         squares.push_back(batch.images.square().mean({2, 3}));
+                         const at::Tensor images = batch.images.to(at::kDouble);
+                         means.push_back(images.mean({2, 3}));
+                         squares.push_back(images.square().mean({2, 3}));
                        });
   const at::Tensor mean = at::cat(means).mean(0);
-  // The floor keeps a constant channel from dividing by zero.
-  const at::Tensor std = (at::cat(squares).mean(0) - mean.square()).clamp_min(1e-4).sqrt();
+  const at::Tensor variance = at::cat(squares).mean(0) - mean.square();
+  // Bands may differ in scale by orders of magnitude, but a constant one must not divide by zero.
+  const at::Tensor std = variance.where(variance > 1e-12 * mean.square(), 1).sqrt();
   models::Model& model = *plan.classifier.model;
   model.parameters.initialise(seed, device);
   model.set_input_statistics(mean, std);
@@ -42,13 +44,17 @@ Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
       peak_rate_(settings.number("lr")),
       warmup_(settings.number("warmup")),
       bf16_(settings.text("precision") == "bf16"),
+      balanced_(settings.on("balance")),
       augment_(augmentation(settings, plan.classifier.preprocessing)),
-      optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")) {}
+      optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")),
+      batches_([this](int64_t step) {
+        return data::load_batch(*plan_.division.train.split, rows_of(step), plan_.classifier.preprocessing);
+      }) {}
 
 std::span<const int64_t> Stepper::rows_of(int64_t step) {
   const int64_t epoch = step / plan_.steps_per_epoch();
   if (std::exchange(ordered_epoch_, epoch) != epoch)
-    order_ = random_["order"][epoch].shuffled(plan_.division.train.rows);
+    order_ = data::epoch_order(plan_.division.train, balanced_, random_["order"][epoch]);
   const int64_t first = step % plan_.steps_per_epoch() * plan_.batch_size;
   return std::span(order_).subspan(first, std::min(plan_.batch_size, std::ssize(order_) - first));
 }
@@ -57,10 +63,8 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   Stopwatch part;
   const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
 
-  const auto rows = rows_of(step);
-  const data::Batch batch =
-      data::load_batch(*plan_.division.train.split, rows, plan_.classifier.preprocessing, device_);
-  const at::Tensor images = augment_(batch.images, rows, random_["augment"][step]);
+  const data::Batch batch = batches_.take(step, steps, device_);
+  const at::Tensor images = augment_(batch.images, batch.rows, random_["augment"][step]);
   lap(times_.data);
 
   const models::Model& model = *plan_.classifier.model;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "data/augment.h"
+#include "data/batches.h"
 #include "train/evaluate.h"
 #include "train/optimizer.h"
 #include "train/plan.h"
@@ -38,11 +40,13 @@ class Stepper {
   double peak_rate_;
   double warmup_;
   bool bf16_;
+  bool balanced_;
   data::Augmentation augment_;
   AdamW optimizer_;
   int64_t ordered_epoch_ = -1;
   std::vector<int64_t> order_;
   StepTimes times_;
+  data::Prefetcher batches_;  // Last, since its thread uses the members above.
 };
 
 // The error for a loss or weights that are no longer finite; `step` counts from 1.

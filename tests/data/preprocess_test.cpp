@@ -5,19 +5,33 @@
 
 #include <set>
 
+#include "data/augment.h"
+
 namespace flashcaps::data {
 namespace {
 
-// One grey image [1,2,4,1] whose rows are both 0, 1, 2, 3.
-at::Tensor wide_ramp() { return at::arange(4, at::kFloat).view({1, 1, 4, 1}).expand({1, 2, 4, 1}); }
+Picture picture_of(const at::Tensor& pixels) { return to_picture({pixels, {pixels.size(0), pixels.size(1)}}, "test"); }
+
+// One grey image [2,4,1] whose rows are both 0, 0.25, 0.5, 0.75.
+Picture wide_ramp() { return picture_of(at::arange(4, at::kFloat).view({1, 4, 1}).expand({2, 4, 1}) / 4); }
 
 TEST(Preprocessing, CropKeepsTheMiddle) {
-  EXPECT_TRUE(Preprocessing(1, 2, 2, "crop")(wide_ramp()).flatten().equal(at::tensor({1.F, 2.F, 1.F, 2.F})));
+  EXPECT_TRUE(Preprocessing(1, 2, 2, "crop")(wide_ramp()).flatten().equal(at::tensor({0.25F, 0.5F, 0.25F, 0.5F})));
 }
 
 TEST(Preprocessing, PadKeepsEverything) {
   const at::Tensor padded = Preprocessing(1, 4, 4, "pad")(wide_ramp());
-  EXPECT_TRUE(padded.sum(3).flatten().equal(at::tensor({0.F, 6.F, 6.F, 0.F})));
+  EXPECT_TRUE(padded.sum(2).flatten().equal(at::tensor({0.F, 1.5F, 1.5F, 0.F})));
+}
+
+// The cache holds images that are already fitted, and `predict` starts from the file.
+TEST(Geometry, FittingTwiceChangesNothing) {
+  for (int64_t trial = 0; trial < 300; ++trial) {
+    const auto side = [&](const char* which) { return 1 + Random(trial)[which].below(70); };
+    const Geometry geometry{{side("height"), side("width")}, std::array{"stretch", "crop", "pad"}[trial % 3]};
+    const at::Tensor once = geometry.fit(at::randint(256, {side("rows"), side("columns"), 1}, at::kByte));
+    ASSERT_TRUE(geometry.fit(once).equal(once)) << trial;
+  }
 }
 
 TEST(Augmentation, ReachesEveryShiftAndNoOther) {

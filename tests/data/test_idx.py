@@ -46,9 +46,9 @@ def with_wrong_checksum(packed):
         (with_wrong_checksum(gzip.compress(idx_bytes(IMAGES))), "corrupt"),
         (idx_bytes(IMAGES) + b"x", "more data than its header"),
         (b"<html>Not Found</html>", "not an IDX file"),
-        (b"\0\0\x08\x03" + b"\x7f" * 12, "too large"),
+        (b"\0\0\x08\x03" + b"\x7f" * 12, "impossible shape"),
         (idx_bytes(IMAGES[:5]), "5 images, but"),
-        (idx_bytes(IMAGES.astype(np.float32)), "unsigned bytes"),
+        (idx_bytes(np.full(IMAGES.shape, np.nan, np.float32)), "NaN"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -34,6 +34,7 @@ LOSSLESS = {
     "rotated.png": rotated,
     "plain.pgm": GREY.save,
     "deep.pgm": ten_bit_pgm,
+    "plain.bmp": GREY.convert("RGB").save,
     "plain.gif": GREY.save,
     "plain.webp": lambda path: GREY.save(path, lossless=True),
     "名前 with[1]": lambda path: GREY.save(path, "PNG"),

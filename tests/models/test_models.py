@@ -18,6 +18,7 @@ def classifier(request, data, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A model attribute")  # The weights become constants, as they should.
 def test_export_traces_a_dynamic_batch(classifier):
     class Scores(torch.nn.Module):
         def forward(self, images):

@@ -1,6 +1,5 @@
 """Runs that go well."""
 
-import csv
 import json
 import os
 import pty
@@ -12,11 +11,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from helpers import NARROW, SAMPLE, command, fail, run, succeed
-
-
-def rows(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
+from helpers import NARROW, SAMPLE, command, fail, rows, run, succeed
 
 
 def weights(data, out, *arguments):
@@ -91,6 +86,10 @@ def test_flags_override_the_config_file(data, tmp_path):
     succeed("train", "--data", data, "--config", "recipe.json", "--steps", 1, "--seed", 4, *NARROW, cwd=tmp_path)
     config = json.loads((tmp_path / "runs/capsnet-1/config.json").read_text())
     assert (config["steps"], config["lr"], config["seed"]) == (1, 0.01, 4)
+
+
+def test_small_data_gets_more_than_ten_epochs(data, tmp_path):
+    assert succeed("train", "--data", data, "--out", tmp_path, *NARROW)["steps"] == 200
 
 
 def test_without_validation_best_is_last(data, tmp_path):

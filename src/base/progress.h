@@ -4,34 +4,32 @@
 
 #include "base/clock.h"
 
-namespace flashcaps::train {
+namespace flashcaps {
 
 // On a terminal, a bar on stderr that redraws itself. Piped, a plain line now and then.
 class Progress {
  public:
-  Progress(int64_t first_step, int64_t steps);
+  // Counts `unit`s from `first` to `total`. Work that takes under `quiet_seconds` shows nothing.
+  Progress(std::string unit, int64_t first, int64_t total, double quiet_seconds = 0);
   ~Progress() { erase_bar(); }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // `images` is the size of the step just taken.
-  void advance(int64_t step, int64_t images, double loss);
+  void advance(int64_t done, const std::string& detail = "");
   // A line that stays.
   void print(const std::string& line);
+  double seconds() const { return since_start_.seconds(); }
 
  private:
   void erase_bar();
 
-  int64_t first_step_;
-  int64_t steps_;
+  std::string unit_;
+  int64_t first_;
+  int64_t total_;
+  double next_shown_;
   bool terminal_;
   bool bar_shown_ = false;
-  int64_t images_ = 0;
   Stopwatch since_start_;
-  Stopwatch since_shown_;
 };
 
-// "42s", "3m05s" or "1h20m"
-std::string format_duration(double seconds);
-
-}  // namespace flashcaps::train
+}  // namespace flashcaps

@@ -1,0 +1,26 @@
+#include "data/augment.h"
+
+#include <ATen/ATen.h>
+
+namespace flashcaps::data {
+
+at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows,
+                                    const Random& random) const {
+  if (shift == 0 && !flip) return images;
+  // [B,side]: for each pixel along an axis, the one that it is copied from.
+  const auto sources = [&](const char* axis, int64_t side, bool may_mirror) {
+    std::vector<int64_t> positions;
+    for (const int64_t row : rows) {
+      const int64_t offset = random[row][axis].below(2 * shift + 1) - shift;
+      const bool mirror = may_mirror && random[row]["flip"].below(2) == 1;
+      for (int64_t i = 0; i < side; ++i)
+        positions.push_back(std::clamp<int64_t>((mirror ? side - 1 - i : i) + offset, 0, side - 1));
+    }
+    return at::tensor(positions).to(images.device()).view({-1, side});
+  };
+  const at::Tensor ys = sources("y", images.size(2), false).unsqueeze(1).unsqueeze(3);
+  const at::Tensor xs = sources("x", images.size(3), flip).unsqueeze(1).unsqueeze(2);
+  return images.gather(2, ys.expand_as(images)).gather(3, xs.expand_as(images));
+}
+
+}  // namespace flashcaps::data

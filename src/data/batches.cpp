@@ -1,0 +1,68 @@
+#include "data/batches.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <omp.h>
+
+namespace flashcaps::data {
+namespace {
+
+// Otherwise this thread would start a team of its own, on the cores that the model is using.
+void work_alone() {
+  at::internal::lazy_init_num_threads();
+  omp_set_num_threads(1);
+}
+
+}  // namespace
+
+Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
+  const at::Tensor images =
+      at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width});
+  std::vector<int64_t> labels;
+  for (const int64_t row : rows) {
+    images[std::ssize(labels)].copy_(preprocessing(split.picture(row)));
+    labels.push_back(split.samples[row].label);
+  }
+  return {images, at::tensor(labels), {rows.begin(), rows.end()}};
+}
+
+Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
+  Batch batch = next_.valid() ? next_.get() : Batch();
+  if (!batch.images.defined() || number != next_number_) batch = load_(number);
+  next_number_ = number + 1;
+  if (next_number_ < count) {
+    next_ = std::async(std::launch::async, [this] {
+      work_alone();
+      return load_(next_number_);
+    });
+  }
+  return {batch.images.to(device), batch.labels.to(device), std::move(batch.rows)};
+}
+
+void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
+                    const std::function<void(const Batch&)>& visit) {
+  Prefetcher batches([&](int64_t number) {
+    const int64_t first = number * batch_size;
+    return load_batch(*subset.split, std::span(subset.rows).subspan(first, std::min(batch_size, subset.size() - first)),
+                      preprocessing);
+  });
+  const int64_t count = (subset.size() + batch_size - 1) / batch_size;
+  for (int64_t number = 0; number < count; ++number) visit(batches.take(number, count, device));
+}
+
+std::vector<int64_t> epoch_order(const Subset& subset, bool balanced, const Random& random) {
+  std::vector<int64_t> shuffled = random.shuffled(subset.rows);
+  if (!balanced) return shuffled;
+  std::map<int32_t, std::vector<int64_t>> by_class;
+  for (const int64_t row : shuffled) by_class[subset.split->samples[row].label].push_back(row);
+  // The classes take turns. A small one comes round again, and a large one shows other images in the next epoch.
+  std::vector<int64_t> order;
+  for (size_t turn = 0; order.size() < shuffled.size(); ++turn) {
+    for (const auto& [label, rows] : by_class) order.push_back(rows[turn % rows.size()]);
+  }
+  order = random["balanced"].shuffled(order);
+  order.resize(shuffled.size());
+  return order;
+}
+
+}  // namespace flashcaps::data

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <future>
+#include <span>
+
+#include "base/random.h"
+#include "data/preprocess.h"
+
+namespace flashcaps::data {
+
+struct Batch {
+  at::Tensor images;  // [B,channels,height,width] in 0..1
+  at::Tensor labels;  // [B]
+  std::vector<int64_t> rows;
+};
+
+Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing);
+
+// Hands out numbered batches, and prepares the next one on another thread while this one is used.
+class Prefetcher {
+ public:
+  // `load` is never called twice at once.
+  explicit Prefetcher(std::function<Batch(int64_t)> load) : load_(std::move(load)) {}
+
+  // `count` is how many there are.
+  Batch take(int64_t number, int64_t count, at::Device device);
+
+ private:
+  std::function<Batch(int64_t)> load_;
+  int64_t next_number_ = 0;
+  std::future<Batch> next_;
+};
+
+// Calls visit(batch) on a subset's images in order.
+void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
+                    const std::function<void(const Batch&)>& visit);
+
+// As many rows as the subset has, in random order. If `balanced`, each class comes equally often.
+std::vector<int64_t> epoch_order(const Subset& subset, bool balanced, const Random& random);
+
+}  // namespace flashcaps::data

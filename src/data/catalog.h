@@ -1,0 +1,50 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "data/source.h"
+
+namespace flashcaps::data {
+
+// Distinct names, numbered as they come.
+class Names {
+ public:
+  int32_t number_of(const std::string& name);
+  const std::vector<std::string>& all() const { return names_; }
+
+ private:
+  std::unordered_map<std::string, int32_t> numbers_;
+  std::vector<std::string> names_;
+};
+
+// What a layout finds: which images there are and what is said of them. None has been read yet.
+struct Catalog {
+  struct Entry {
+    int32_t source;
+    int32_t index;  // In its source.
+    int32_t label;
+    int32_t group;  // -1 for none.
+    Role role;
+  };
+
+  std::string layout;
+  std::vector<ImageSource> sources;
+  std::vector<Entry> entries;
+  Names labels;
+  bool labels_in_order = false;  // Their numbers already follow the data's own list of classes.
+  Names groups;
+  std::vector<std::string> warnings;
+
+  // For the images, in their order, of the source that is added next.
+  void add_entry(const std::string& label, Role role, const std::string& group = "");
+  // A label's number.
+  int32_t add_label(const std::string& label);
+
+  // Throws if a label looks like a list of labels, and warns of two that differ only in case.
+  void check_typed_labels();
+};
+
+// Numbers by their value, then words.
+bool in_natural_order(const std::string& first, const std::string& second);
+
+}  // namespace flashcaps::data

@@ -1,0 +1,171 @@
+// A cache file holds pixels, then a StoredImage for each image in the order of their stamps, then a Trailer.
+// It is replaced whole, never changed, so another process can go on using the one that it has mapped.
+#include "data/image_cache.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <atomic>
+#include <mutex>
+#include <span>
+
+#include "base/hash.h"
+#include "base/progress.h"
+#include "io/cache.h"
+#include "ops/support.h"
+
+namespace flashcaps::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Raise it whenever the layout of the file changes, or the pixels that a reader gives.
+constexpr uint64_t kCacheVersion = 1;
+constexpr size_t kAlignment = 8;
+
+struct Trailer {
+  uint64_t count;
+  uint64_t checksum;  // Of the index, the version and the size of the pixels.
+};
+
+uint64_t checksum(std::span<const StoredImage> index, uint64_t pixel_bytes) {
+  return hash_bytes(bytes_of(index.data(), index.size()), pixel_bytes << 8 | kCacheVersion);
+}
+
+// Empty if the file is missing, damaged or of another version.
+class CacheFile {
+ public:
+  explicit CacheFile(const io::Path& path) : bytes_(fs::exists(path) ? io::map_file(path) : io::Bytes()) {
+    if (bytes_.view.size() < sizeof(Trailer) || bytes_.view.size() % kAlignment != 0) return;
+    const size_t index_end = bytes_.view.size() - sizeof(Trailer);
+    const auto& trailer = *reinterpret_cast<const Trailer*>(&bytes_.view[index_end]);
+    if (trailer.count > index_end / sizeof(StoredImage)) return;
+    const size_t index_start = index_end - trailer.count * sizeof(StoredImage);
+    const std::span index(reinterpret_cast<const StoredImage*>(&bytes_.view[index_start]), trailer.count);
+    if (checksum(index, index_start) == trailer.checksum) index_ = index;
+  }
+
+  const io::Bytes& bytes() const { return bytes_; }
+
+  const StoredImage* find(uint64_t stamp) const {
+    const auto found = std::ranges::lower_bound(index_, stamp, {}, &StoredImage::stamp);
+    return found != index_.end() && found->stamp == stamp ? &*found : nullptr;
+  }
+
+ private:
+  io::Bytes bytes_;
+  std::span<const StoredImage> index_;
+};
+
+bool keeps_its_size(const ImageFacts& facts) { return std::max(facts.height, facts.width) <= kLargestKeptSide; }
+
+class CacheWriter {
+ public:
+  explicit CacheWriter(const io::Path& path) : file_(path) {}
+
+  void add(uint64_t stamp, const Picture& picture) {
+    const at::Tensor pixels = picture.pixels.contiguous();
+    index_.push_back({stamp, file_.size(), static_cast<uint32_t>(pixels.size(0)), static_cast<uint32_t>(pixels.size(1)),
+                      picture.facts});
+    file_.write({static_cast<const char*>(pixels.const_data_ptr()), pixels.nbytes()});
+    file_.write(std::string(-file_.size() % kAlignment, '\0'));
+  }
+
+  bool all_keep_their_size() const { return std::ranges::all_of(index_, keeps_its_size, &StoredImage::facts); }
+
+  void commit() {
+    std::ranges::sort(index_, {}, &StoredImage::stamp);
+    const Trailer trailer{index_.size(), checksum(index_, file_.size())};
+    file_.write(bytes_of(index_.data(), index_.size()));
+    file_.write(bytes_of(&trailer, 1));
+    file_.commit();
+  }
+
+ private:
+  io::AtomicFile file_;
+  std::vector<StoredImage> index_;
+};
+
+// Calls keep(entry, picture), one call at a time, for each of `entries` that can be read. Returns the failures.
+std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<size_t>& entries,
+                                     const Geometry& geometry, bool strict,
+                                     const std::function<void(size_t, const Picture&)>& keep) {
+  std::map<size_t, std::string> failures;
+  Progress progress("reading image", 0, std::ssize(entries), 1);
+  std::mutex mutex;
+  int64_t done = 0;
+  const auto is_fatal = [&](size_t entry) {
+    return strict || !catalog.sources[catalog.entries[entry].source].may_skip;
+  };
+  // Files differ in size, so each thread takes the next one rather than a share.
+  std::atomic<size_t> next = 0;
+  ops::parallel_for(at::get_num_threads(), [&](int64_t /*begin*/, int64_t /*end*/) {
+    for (size_t at = next++; at < entries.size(); at = next++) {
+      const Catalog::Entry& entry = catalog.entries[entries[at]];
+      Picture picture;
+      try {
+        picture = catalog.sources[entry.source].picture(entry.index, geometry);
+      } catch (const Error& error) {
+        const std::scoped_lock lock(mutex);
+        failures[entries[at]] = error.what();
+        if (is_fatal(entries[at])) next = entries.size();
+        continue;
+      }
+      // Enlarging is left until an image is used.
+      const bool is_larger =
+          picture.pixels.size(0) * picture.pixels.size(1) > geometry.size.height * geometry.size.width;
+      if (is_larger && !keeps_its_size(picture.facts)) picture.pixels = geometry.fit(picture.pixels);
+      const std::scoped_lock lock(mutex);
+      keep(entries[at], picture);
+      progress.advance(++done);
+    }
+  });
+  for (const auto& [entry, failure] : failures) {
+    if (is_fatal(entry)) throw Error("{}", failure);
+  }
+  return failures;
+}
+
+}  // namespace
+
+CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Geometry& geometry, bool strict) {
+  // Small images are stored as they are, so one file serves every geometry.
+  const io::Path for_any = io::cache_folder("images") / io::cache_name(data);
+  const io::Path for_this =
+      fmt::format("{}-{}x{}-{}", for_any.string(), geometry.size.height, geometry.size.width, geometry.resize);
+  const auto open_cache = [&] { return CacheFile(fs::exists(for_this) ? for_this : for_any); };
+  const io::CacheLock lock(for_any);
+  CacheFile cache = open_cache();
+
+  std::vector<uint64_t> stamps;
+  std::vector<size_t> missing;
+  for (const Catalog::Entry& entry : catalog.entries) {
+    stamps.push_back(catalog.sources[entry.source].stamp(entry.index));
+    if (cache.find(stamps.back()) == nullptr) missing.push_back(stamps.size() - 1);
+  }
+  // Failures are not stored, since they may pass, and they alone are no reason for a new file.
+  std::optional<CacheWriter> writer;
+  CachedImages images{.failures = decode(catalog, missing, geometry, strict, [&](size_t entry, const Picture& picture) {
+                        if (!writer) writer.emplace(for_this);
+                        writer->add(stamps[entry], picture);
+                      })};
+  if (writer) {
+    for (const uint64_t stamp : stamps) {
+      if (const StoredImage* image = cache.find(stamp)) writer->add(stamp, stored_picture(cache.bytes(), *image));
+    }
+    writer->commit();
+    if (writer->all_keep_their_size()) fs::rename(for_this, for_any);
+    cache = open_cache();
+  }
+  images.file = cache.bytes();
+  for (const uint64_t stamp : stamps) images.of_entry.push_back(cache.find(stamp));
+  return images;
+}
+
+Picture stored_picture(const io::Bytes& file, const StoredImage& image) {
+  return {at::from_blob(const_cast<char*>(&file.view[image.offset]), {image.height, image.width, image.facts.channels},
+                        scalar_type(image.facts.depth)),
+          image.facts};
+}
+
+}  // namespace flashcaps::data

@@ -1,0 +1,237 @@
+// Named arrays in npz, npy, mat and pickle files. Names tell what an array is, and for which split.
+#include <fmt/ranges.h>
+
+#include <regex>
+
+#include "base/text.h"
+#include "data/layouts/labelled_array.h"
+#include "data/layouts/layouts.h"
+#include "io/archive.h"
+#include "io/idx.h"
+#include "io/listing.h"
+#include "io/mat.h"
+#include "io/npy.h"
+#include "io/pickle.h"
+
+namespace flashcaps::data {
+namespace {
+
+// Arrays that belong together: those of one file, or the .npy files of one folder.
+struct Bundle {
+  std::string name;
+  std::optional<Role> role;  // From the file's name.
+  std::map<std::string, FoundArray> arrays;
+  bool from_matlab = false;
+};
+
+void add_npy_files(Bundle& bundle, const Paths& files, const std::string& container) {
+  for (const io::Path& file : files) {
+    if (io::extension_of(file) != ".npy") continue;
+    const std::string key = file.extension() == ".npy" ? file.stem() : file.stem().stem();
+    const std::string name = container.empty() ? file.filename().string() : fmt::format("{}:{}", container, key);
+    bundle.arrays[key] = {io::parse_npy(io::map_file(io::uncompressed(file)), name), file, name};
+  }
+}
+
+Bundle read_bundle(const io::Path& file) {
+  const std::string name = file.filename();
+  const std::string extension = io::extension_of(file);
+  Bundle bundle{
+      name, squeezed(name).starts_with("databatch") ? Role::kTrain : role_in_name(name), {}, extension == ".mat"};
+  if (extension == ".npy") {
+    add_npy_files(bundle, {file}, "");
+  } else if (extension == ".npz" || extension == ".mat") {
+    if (extension == ".npz" && !io::is_archive(file)) throw Error("{} is not an npz file", file.string());
+    add_npy_files(bundle, io::list_folder(bundle.from_matlab ? io::mat_as_npy_folder(file) : io::unpacked(file)).files,
+                  name);
+  } else {
+    for (const auto& [key, array] : io::parse_pickle(io::map_file(io::uncompressed(file)), file)) {
+      bundle.arrays[key] = {array, file, fmt::format("{}:{}", name, key)};
+    }
+  }
+  return bundle;
+}
+
+// "x_train", "trainX" and "XTrain" are each "x" of the training split.
+std::pair<std::string, std::optional<Role>> without_role(const std::string& key) {
+  static const std::regex pattern("(.*?)(training|train|validation|valid|val|testing|test)(.*)");
+  const std::string name = squeezed(key.substr(0, 200));
+  std::smatch parts;
+  if (!std::regex_match(name, parts, pattern)) return {name, std::nullopt};
+  return {parts[1].str() + parts[3].str(), role_of_word(parts[2].str())};
+}
+
+using ByRole = std::map<std::optional<Role>, FoundArray>;
+
+// For each split, the array with the best of `names`.
+ByRole find_arrays(const Bundle& bundle, const std::vector<std::string>& names) {
+  ByRole found;
+  for (const std::string& name : names) {
+    for (const auto& [key, array] : bundle.arrays) {
+      const auto [bare, role] = without_role(key);
+      if (bare == name) found.try_emplace(role, array);
+      if (bare != name && squeezed(key) == name) found.try_emplace(role_in_name(key), array);
+    }
+  }
+  return found;
+}
+
+[[noreturn]] void throw_not_found(const Bundle& bundle, const char* what) {
+  constexpr size_t kMostListed = 12;
+  std::vector<std::string> listed;
+  for (const auto& [key, found] : bundle.arrays) {
+    if (listed.size() < kMostListed) listed.push_back(fmt::format("{} {}", key, found.array.shape));
+  }
+  throw Error("found no {0} in {1}, which holds {2}; name them with --set {0}_key=NAME", what, bundle.name,
+              listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")));
+}
+
+// By name; or else the only array with enough axes.
+ByRole find_images(const Bundle& bundle, const ReadOptions& options) {
+  ByRole found = find_arrays(bundle, options.names(&Reading::images_key, {"images", "x", "data", "image", "imgs", "img",
+                                                                          "pixels", "features"}));
+  if (!found.empty() || !options.given.images_key.empty()) return found;
+  for (const auto& [key, candidate] : bundle.arrays) {
+    if ((candidate.array.rank() > 2 || bundle.arrays.size() == 1) && !found.try_emplace(std::nullopt, candidate).second)
+      return {};
+  }
+  return found;
+}
+
+AxisHints hints_for(const Bundle& bundle, const FoundArray& images) {
+  return {.count_last = bundle.from_matlab, .planar = images.name.ends_with(":data")};
+}
+
+// SVHN calls the digit 0 label 10.
+void renumber_svhn(LabelledArray& part) {
+  const std::vector<int64_t>& shape = part.images.array.shape;
+  const io::Array& labels = part.labels.array;
+  if (!part.hints.count_last || !part.images.name.ends_with(":X") || shape.size() != 4 || shape[0] != 32 ||
+      shape[1] != 32 || shape[2] != 3 || labels.shape != std::vector<int64_t>{shape[3], 1} ||
+      !labels.type.is_number()) {
+    return;
+  }
+  std::string digits;
+  for (int64_t row = 0; row < shape[3]; ++row) {
+    const double label = labels.row(row).number();
+    if (!(label >= 1 && label <= 10) || label != std::floor(label)) return;
+    digits += static_cast<char>(static_cast<int>(label) % 10);
+  }
+  part.labels.array = io::dense_array({'u', 1}, {shape[3]}, io::Bytes::own(digits), part.labels.name);
+}
+
+void add_parts(const Bundle& bundle, const ReadOptions& options, std::vector<LabelledArray>& parts,
+               std::vector<std::string>& warnings) {
+  const ByRole images = find_images(bundle, options);
+  if (images.empty()) throw_not_found(bundle, "images");
+  ByRole labels = find_arrays(bundle, options.label_names());
+  // np.savez(path, images, labels) gives the names arr_0 and arr_1.
+  if (labels.empty() && options.given.labels_key.empty() && bundle.arrays.size() == 2 &&
+      bundle.arrays.contains("arr_1")) {
+    labels[std::nullopt] = bundle.arrays.at("arr_1");
+  }
+  const ByRole groups = find_arrays(bundle, options.group_names());
+  if (groups.empty() && !options.given.groups_key.empty()) throw_not_found(bundle, "groups");
+  for (const auto& [key_role, found] : images) {
+    if (!key_role && images.size() > 1) continue;  // All the images once more, beside their splits.
+    const Role role = key_role.value_or(bundle.role.value_or(Role::kTrain));
+    if (!labels.contains(key_role)) {
+      if (role != Role::kTest || parts.empty()) throw_not_found(bundle, "labels");
+      warnings.push_back(fmt::format("{} has no labels; left out", found.name));
+      continue;
+    }
+    const auto group = groups.find(key_role);
+    parts.push_back({found, labels.at(key_role), group == groups.end() ? std::nullopt : std::optional(group->second),
+                     role, hints_for(bundle, found)});
+    renumber_svhn(parts.back());
+  }
+}
+
+ClassNames class_names_in(const std::vector<Bundle>& bundles, const ReadOptions& options) {
+  // CIFAR-100 has fine_label_names for fine_labels, and coarse_label_names for coarse_labels.
+  const std::string labels = options.label_names().front();
+  for (const std::string& name : {labels.substr(0, labels.size() - (labels.ends_with('s') ? 1 : 0)) + "names",
+                                  std::string("finelabelnames"), std::string("classnames"), std::string("classes")}) {
+    for (const Bundle& bundle : bundles) {
+      for (const auto& [role, found] : find_arrays(bundle, {name})) {
+        if (found.array.rank() != 1 || !found.array.type.is_text()) continue;
+        ClassNames classes{{}, found.name};
+        for (int64_t row = 0; row < found.array.shape[0]; ++row) classes.names.push_back(found.array.row(row).text());
+        return classes;
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+bool is_array_file(const io::Path& file) {
+  const std::string extension = io::extension_of(file);
+  for (const char* known : {".npy", ".npz", ".mat", ".pkl", ".pickle"}) {
+    if (extension == known) return true;
+  }
+  return (extension.empty() || extension == ".p" || extension == ".meta") && io::is_pickle(io::map_file(file).view);
+}
+
+std::optional<Catalog> read_array_files(const Paths& files, const ReadOptions& options) {
+  if (files.empty()) return std::nullopt;
+  const io::Path folder = files.front().parent_path();
+  std::vector<Bundle> bundles;
+  Bundle loose{fmt::format("the .npy files in {}", folder.string())};
+  add_npy_files(loose, files, "");
+  const auto is_named = [](const io::Path& file, const char* word) {
+    return squeezed(file.filename().native()).find(word) != std::string::npos;
+  };
+  const auto of_a_split = [&](const io::Path& file) {
+    return io::extension_of(file) != ".npy" && (role_in_name(file.filename().native()) || is_named(file, "databatch"));
+  };
+  // Beside files that are named for their splits, others (SVHN's extra_32x32.mat) are not part of the data.
+  const bool by_split = std::ranges::any_of(files, of_a_split);
+  std::vector<Bundle> metadata;
+  for (const io::Path& file : files) {
+    if (files.size() > 1 && (file.extension() == ".meta" || file.filename() == "meta")) {
+      metadata.push_back(read_bundle(file));
+    } else if (by_split ? of_a_split(file) : io::extension_of(file) != ".npy") {
+      bundles.push_back(read_bundle(file));
+    }
+  }
+  if (!by_split && bundles.size() > 1) {
+    throw Error("{} holds several files of arrays, such as {} and {}; give the one to use", folder.string(),
+                bundles[0].name, bundles[1].name);
+  }
+  if (bundles.empty()) bundles.push_back(loose);
+  std::ranges::stable_sort(bundles, {}, &Bundle::role);
+
+  std::vector<LabelledArray> parts;
+  std::vector<std::string> warnings;
+  for (const Bundle& bundle : bundles) add_parts(bundle, options, parts, warnings);
+  metadata.insert(metadata.end(), bundles.begin(), bundles.end());
+  Catalog catalog = catalog_of_arrays("arrays", parts, class_names_in(metadata, options), options);
+  catalog.warnings.insert(catalog.warnings.end(), warnings.begin(), warnings.end());
+  return catalog;
+}
+
+std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options) {
+  if (!idx_name(file) && !is_array_file(file)) return {};
+  Bundle bundle =
+      idx_name(file)
+          ? Bundle{file,
+                   {},
+                   {{"images", {io::parse_idx(io::map_file(io::uncompressed(file)), file), file, file.filename()}}}}
+          : read_bundle(file);
+  const ByRole found = find_images(bundle, options);
+  if (found.empty()) throw_not_found(bundle, "images");
+  const ByRole labels = find_arrays(bundle, options.label_names());
+  std::vector<ImageSource> sources;
+  for (const auto& [role, images] : found) {
+    AxisHints hints = hints_for(bundle, images);
+    if (labels.contains(role) && bundle.arrays.size() > 1 && labels.at(role).array.rank() > 0)
+      hints.count = std::ranges::max(labels.at(role).array.shape);
+    const std::string name = file.parent_path() / images.name;
+    sources.push_back(array_source(as_images(images.array, name, options, hints), images.file, name));
+  }
+  return sources;
+}
+
+}  // namespace flashcaps::data

@@ -1,0 +1,38 @@
+// The ways in which people keep images and labels. A reader gives nothing if the files are not of its layout, and
+// throws if they are but something is wrong with them.
+#pragma once
+
+#include "data/catalog.h"
+
+namespace flashcaps::data {
+
+using Paths = std::vector<io::Path>;
+
+// Recognises the layout of a file, a folder or an archive.
+Catalog read_layout(const io::Path& path, const ReadOptions& options);
+
+// CLASS/* or SPLIT/CLASS/*. `images` are all those under `root`, relative to it.
+std::optional<Catalog> read_class_folders(const io::Path& root, const std::vector<std::string>& images,
+                                          const ReadOptions& options);
+
+// These three pick their own from a folder's files.
+std::optional<Catalog> read_idx_files(const Paths& files, const ReadOptions& options);
+std::optional<Catalog> read_cifar_binaries(const Paths& files);
+std::optional<Catalog> read_array_files(const Paths& files, const ReadOptions& options);
+
+Catalog read_tables(const Paths& tables, const ReadOptions& options);
+
+// For `predict`: the images in an IDX or array file, with or without labels. None if it is neither.
+std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options);
+
+// For "train-images-idx3-ubyte.gz", the "train-" that its labels file shares, and which of the two it is.
+struct IdxName {
+  std::string prefix;
+  bool is_images;
+};
+std::optional<IdxName> idx_name(const io::Path& file);
+
+// .npy, .npz, .mat, or a pickle.
+bool is_array_file(const io::Path& file);
+
+}  // namespace flashcaps::data

@@ -1,0 +1,77 @@
+#include "data/picture.h"
+
+#include <ATen/ATen.h>
+
+#include "base/hash.h"
+
+namespace flashcaps::data {
+namespace {
+
+// The largest size within `bounds` that has the proportions of `shape`.
+ImageSize fit_inside(const ImageSize& shape, const ImageSize& bounds) {
+  const auto scaled = [](int64_t side, int64_t to, int64_t from) {
+    return std::max<int64_t>(1, (side * to + from / 2) / from);
+  };
+  if (shape.height * bounds.width >= shape.width * bounds.height) {
+    return {bounds.height, scaled(shape.width, bounds.height, shape.height)};
+  }
+  return {scaled(shape.height, bounds.width, shape.width), bounds.width};
+}
+
+// Some formats store grey as three equal channels. values [H,W,C]
+uint64_t digest_of(const at::Tensor& values) {
+  const bool is_grey = values.size(2) == 3 && values.narrow(2, 0, 2).equal(values.narrow(2, 1, 2));
+  const at::Tensor distinct = is_grey ? values.select(2, 0).contiguous() : values;
+  return hash_bytes(bytes_of(distinct.const_data_ptr<float>(), distinct.numel()), values.size(1));
+}
+
+Depth depth_for(at::ScalarType type, float low, float high) {
+  if (type == at::kByte) return Depth::k8Bit;
+  if (type == at::kUInt16) return Depth::k16Bit;
+  return at::isFloatingType(type) || std::max(-low, high) > 1e9 ? Depth::kFloat : Depth::kInteger;
+}
+
+}  // namespace
+
+at::ScalarType scalar_type(Depth depth) {
+  return std::array{at::kByte, at::kUInt16, at::kInt, at::kFloat}.at(static_cast<size_t>(depth));
+}
+
+Picture to_picture(const io::Image& image, const std::string& name) {
+  const at::Tensor pixels = image.pixels.scalar_type() == at::kBool ? image.pixels.to(at::kByte) * 255 : image.pixels;
+  const at::Tensor values = pixels.to(at::kFloat).contiguous();
+  const auto [least, most] = at::aminmax(values);
+  const auto low = least.item<float>();
+  const auto high = most.item<float>();
+  if (!std::isfinite(low) || !std::isfinite(high))
+    throw Error("{} holds NaN or infinite values; replace them with numbers", name);
+  const ImageFacts facts{digest_of(values),
+                         low,
+                         high,
+                         static_cast<uint16_t>(image.full_size.height),
+                         static_cast<uint16_t>(image.full_size.width),
+                         static_cast<uint16_t>(pixels.size(2)),
+                         depth_for(pixels.scalar_type(), low, high)};
+  return {pixels.to(scalar_type(facts.depth)), facts};
+}
+
+at::Tensor Geometry::fit(const at::Tensor& pixels) const {
+  const ImageSize given{pixels.size(0), pixels.size(1)};
+  const ImageSize wanted = resize == "pad" ? fit_inside(given, size) : size;
+  if (given == wanted) return pixels;
+  at::Tensor planes = pixels.unsqueeze(0).permute({0, 3, 1, 2}).to(at::kFloat);
+  if (resize == "crop") planes = centred(planes, fit_inside(size, given));
+  // Pillow's bilinear filter, which averages when it shrinks.
+  planes = at::_upsample_bilinear2d_aa(planes, {wanted.height, wanted.width}, false);
+  if (!pixels.is_floating_point()) planes.round_();
+  return planes[0].permute({1, 2, 0}).to(pixels.scalar_type()).contiguous();
+}
+
+at::Tensor centred(const at::Tensor& planes, const ImageSize& size) {
+  const int64_t rows = size.height - planes.size(-2);
+  const int64_t columns = size.width - planes.size(-1);
+  if (rows == 0 && columns == 0) return planes;
+  return at::constant_pad_nd(planes, {columns / 2, columns - columns / 2, rows / 2, rows - rows / 2});
+}
+
+}  // namespace flashcaps::data

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "io/image.h"
+
+namespace flashcaps::data {
+
+// Images of up to this side keep their size if they all share it.
+inline constexpr int64_t kLargestKeptSide = 64;
+
+// The types that all others are brought to. Caches store these numbers.
+enum class Depth : uint16_t { k8Bit, k16Bit, kInteger, kFloat };
+at::ScalarType scalar_type(Depth depth);
+
+// What is known of an image as it was read, whatever size it is then given.
+struct ImageFacts {
+  uint64_t digest;  // Equal for equal pixels, whatever their type or file format.
+  float low;
+  float high;
+  uint16_t height;
+  uint16_t width;
+  uint16_t channels;
+  Depth depth;
+};
+
+struct Picture {
+  at::Tensor pixels;  // [height,width,channels], of its depth's type.
+  ImageFacts facts;
+};
+
+// Throws if a value is not finite. `name` is for the message.
+Picture to_picture(const io::Image& image, const std::string& name);
+
+// The size that a model takes, and how other proportions are fitted to it: "stretch", "crop" or "pad".
+struct Geometry {
+  ImageSize size;
+  std::string resize;
+
+  int64_t longer_side() const { return std::max(size.height, size.width); }
+  // [H,W,C] -> [height,width,C] of the same type; for "pad" it is still to be padded. Doing it twice changes nothing.
+  at::Tensor fit(const at::Tensor& pixels) const;
+};
+
+// Pads with zeros, or crops, about the centre. [...,H,W] -> [...,height,width]
+at::Tensor centred(const at::Tensor& planes, const ImageSize& size);
+
+}  // namespace flashcaps::data

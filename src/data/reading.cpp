@@ -1,0 +1,86 @@
+#include "data/reading.h"
+
+#include <glib.h>
+
+#include <map>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace flashcaps::data {
+namespace {
+
+bool is_separator(char letter) { return static_cast<uint8_t>(letter) < 128 && !g_ascii_isalnum(letter); }
+
+}  // namespace
+
+const Schema& reading_schema() {
+  static const Schema schema{
+      Setting::text("images_key", nullptr, "the array of images, or the column of paths"),
+      Setting::text("labels_key", nullptr, "the array or column of labels"),
+      Setting::text("groups_key", nullptr, "the array or column of groups, which stay within one split"),
+      Setting::text("axes", nullptr, "the order of an array's axes, such as nhwc, nchw or hwn"),
+  };
+  return schema;
+}
+
+Reading reading_from(const Settings& settings) {
+  const auto text = [&](const char* key) { return settings.has(key) ? trimmed(settings.text(key)) : ""; };
+  Reading reading{text("images_key"), text("labels_key"), text("groups_key"), lower_case(text("axes"))};
+  std::string letters = reading.axes;
+  std::ranges::sort(letters);
+  if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {
+    throw UsageError("axes must name each axis once with n (count), h, w and c (channels), such as nchw; got '{}'",
+                     reading.axes);
+  }
+  return reading;
+}
+
+Reading parse_reading(const Json& values) {
+  Settings settings(reading_schema());
+  settings.set_all(values);
+  return reading_from(settings);
+}
+
+std::vector<std::string> ReadOptions::names(std::string Reading::* key, std::vector<std::string> usual) const {
+  if (!(given.*key).empty()) return {squeezed(given.*key)};
+  if (!(remembered.*key).empty()) usual.insert(usual.begin(), squeezed(remembered.*key));
+  return usual;
+}
+
+std::vector<std::string> ReadOptions::label_names() const {
+  return names(&Reading::labels_key,
+               {"label", "labels", "finelabels", "class", "classname", "category", "target", "targets", "y"});
+}
+
+std::vector<std::string> ReadOptions::group_names() const {
+  return names(&Reading::groups_key, {"group", "groups", "groupid", "patient", "patientid", "subjectid"});
+}
+
+std::string squeezed(std::string_view name) {
+  std::string letters = lower_case(std::string(name));
+  std::erase_if(letters, is_separator);
+  return letters;
+}
+
+const char* split_name(Role role) { return std::array{"train", "val", "test", "unused"}.at(static_cast<size_t>(role)); }
+
+std::optional<Role> role_of_word(std::string_view word) {
+  static const std::map<std::string, Role> roles{
+      {"train", Role::kTrain}, {"training", Role::kTrain}, {"trainval", Role::kTrain},
+      {"val", Role::kVal},     {"valid", Role::kVal},      {"validation", Role::kVal},
+      {"test", Role::kTest},   {"testing", Role::kTest},   {"t10k", Role::kTest}};
+  const auto found = roles.find(squeezed(word));
+  return found == roles.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Role> role_in_name(std::string_view name) {
+  for (auto start = name.begin(); start != name.end();) {
+    const auto end = std::find_if(start, name.end(), is_separator);
+    if (const std::optional<Role> role = role_of_word({start, end})) return role;
+    start = end == name.end() ? end : end + 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace flashcaps::data

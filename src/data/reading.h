@@ -1,0 +1,49 @@
+// What the user can say about where things are in arrays and tables, and the words by which we guess otherwise.
+#pragma once
+
+#include <optional>
+
+#include "base/settings.h"
+
+namespace flashcaps::data {
+
+// Each is empty if it is left to us.
+struct Reading {
+  std::string images_key;
+  std::string labels_key;
+  std::string groups_key;
+  std::string axes;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, images_key, labels_key, groups_key, axes)
+
+const Schema& reading_schema();
+Reading reading_from(const Settings& settings);
+// From a JSON object of those settings alone.
+Reading parse_reading(const Json& values);
+
+struct ReadOptions {
+  Reading given;
+  // What a model was trained with, and the channels and values of its input. They apply only to data that they fit.
+  Reading remembered;
+  int64_t model_channels = 0;
+  int64_t model_values = 0;
+
+  // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
+  std::vector<std::string> names(std::string Reading::* key, std::vector<std::string> usual) const;
+  std::vector<std::string> label_names() const;
+  std::vector<std::string> group_names() const;
+};
+
+// In lower case, without ASCII punctuation or spaces: "File Name" and "file_name" become the same.
+std::string squeezed(std::string_view name);
+
+// What an image is for. Model files store these numbers.
+enum class Role : uint8_t { kTrain, kVal, kTest, kUnused };
+const char* split_name(Role role);
+
+// For "Train", "validation", "t10k" and the like.
+std::optional<Role> role_of_word(std::string_view word);
+// For a name with such a word in it: "mnist_test.csv", "train_32x32.mat".
+std::optional<Role> role_in_name(std::string_view name);
+
+}  // namespace flashcaps::data

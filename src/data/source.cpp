@@ -1,0 +1,43 @@
+#include "data/source.h"
+
+#include "base/hash.h"
+#include "data/image_axes.h"
+#include "io/cache.h"
+#include "io/listing.h"
+#include "io/npy.h"
+#include "io/tensor.h"
+
+namespace flashcaps::data {
+
+Picture ImageSource::picture(int64_t index, const Geometry& geometry) const {
+  return to_picture(read(index, geometry.longer_side()), name(index));
+}
+
+ImageSource file_source(const io::Path& root, std::vector<std::string> names, const ReadOptions& options) {
+  const auto held = std::make_shared<const std::vector<std::string>>(std::move(names));
+  const uint64_t axes = hash_bytes(options.given.axes.empty() ? options.remembered.axes : options.given.axes);
+  const auto read = [=](int64_t index, int64_t wanted_side) {
+    const io::Path path = root / (*held)[index];
+    if (io::extension_of(path) != ".npy") return io::read_image(path, wanted_side);
+    const io::Array pixels = as_one_image(io::parse_npy(io::map_file(path), path), path, options);
+    io::require_image_shape(path, pixels.shape[0], pixels.shape[1], pixels.shape[2]);
+    return image_of(pixels);
+  };
+  return {std::ssize(*held), true, [=](int64_t index) { return (*held)[index]; },
+          [=](int64_t index) { return hash_bytes((*held)[index], io::file_stamp(root / (*held)[index]) ^ axes); },
+          read};
+}
+
+ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name) {
+  io::require_image_shape("each image of " + name, images.shape[1], images.shape[2], images.shape[3]);
+  uint64_t stamp = hash_bytes(name, io::file_stamp(file));
+  for (const std::vector<int64_t>& sides : {images.shape, images.strides})
+    stamp = hash_bytes(bytes_of(sides.data(), sides.size()), stamp);
+  return {images.shape[0], false, [=](int64_t index) { return fmt::format("{}[{}]", name, index); },
+          [=](int64_t index) { return hash_bytes(bytes_of(&index, 1), stamp); },
+          [=](int64_t index, int64_t /*wanted_side*/) { return image_of(images.row(index)); }};
+}
+
+io::Image image_of(const io::Array& pixels) { return {io::to_tensor(pixels), {pixels.shape[0], pixels.shape[1]}}; }
+
+}  // namespace flashcaps::data

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "data/picture.h"
+#include "data/reading.h"
+#include "io/array.h"
+
+namespace flashcaps::data {
+
+// Some images, numbered from 0, that can be read in any order and on any thread.
+struct ImageSource {
+  int64_t count = 0;
+  // One bad file among many can be left out. A bad row casts doubt on its whole array.
+  bool may_skip = false;
+  std::function<std::string(int64_t)> name;
+  // Changes whenever what `read` gives may have.
+  std::function<uint64_t(int64_t)> stamp;
+  std::function<io::Image(int64_t, int64_t wanted_side)> read;
+
+  // Throws an Error that names the image.
+  Picture picture(int64_t index, const Geometry& geometry) const;
+};
+
+// Image files, or .npy files of one image each. Their names are relative to `root`.
+ImageSource file_source(const io::Path& root, std::vector<std::string> names, const ReadOptions& options);
+
+// `images` is [count,height,width,channels], and lies in `file`. Image 3 is called "name[3]".
+ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name);
+
+// One image [height,width,channels].
+io::Image image_of(const io::Array& pixels);
+
+}  // namespace flashcaps::data

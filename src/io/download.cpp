@@ -1,0 +1,107 @@
+#include "io/download.h"
+
+#include <curl/curl.h>
+#include <glib.h>
+
+#include <optional>
+#include <thread>
+
+#include "base/progress.h"
+#include "io/archive.h"
+#include "io/cache.h"
+
+namespace flashcaps::io {
+namespace {
+
+constexpr int kAttempts = 3;
+constexpr curl_off_t kLargestDownload = curl_off_t{4} << 30;
+
+struct Transfer {
+  CURL* curl;
+  OutputFile file;
+  std::optional<Progress> progress;
+  std::exception_ptr failure;
+};
+
+size_t receive(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
+  try {
+    transfer->file.write({bytes, count});
+    if (!transfer->progress) {
+      curl_off_t total = 0;
+      curl_easy_getinfo(transfer->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
+      transfer->progress.emplace("MiB", 0, total >> 20);
+    }
+    transfer->progress->advance(static_cast<int64_t>(transfer->file.size() >> 20));
+    return count;
+  } catch (...) {
+    transfer->failure = std::current_exception();
+    return CURL_WRITEFUNC_ERROR;
+  }
+}
+
+struct Failure {
+  std::string cause;
+  bool may_pass = true;
+};
+
+std::optional<Failure> fetch(const std::string& url, const Path& to) {
+  const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
+  Transfer transfer{curl.get(), OutputFile(to)};
+  curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl.get(), CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_MAXFILESIZE_LARGE, kLargestDownload);
+  curl_easy_setopt(curl.get(), CURLOPT_CONNECTTIMEOUT, 15L);
+  // Half a minute without a byte is a failure.
+  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_TIME, 30L);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, receive);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &transfer);
+  const CURLcode outcome = curl_easy_perform(curl.get());
+  if (transfer.failure) std::rethrow_exception(transfer.failure);
+  transfer.file.close(true);
+  if (outcome == CURLE_OK) return std::nullopt;
+  if (outcome != CURLE_HTTP_RETURNED_ERROR) return Failure{curl_easy_strerror(outcome)};
+  long status = 0;
+  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
+  return Failure{fmt::format("the server answered {}", status), status >= 500 || status == 408 || status == 429};
+}
+
+std::optional<Failure> verify(const Download& download, const Path& file) {
+  const std::unique_ptr<GChecksum, void (*)(GChecksum*)> sum(g_checksum_new(G_CHECKSUM_MD5), g_checksum_free);
+  const auto add = [&](std::string_view bytes) {
+    g_checksum_update(sum.get(), reinterpret_cast<const guchar*>(bytes.data()), std::ssize(bytes));
+  };
+  try {
+    download.md5_of_contents ? read_uncompressed(file, add) : add(map_file(file).view);
+  } catch (const Error&) {
+    return Failure{"the file came damaged"};
+  }
+  if (g_checksum_get_string(sum.get()) == download.md5) return std::nullopt;
+  return Failure{"its checksum is wrong"};
+}
+
+}  // namespace
+
+void download_once(const Download& download, const Path& to) {
+  const CacheLock lock(to.parent_path());
+  if (std::filesystem::exists(to)) return;
+  const Path partial = Path(to).concat(kPartialSuffix);
+  const std::unique_ptr<const char, int (*)(const char*)> cleaner(partial.c_str(), std::remove);
+  note(fmt::format("downloading {}", download.url));
+  for (int attempt = 1;; ++attempt) {
+    std::optional<Failure> failure = fetch(download.url, partial);
+    if (!failure) failure = verify(download, partial);
+    if (!failure) return std::filesystem::rename(partial, to);
+    if (attempt == kAttempts || !failure->may_pass) {
+      throw Error(
+          "cannot download {}: {}. Try again later, or fetch the files yourself and give their folder as the data",
+          download.url, failure->cause);
+    }
+    warn(fmt::format("{}; trying again", failure->cause));
+    std::this_thread::sleep_for(std::chrono::seconds(attempt));
+  }
+}
+
+}  // namespace flashcaps::io

@@ -1,0 +1,22 @@
+// Lists folders as their owners see them: in sorted order, through links, without what systems leave in them.
+#pragma once
+
+#include "io/files.h"
+
+namespace flashcaps::io {
+
+struct Listing {
+  std::vector<Path> files;
+  std::vector<Path> folders;
+};
+Listing list_folder(const Path& folder);
+
+// In lower case, with its dot, and without a last suffix for compression: ".csv" for "Train.CSV.gz".
+std::string extension_of(const Path& path);
+
+bool has_image_extension(std::string_view name);
+
+// The images at any depth under a folder, relative to it. If there are none, its .npy files.
+std::vector<std::string> list_images(const Path& folder);
+
+}  // namespace flashcaps::io

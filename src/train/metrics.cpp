@@ -1,0 +1,129 @@
+#include "train/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace flashcaps::train {
+namespace {
+
+constexpr size_t kLargestConfusionMatrix = 1000;
+
+double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+std::array<double, 2> wilson_interval(double share, double count) {
+  constexpr double kZ = 1.959963984540054;
+  const double centre = share + kZ * kZ / (2 * count);
+  const double reach = kZ * std::sqrt((share * (1 - share) + kZ * kZ / (4 * count)) / count);
+  const double scale = 1 + kZ * kZ / count;
+  return {std::clamp((centre - reach) / scale, 0.0, share), std::clamp((centre + reach) / scale, share, 1.0)};
+}
+
+// For each class, the pairs of an image of it and one of another class that its score ranks rightly. A tie is half.
+std::vector<double> ranked_pairs(std::span<const float> scores, std::span<const int64_t> labels, size_t classes) {
+  std::vector<std::vector<float>> own_scores(classes);
+  for (size_t row = 0; row < labels.size(); ++row)
+    own_scores[labels[row]].push_back(scores[row * classes + labels[row]]);
+  for (std::vector<float>& own : own_scores) std::ranges::sort(own);
+  std::vector<double> pairs(classes);
+  for (size_t row = 0; row < labels.size(); ++row) {
+    for (size_t label = 0; label < classes; ++label) {
+      if (std::cmp_equal(label, labels[row])) continue;
+      const auto ties = std::ranges::equal_range(own_scores[label], scores[row * classes + label]);
+      pairs[label] += static_cast<double>(own_scores[label].end() - ties.end()) + static_cast<double>(ties.size()) / 2;
+    }
+  }
+  return pairs;
+}
+
+// Of the classes for which `value` gives one.
+template <class Value>
+std::optional<double> mean_of(const std::vector<ClassMetrics>& classes, const Value& value) {
+  double sum = 0;
+  double count = 0;
+  for (const ClassMetrics& of_class : classes) {
+    const std::optional<double> term = value(of_class);
+    sum += term.value_or(0);
+    count += term ? 1 : 0;
+  }
+  return count > 0 ? std::optional(sum / count) : std::nullopt;
+}
+
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+}  // namespace
+
+Metrics measure(std::span<const float> scores, std::span<const int64_t> labels) {
+  const size_t classes = scores.size() / labels.size();
+  Metrics metrics{.count = std::ssize(labels), .classes = std::vector<ClassMetrics>(classes)};
+  std::vector<double> hits(classes);
+  for (size_t row = 0; row < labels.size(); ++row) {
+    const auto of_image = scores.subspan(row * classes, classes);
+    const int64_t prediction = std::ranges::max_element(of_image) - of_image.begin();
+    ++metrics.confusion[{labels[row], prediction}];
+    ++metrics.classes[labels[row]].count;
+    ++metrics.classes[prediction].predicted;
+    hits[prediction] += prediction == labels[row] ? 1 : 0;
+  }
+  const auto images = static_cast<double>(metrics.count);
+  const std::vector<double> pairs = ranked_pairs(scores, labels, classes);
+  double right = 0;
+  for (size_t label = 0; label < classes; ++label) {
+    ClassMetrics& of_class = metrics.classes[label];
+    const auto own = static_cast<double>(of_class.count);
+    const auto predicted = static_cast<double>(of_class.predicted);
+    const double others = images - own;
+    of_class.precision = ratio(hits[label], predicted);
+    of_class.recall = ratio(hits[label], own);
+    of_class.specificity = ratio(others - (predicted - hits[label]), others);
+    of_class.f1 = ratio(2 * hits[label], own + predicted);
+    if (own > 0 && others > 0) of_class.auc = pairs[label] / (own * others);
+    right += hits[label];
+    metrics.majority_share = std::max(metrics.majority_share, own / images);
+  }
+  metrics.accuracy = right / images;
+  metrics.interval = wilson_interval(metrics.accuracy, images);
+  metrics.balanced_accuracy = mean_of(metrics.classes, [](const ClassMetrics& of) {
+                                return of.count > 0 ? std::optional(of.recall) : std::nullopt;
+                              }).value_or(0);
+  metrics.f1 = mean_of(metrics.classes, [](const ClassMetrics& of) {
+                 return of.count + of.predicted > 0 ? std::optional(of.f1) : std::nullopt;
+               }).value_or(0);
+  metrics.auc = mean_of(metrics.classes, [](const ClassMetrics& of) { return of.auc; });
+  return metrics;
+}
+
+std::optional<size_t> Metrics::only_prediction() const {
+  const auto found = std::ranges::find(classes, count, &ClassMetrics::predicted);
+  return found == classes.end() || majority_share == 1 ? std::nullopt : std::optional<size_t>(found - classes.begin());
+}
+
+Json Metrics::to_json(const std::vector<std::string>& names) const {
+  Json per_class = Json::array();
+  for (size_t label = 0; label < classes.size(); ++label) {
+    const ClassMetrics& of = classes[label];
+    per_class.push_back({{"class", names[label]},
+                         {"count", of.count},
+                         {"precision", of.precision},
+                         {"recall", of.recall},
+                         {"specificity", of.specificity},
+                         {"f1", of.f1},
+                         {"roc_auc", or_null(of.auc)}});
+  }
+  Json matrix;
+  if (classes.size() <= kLargestConfusionMatrix) {
+    matrix = std::vector(classes.size(), std::vector<int64_t>(classes.size()));
+    for (const auto& [cell, images] : confusion) matrix[cell.first][cell.second] = images;
+  }
+  return {{"accuracy", accuracy},
+          {"count", count},
+          {"accuracy_interval", interval},
+          {"majority_share", majority_share},
+          {"balanced_accuracy", balanced_accuracy},
+          {"macro_f1", f1},
+          {"roc_auc", or_null(auc)},
+          {"classes", names},
+          {"per_class", per_class},
+          {"confusion_matrix", matrix}};
+}
+
+}  // namespace flashcaps::train

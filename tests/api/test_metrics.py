@@ -1,0 +1,64 @@
+"""The scores of `eval` against scikit-learn's, and the settings for classes of unequal size."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from helpers import NARROW, patterns, rows, run, sample_images, succeed, write_npz
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+def test_equal_to_scikit_learn_s(fashion_run, tmp_path):
+    """With classes of unequal size, one without images, and tied scores."""
+    images, labels = sample_images("t10k")
+    keep = np.flatnonzero((labels != 6) & (np.arange(400) % 10 <= labels))
+    images, labels = images[[*keep, *keep[:30]]], labels[[*keep, *keep[30:60]]]
+    names = succeed("inspect", fashion_run)["classes"]
+    data = write_npz(tmp_path / "data.npz", x=images, y=np.array(names)[labels])
+    one_by_one = ["--batch-size", 1]  # So that equal images get exactly equal scores.
+    predictions = succeed("predict", fashion_run, data, "--topk", 10, *one_by_one)
+    scores = np.array([[row["scores"][name] for name in names] for row in predictions])
+    guesses = scores.argmax(1)
+    score = succeed("eval", fashion_run, "--data", data, *one_by_one)
+
+    assert score["confusion_matrix"] == metrics.confusion_matrix(labels, guesses, labels=range(10)).tolist()
+    precision, recall, f1, count = metrics.precision_recall_fscore_support(
+        labels, guesses, labels=range(10), zero_division=0
+    )
+    areas = [metrics.roc_auc_score(labels == k, scores[:, k]) if count[k] else None for k in range(10)]
+    for k, name in enumerate(names):
+        specificity = metrics.recall_score(labels != k, guesses != k)
+        expected = {"count": count[k], "precision": precision[k], "recall": recall[k], "f1": f1[k], "roc_auc": areas[k]}
+        assert score["per_class"][k] == pytest.approx({"class": name, "specificity": specificity} | expected)
+    interval = binomtest((labels == guesses).sum(), len(labels)).proportion_ci(method="wilson")
+    assert score["accuracy_interval"] == pytest.approx(list(interval))
+    assert score["accuracy"] == pytest.approx(metrics.accuracy_score(labels, guesses))
+    assert score["majority_share"] == pytest.approx(count.max() / len(labels))
+    assert score["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, guesses))
+    assert score["macro_f1"] == pytest.approx(metrics.f1_score(labels, guesses, average="macro", zero_division=0))
+    assert score["roc_auc"] == pytest.approx(np.mean([area for area in areas if area is not None]))
+
+
+def test_balancing_lifts_a_rare_class(tmp_path):
+    """Where the images say nothing, a model should answer by how often it saw each class."""
+    data = write_npz(tmp_path / "data.npz", x=patterns(1)[0].repeat(100, 0), y=np.arange(100) < 5)
+    rare = {}
+    for balance in ("off", "on"):
+        settings = ["--steps", 60, "--lr", 0.01, "--val-fraction", 0, "--set", f"balance={balance}", *NARROW]
+        succeed("train", "--data", data, "--out", tmp_path / balance, *settings)
+        rare[balance] = succeed("predict", tmp_path / balance, data)[0]["scores"]["1"]
+    assert rare["off"] < 0.3 < 0.5 < rare["on"]
+    assert 'predicts "0" for every image' in run("eval", tmp_path / "off", "--data", data).stderr
+
+
+@pytest.mark.parametrize(("metric", "best"), [("balanced_accuracy", max), ("f1", max), ("auc", max), ("loss", min)])
+def test_the_chosen_metric_picks_the_best_epoch(tmp_path, metric, best):
+    """On random labels, where the metrics disagree."""
+    labels = np.random.default_rng(0).choice(3, 120, p=[0.6, 0.3, 0.1])
+    data = write_npz(tmp_path / "data.npz", x=patterns(120)[0], y=labels)
+    settings = ["--epochs", 25, "--lr", 0.01, "--val-fraction", 0.4, "--set", f"best_metric={metric}", *NARROW]
+    summary = succeed("train", "--data", data, "--out", tmp_path / "run", *settings)
+    values = [float(row[f"val_{metric}"]) for row in rows(tmp_path / "run/metrics.csv")]
+    assert summary["best"][f"val_{metric}"] == pytest.approx(best(values), rel=1e-5)
+    assert succeed("inspect", tmp_path / "run")["steps"] == summary["best"]["step"]

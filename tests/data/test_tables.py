@@ -1,0 +1,124 @@
+"""CSV files as spreadsheets and people save them."""
+
+import numpy as np
+import pytest
+
+from helpers import fail, patterns, succeed, write_folders
+
+CLEAN = "path,label,split\nimg/0.png,cat,train\nimg/1.png,dog,train\nimg/2.png,dog,train\nimg/3.png,cat,test\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    write_folders(tmp_path, *patterns(4), "img/{index}.png")
+
+    def save(text):
+        (tmp_path / "data.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "data.csv"
+
+    return save
+
+
+SAME = {
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "Excel": "\ufeffsep=;\r\n" + CLEAN.replace(",", ";").replace("\n", ";;\r\n") + ";;;;\r\n",
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n \n,,\n"),
+    "title": "Pets, second batch; checked\n\n" + CLEAN,
+    "header case": CLEAN.replace("path,label,split", "File Name,CLASS,Split").replace("train", "Training"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "backslashes": CLEAN.replace("/", "\\"),
+    "another machine": CLEAN.replace("img/", "C:\\Users\\me\\img\\"),
+    "bare names": CLEAN.replace("img/", "").replace(".png", ""),
+    "index column": "," + CLEAN.replace("\nimg", "\n7,img"),
+    "notes": CLEAN.replace("split", "split,note").replace("test", 'test,"two\nlines, ""quoted"""'),
+    "joined": CLEAN.replace("img/2", "path,label,split\nimg/2"),
+    "no last line end": CLEAN.strip(),
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_reads_as_the_clean_file(table, variant):
+    summary = succeed("inspect", table(SAME[variant]))
+    assert (summary["classes"], summary["class_counts"]) == (["cat", "dog"], {"train": [1, 2], "test": [1, 0]})
+
+
+def test_needs_no_header_and_takes_whole_numbers_for_equal(table):
+    summary = succeed("inspect", table("img/0.png,10\nimg/1.png,10.0\nimg/2.png,9\n"))
+    assert (summary["classes"], summary["class_counts"]) == (["9", "10"], {"train": [1, 2]})
+
+
+def test_a_missing_file_is_not_taken_for_its_namesake(table):
+    summary = succeed("inspect", table(CLEAN.replace("img/1", "other/2")))
+    assert [image["path"] for image in summary["unreadable"]] == ["other/2.png"]
+
+
+def test_columns_can_be_named(table):
+    path = table(CLEAN.replace("path,label", "Foto,Tier"))
+    assert "--set labels_key=" in fail("inspect", path)
+    keys = ["--set", "images_key=foto", "--set", "labels_key=Tier"]
+    assert succeed("inspect", path, *keys)["splits"] == {"train": 3, "test": 1}
+    assert 'no column "ward"' in fail("inspect", path, *keys, "--set", "groups_key=ward")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("1.png,dog", "1.png,cat|dog"), '"cat|dog" looks like several labels'),
+        (CLEAN.replace("1.png,dog", '1.png,"cat, dog"'), "several labels"),
+        (CLEAN.replace("1.png,dog", "1.png,\"['cat', 'dog']\""), "several labels"),
+        (CLEAN.replace("1.png", "0.png"), "line 3, gives img/0.png the label"),
+        (CLEAN.replace("1.png,dog", "1.png,"), "line 3, has no label"),
+        (CLEAN.replace("1.png,dog", "1.png,#N/A"), "line 3, has no label"),
+        (CLEAN.replace("1.png,dog", "1.png,big,dog"), "line 3, has 4 cells"),
+        (CLEAN.replace("1.png,dog", '1.png,"dog'), "line 3, opens a quote"),
+        (CLEAN.replace("test", "tset"), 'line 5, has the split "tset"'),
+        (CLEAN.replace("split", "label"), "two columns"),
+        (CLEAN.replace("dog", "bär").encode("cp1252"), "line 3, is not UTF-8"),
+        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        ("path,label\n", "found no rows"),
+        ("", "found no rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_names_what_is_wrong(table, text, cause):
+    assert cause in fail("inspect", table(text))
+
+
+PIXELS = [f"p{index}" for index in range(64)]
+
+
+def pixel_table(header, label_last=False, delimiter=",", value="7"):
+    rows = [[*64 * [value], label] if label_last else [label, *64 * [value]] for label in "343"]
+    return "\n".join(delimiter.join(row) for row in [header, *rows])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pixel_table([*PIXELS, "Label"], label_last=True),
+        pixel_table(["label", *(f"Pixel {index}" for index in range(64)), "note"]) + ",checked",
+        pixel_table(list(map(str, range(65)))),
+        pixel_table(["Digits"], delimiter=";", value="7,0"),
+    ],
+    ids=["label last", "notes", "numbered columns", "title and decimal commas"],
+)
+def test_pixel_tables(table, text):
+    summary = succeed("inspect", table(text))
+    assert (summary["classes"], summary["shapes"], summary["value_range"]) == (["3", "4"], {"8x8x1": 3}, [7, 7])
+
+
+def test_does_not_guess_the_label_under_an_unknown_header(table):
+    assert "labels_key" in fail("inspect", table(pixel_table([*PIXELS, "glyph"], label_last=True)))
+
+
+def test_names_a_pixel_that_is_no_number(table):
+    assert 'line 4, has "NaN" in column 65' in fail("inspect", table(pixel_table(["label", *PIXELS])[:-1] + "NaN"))
+
+
+def test_a_folder_of_pixel_tables(tmp_path):
+    np.savetxt(tmp_path / "digits_train.csv", 1 + np.arange(3 * 65).reshape(3, 65), "%d", ",")
+    np.savetxt(tmp_path / "digits_test.csv", np.ones((2, 65)), delimiter=",")
+    assert succeed("inspect", tmp_path)["class_counts"] == {"train": [1, 1, 1], "test": [2, 0, 0]}

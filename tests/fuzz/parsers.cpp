@@ -1,0 +1,66 @@
+// libFuzzer's entry point for every parser that we wrote. FLASHCAPS_FUZZ_TARGET picks one; scripts/fuzz.py runs them.
+#include <functional>
+
+#include "data/image_axes.h"
+#include "data/layouts/table.h"
+#include "io/cifar.h"
+#include "io/idx.h"
+#include "io/npy.h"
+#include "io/pickle.h"
+#include "io/safetensors_format.h"
+
+namespace flashcaps {
+namespace {
+
+// Reads the last element, where a wrong shape or stride would reach outside the file.
+void read_corner(io::Array array) {
+  if (array.size() == 0 || !(array.type.is_number() || array.type.is_text())) return;
+  while (array.rank() > 0) array = array.row(array.shape[0] - 1);
+  array.text();
+}
+
+void use(const io::Array& array) {
+  read_corner(array);
+  for (const data::AxisHints& hints : {data::AxisHints{}, {.count = 2, .count_last = true, .planar = true}}) {
+    try {
+      read_corner(data::as_images(array, "", {}, hints));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer.
+    }
+  }
+}
+
+void use_all(const io::NamedArrays& arrays) {
+  for (const auto& [name, array] : arrays) use(array);
+}
+
+void read_table(const io::Bytes& text) {
+  data::Table table(text, "", {});
+  if (!table.has_labels()) return;
+  while (const auto row = table.next()) {
+    if (!table.pixel_columns().empty()) use(table.pixels(row->start));
+  }
+}
+
+const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
+  static const std::map<std::string, std::function<void(const io::Bytes&)>> by_name{
+      {"idx", [](const io::Bytes& file) { use(io::parse_idx(file, "")); }},
+      {"npy", [](const io::Bytes& file) { use(io::parse_npy(file, "")); }},
+      {"pickle", [](const io::Bytes& file) { use_all(io::parse_pickle(file, "")); }},
+      {"safetensors", [](const io::Bytes& file) { use_all(io::parse_safetensors(file, "").arrays); }},
+      {"cifar", [](const io::Bytes& file) { use_all(io::parse_cifar(file, "", 1)); }},
+      {"csv", read_table}};
+  return by_name;
+}
+
+}  // namespace
+}  // namespace flashcaps
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t count) {
+  static const auto& parse = flashcaps::targets().at(std::getenv("FLASHCAPS_FUZZ_TARGET"));
+  try {
+    parse({{bytes, count}});
+  } catch (const flashcaps::Error&) {
+    return 0;
+  }
+  return 0;
+}

@@ -1,0 +1,72 @@
+"""Downloads, from a server on loopback."""
+
+import gzip
+import hashlib
+import http.server
+import threading
+
+import pytest
+
+from flashcaps import _native
+from helpers import fail
+
+CONTENT = bytes(range(256)) * 40
+MD5 = hashlib.md5(CONTENT).hexdigest()
+
+
+@pytest.fixture
+def server():
+    """Gives its `replies` in turn: a status, a body, and how much of the body arrives."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.server.asked.append(self.path)
+            status, body, sent = self.server.replies.pop(0)
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Location", "/moved")
+            self.end_headers()
+            self.wfile.write(body[:sent])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    "first",
+    [(302, b"", 0), (503, b"", 0), (200, CONTENT, 100), (200, CONTENT[::-1], None)],
+    ids=["moved", "busy", "cut", "wrong"],
+)
+def test_gets_the_file_in_the_end_and_only_once(server, tmp_path, first):
+    server.replies = [first, (200, CONTENT, None)]
+    for _ in range(2):
+        _native.download_once(f"{server.url}/file", MD5, False, str(tmp_path / "file"))
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", CONTENT)]
+    assert len(server.asked) == 2
+
+
+def test_a_checksum_may_be_of_the_contents(server, tmp_path):
+    server.replies = [(200, gzip.compress(CONTENT), None)]
+    _native.download_once(server.url, MD5, True, str(tmp_path / "file.gz"))
+    assert gzip.decompress((tmp_path / "file.gz").read_bytes()) == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("replies", "cause"),
+    [([(404, b"", 0)], "answered 404"), (3 * [(200, CONTENT, None)], "checksum is wrong")],
+    ids=["missing", "wrong"],
+)
+def test_a_failed_download_leaves_nothing(server, tmp_path, monkeypatch, replies, cause):
+    monkeypatch.setenv("FLASHCAPS_MIRROR", server.url)
+    monkeypatch.setenv("FLASHCAPS_DATA", str(tmp_path))
+    server.replies = list(replies)
+    assert cause in fail("inspect", "cifar10")
+    assert server.asked == len(replies) * ["/cifar10/cifar-10-binary.tar.gz"]
+    assert not list((tmp_path / "downloads/cifar10").iterdir())
+
+
+def test_offers_the_nearest_name():
+    assert "did you mean 'cifar10'" in fail("inspect", "cifar-10")
