@@ -24,6 +24,7 @@ dependencies:
   - glib # libvips's pkg-config file needs glib's and expat's
   - expat
   - zlib
+  - libtiff
   - libarchive
   - libmatio
   - libcurl

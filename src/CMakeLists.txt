@@ -30,8 +30,8 @@ list_sources(library_sources base nn models io data train api)
 add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::vips PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive CURL::libcurl
-          ${MATIO_LIBRARY} OpenMP::OpenMP_CXX)
+  PRIVATE PkgConfig::vips PkgConfig::tiff PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive
+          CURL::libcurl ${MATIO_LIBRARY} OpenMP::OpenMP_CXX)
 target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)

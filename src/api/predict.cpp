@@ -13,7 +13,7 @@
 namespace flashcaps::api {
 namespace {
 
-std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOptions& options) {
+std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOptions& options, bool alone) {
   if (std::filesystem::is_directory(path)) {
     std::vector<std::string> files = io::list_images(path);
     if (files.empty()) throw Error("found no images in {}", path.string());
@@ -26,7 +26,7 @@ std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOpti
   std::vector<data::ImageSource> sources = data::unlabelled_arrays(path, options.reading);
   if (sources.empty()) sources.push_back(data::file_source("", {path}, options.reading));
   if (sources.size() == 1 && sources.front().count == 1) {
-    sources.front().may_skip = false;
+    sources.front().may_skip = !alone && !options.strict;
     sources.front().name = [=](int64_t /*index*/) { return path.string(); };
   }
   return sources;
@@ -75,7 +75,8 @@ Json predict(const PredictRequest& request) {
   const auto classifier = train::Classifier::load(request.model, device);
   const data::LoadOptions options = classifier.load_options(request.reading.settings, request.reading.strict);
   std::vector<data::ImageSource> sources;
-  for (const Path& path : request.paths) std::ranges::move(sources_of(path, options), std::back_inserter(sources));
+  for (const Path& path : request.paths)
+    std::ranges::move(sources_of(path, options, request.paths.size() == 1), std::back_inserter(sources));
   std::vector<Input> inputs;
   for (const data::ImageSource& source : sources) {
     for (int64_t index = 0; index < source.count; ++index) inputs.push_back({&source, index});

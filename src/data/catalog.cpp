@@ -69,6 +69,8 @@ void Catalog::check_typed_labels() {
   for (const std::string& label : distinct) {
     if (looks_like_list(label, distinct))
       throw Error("the label {:?} looks like several labels in one; an image takes exactly one", label);
+    if (label == "NA" || label == "None")
+      warnings.push_back(fmt::format("{:?} counts as a class; if it means no label, leave those images out", label));
     const auto [other, is_new] = by_lower_case.try_emplace(lower_case(label), label);
     if (!is_new && label.size() > 1)
       warnings.push_back(

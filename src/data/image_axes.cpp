@@ -115,9 +115,9 @@ io::Array with_axes(const io::Array& array, const std::string& name, const ReadO
 io::Array as_images(const io::Array& array, const std::string& name, const ReadOptions& options,
                     const AxisHints& hints) {
   require_numbers(array, name, 4);
-  // Without labels two axes are one image, unless a row is just as long as the model's input.
+  // Without labels two axes are one image, unless a row is just as long as a training image.
   const bool in_rows = hints.count || options.given.axes.find('n') != std::string::npos ||
-                       (options.given.axes.empty() && array.shape[1] == options.model_values);
+                       (options.given.axes.empty() && array.shape[1] == options.remembered.image_values);
   if (array.rank() == 2 && in_rows) {
     const bool count_last = hints.count && array.shape[0] != hints.count && array.shape[1] == hints.count;
     return unflattened(count_last ? array.permuted({1, 0}) : array, name, options, hints);

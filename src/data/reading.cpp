@@ -3,6 +3,7 @@
 #include <glib.h>
 
 #include <map>
+#include <set>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -49,8 +50,8 @@ std::vector<std::string> ReadOptions::names(std::string Reading::* key, std::vec
 }
 
 std::vector<std::string> ReadOptions::label_names() const {
-  return names(&Reading::labels_key,
-               {"label", "labels", "finelabels", "class", "classname", "category", "target", "targets", "y"});
+  return names(&Reading::labels_key, {"label", "labels", "finelabels", "class", "classname", "category", "target",
+                                      "targets", "diagnosis", "y"});
 }
 
 std::vector<std::string> ReadOptions::group_names() const {
@@ -63,14 +64,25 @@ std::string squeezed(std::string_view name) {
   return letters;
 }
 
+bool is_missing(const std::string& text) {
+  static const std::set<std::string> marks{"",      "nan",     "null",   "n/a",     "<na>", "#n/a",
+                                           "#ref!", "#value!", "#name?", "#div/0!", "#num!"};
+  return marks.contains(lower_case(text));
+}
+
 const char* split_name(Role role) { return std::array{"train", "val", "test", "unused"}.at(static_cast<size_t>(role)); }
 
 std::optional<Role> role_of_word(std::string_view word) {
   static const std::map<std::string, Role> roles{
-      {"train", Role::kTrain}, {"training", Role::kTrain}, {"trainval", Role::kTrain},
-      {"val", Role::kVal},     {"valid", Role::kVal},      {"validation", Role::kVal},
-      {"test", Role::kTest},   {"testing", Role::kTest},   {"t10k", Role::kTest}};
-  const auto found = roles.find(squeezed(word));
+      {"train", Role::kTrain}, {"training", Role::kTrain}, {"trainval", Role::kTrain}, {"val", Role::kVal},
+      {"valid", Role::kVal},   {"validation", Role::kVal}, {"test", Role::kTest},      {"testing", Role::kTest},
+      {"t10k", Role::kTest},   {"dev", Role::kVal},        {"eval", Role::kTest},      {"holdout", Role::kTest}};
+  std::string bare = squeezed(word);
+  bare.erase(bare.find_last_not_of("0123456789") + 1);  // "train2017"
+  for (const std::string_view suffix : {"set", "data"}) {
+    if (bare.ends_with(suffix)) bare.erase(bare.size() - suffix.size());
+  }
+  const auto found = roles.find(bare);
   return found == roles.end() ? std::nullopt : std::optional(found->second);
 }
 

@@ -13,8 +13,9 @@ struct Reading {
   std::string labels_key;
   std::string groups_key;
   std::string axes;
+  int64_t image_values = 0;  // In an image as it was given, by which a row of an array is known for a flattened one.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, images_key, labels_key, groups_key, axes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, images_key, labels_key, groups_key, axes, image_values)
 
 const Schema& reading_schema();
 Reading reading_from(const Settings& settings);
@@ -23,10 +24,9 @@ Reading parse_reading(const Json& values);
 
 struct ReadOptions {
   Reading given;
-  // What a model was trained with, and the channels and values of its input. They apply only to data that they fit.
+  // What a model was trained with, and its channels. They apply only to data that they fit.
   Reading remembered;
   int64_t model_channels = 0;
-  int64_t model_values = 0;
 
   // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
   std::vector<std::string> names(std::string Reading::* key, std::vector<std::string> usual) const;
@@ -36,6 +36,9 @@ struct ReadOptions {
 
 // In lower case, without ASCII punctuation or spaces: "File Name" and "file_name" become the same.
 std::string squeezed(std::string_view name);
+
+// Whether a label is what programs write where they have no value.
+bool is_missing(const std::string& text);
 
 // What an image is for. Model files store these numbers.
 enum class Role : uint8_t { kTrain, kVal, kTest, kUnused };

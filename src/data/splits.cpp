@@ -5,7 +5,7 @@
 namespace flashcaps::data {
 namespace {
 
-// Images that go to one split together: a group, or one image without a group.
+// Images that go to one split together: a group, or an image without a group and its copies.
 struct Unit {
   int32_t label;  // The rarest among them, which most needs to be spread.
   std::vector<int64_t> rows;
@@ -17,12 +17,20 @@ struct Unit {
 std::vector<Unit> ordered_units(const Subset& subset, int64_t seed) {
   const std::vector<Sample>& samples = subset.split->samples;
   std::map<int32_t, int64_t> counts;
-  for (const int64_t row : subset.rows) ++counts[samples[row].label];
+  std::unordered_map<uint64_t, int64_t> copies;
+  for (const int64_t row : subset.rows) {
+    ++counts[samples[row].label];
+    ++copies[samples[row].facts().digest];
+  }
+  // An image that makes up much of the data, as a blank one may, would upset the fractions if its copies kept together.
+  const int64_t most_copies = std::max<int64_t>(2, subset.size() / 100);
   std::vector<Unit> units;
-  std::unordered_map<int32_t, size_t> of_group;
+  std::unordered_map<uint64_t, size_t> by_key;
   for (const int64_t row : Random(seed)["divide"].shuffled(subset.rows)) {
     const Sample& sample = samples[row];
-    const size_t at = sample.group < 0 ? units.size() : of_group.try_emplace(sample.group, units.size()).first->second;
+    const uint64_t key = sample.group >= 0 ? sample.group : sample.facts().digest;
+    const bool joins = sample.group >= 0 || copies[key] <= most_copies;
+    const size_t at = joins ? by_key.try_emplace(key, units.size()).first->second : units.size();
     if (at == units.size()) units.push_back({sample.label});
     if (counts[sample.label] < counts[units[at].label]) units[at].label = sample.label;
     units[at].rows.push_back(row);

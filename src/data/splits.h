@@ -19,8 +19,8 @@ struct Division {
   Subset test;
 };
 
-// Stratified, and a group stays together. The fractions are of all images that the limit keeps, and they leave every
-// class an image for training. The folds of one seed hold each image exactly once.
+// Stratified, and a group stays together, as do the copies of an image. The fractions are of all images that the limit
+// keeps, and they leave every class an image for training. The folds of one seed hold each image exactly once.
 Division divide(const Split& split, const SplitRule& rule);
 
 // What the division uses each image of `split` for.

@@ -7,6 +7,8 @@
 #include <mutex>
 
 #include "base/text.h"
+#include "io/listing.h"
+#include "io/tiff.h"
 
 namespace flashcaps::io {
 namespace {
@@ -47,13 +49,25 @@ class Pipeline {
  public:
   explicit Pipeline(const Path& path) : name_(path.string()), file_(map_file(path)), loader_(loader_for(file_.view)) {
     if (file_.view.empty()) throw Error("{} is empty", name_);
-    if (loader_.empty()) throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
+    // A camera's raw file starts as a TIFF of its thumbnail.
+    if (loader_.empty() || has_unread_extension(name_))
+      throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
+    if (is("tiff")) tiff_ = read_tiff_facts(path);
+    if (tiff_.bits > 32) throw Error("{} has over 32 bits a value; save it with 32, or as .npy", name_);
+    if (tiff_.is_stack)
+      throw Error("{} is a stack of pages; save one page, or all as the bands of one page or of a .npy file", name_);
     load();
   }
 
   VipsImage* image() const { return image_.get(); }
   bool is(std::string_view format) const { return loader_.starts_with(format); }
   bool has(const char* field) const { return vips_image_get_typeof(image(), field) != 0; }
+
+  bool has_opacity() const {
+    const int bands = vips_image_get_bands(image());
+    const bool is_cmyk = vips_image_get_interpretation(image()) == VIPS_INTERPRETATION_CMYK;
+    return (bands == 2 || bands == 4) && !is_cmyk && (tiff_.has_opacity || !is("tiff"));
+  }
 
   // Reads only the header.
   template <class... Options>
@@ -62,7 +76,6 @@ class Pipeline {
     VipsImage* result = nullptr;
     const int status = vips_call(loader_.c_str(), source.get(), &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, "access",
                                  VIPS_ACCESS_SEQUENTIAL, options..., nullptr);
-    if (status != 0 && is("tiff")) throw Error("{} is truncated or damaged, or has over 32 bits a value", name_);
     take(status == 0 ? result : nullptr);
   }
 
@@ -83,6 +96,7 @@ class Pipeline {
   std::string name_;
   Bytes file_;
   std::string loader_;
+  TiffFacts tiff_;
   Owned<VipsImage> image_;
 };
 
@@ -93,15 +107,6 @@ at::ScalarType scalar_type(const Path& path, VipsBandFormat format) {
       {VIPS_FORMAT_FLOAT, at::kFloat}, {VIPS_FORMAT_DOUBLE, at::kDouble}};
   if (!types.contains(format)) throw Error("{} has complex pixels", path.string());
   return types.at(format);
-}
-
-// libvips takes any band beyond grey or RGB for opacity, but in a TIFF it is often a measurement.
-bool has_opacity(const Pipeline& pipeline) {
-  const int bands = vips_image_get_bands(pipeline.image());
-  if (bands == 2) return !pipeline.is("tiff") || vips_image_get_format(pipeline.image()) == VIPS_FORMAT_UCHAR;
-  const VipsInterpretation space = vips_image_get_interpretation(pipeline.image());
-  return bands == 4 && (space == VIPS_INTERPRETATION_sRGB || space == VIPS_INTERPRETATION_RGB16 ||
-                        space == VIPS_INTERPRETATION_scRGB);
 }
 
 double white_of(VipsBandFormat format) {
@@ -166,7 +171,7 @@ Image read_image(const Path& path, int64_t wanted_side) {
       space == VIPS_INTERPRETATION_LABS || space == VIPS_INTERPRETATION_LABQ) {
     pipeline.apply(vips_colourspace, VIPS_INTERPRETATION_sRGB);
   }
-  if (has_opacity(pipeline)) put_on_white(pipeline);
+  if (pipeline.has_opacity()) put_on_white(pipeline);
   if (const auto factor = static_cast<double>(spare_factor()); factor > 1) pipeline.apply(vips_shrink, factor, factor);
   const double declared = declared_white(pipeline);
   pipeline.render();  // Rotation reads out of order, which a streaming decoder cannot serve.

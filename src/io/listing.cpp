@@ -1,5 +1,6 @@
 #include "io/listing.h"
 
+#include <fstream>
 #include <set>
 
 #include "base/text.h"
@@ -31,6 +32,14 @@ void for_each_entry(const Path& folder, const Visit& visit) {
   }
 }
 
+// Downloaded pictures often have no extension.
+bool is_bare_picture(const Path& file) {
+  if (file.has_extension() || !fs::is_regular_file(file)) return false;
+  std::string start(4, 0);
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == "\x89PNG" || start.starts_with("\xFF\xD8\xFF");
+}
+
 struct ImageSearch {
   std::vector<std::string> images;
   std::vector<std::string> arrays;
@@ -42,7 +51,7 @@ struct ImageSearch {
     ancestors.push_back(real);
     for_each_entry(folder, [&](const std::string& name, bool is_folder) {
       if (is_folder) return search(folder / name, prefix + name + '/');
-      if (has_image_extension(name)) images.push_back(prefix + name);
+      if (has_image_extension(name) || is_bare_picture(folder / name)) images.push_back(prefix + name);
       if (last_suffix(name) == ".npy") arrays.push_back(prefix + name);
     });
     ancestors.pop_back();
@@ -68,18 +77,22 @@ std::string extension_of(const Path& path) {
 }
 
 bool has_image_extension(std::string_view name) {
-  // The last row cannot be decoded. It is here so that such images are reported, not passed over.
   static const std::set<std::string> extensions{".png",  ".jpg",  ".jpeg", ".jpe",  ".jfif", ".tif",
                                                 ".tiff", ".webp", ".heic", ".heif", ".avif", ".gif",
-                                                ".bmp",  ".pgm",  ".ppm",  ".pbm",  ".pnm",  //
-                                                ".dcm",  ".jp2",  ".jxl"};
+                                                ".bmp",  ".pgm",  ".ppm",  ".pbm",  ".pnm"};
+  return extensions.contains(last_suffix(name)) || has_unread_extension(name);
+}
+
+bool has_unread_extension(std::string_view name) {
+  static const std::set<std::string> extensions{".dcm", ".jp2", ".jxl", ".exr", ".tga", ".psd", ".dng",
+                                                ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"};
   return extensions.contains(last_suffix(name));
 }
 
 std::vector<std::string> list_images(const Path& folder) {
   ImageSearch found;
   found.search(folder, "");
-  std::vector<std::string> names = std::move(found.images.empty() ? found.arrays : found.images);
+  std::vector<std::string> names = std::move(found.images.size() < found.arrays.size() ? found.arrays : found.images);
   std::ranges::sort(names);
   return names;
 }

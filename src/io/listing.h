@@ -15,8 +15,10 @@ Listing list_folder(const Path& folder);
 std::string extension_of(const Path& path);
 
 bool has_image_extension(std::string_view name);
+// Of a format that we cannot decode. Such files count as images, so that they are reported and not passed over.
+bool has_unread_extension(std::string_view name);
 
-// The images at any depth under a folder, relative to it. If there are none, its .npy files.
+// The images at any depth under a folder, relative to it. Or its .npy files, if there are more of those.
 std::vector<std::string> list_images(const Path& folder);
 
 }  // namespace flashcaps::io

@@ -92,9 +92,7 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {
   const data::Preprocessing& input = preprocessing;
-  return {input.geometry(),
-          {data::parse_reading(settings), reading, input.channels, input.channels * input.height * input.width},
-          strict};
+  return {input.geometry(), {data::parse_reading(settings), reading, input.channels}, strict};
 }
 
 std::map<std::string, std::string> file_stamp(const std::string& content, int version) {

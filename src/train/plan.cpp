@@ -96,6 +96,8 @@ Plan make_plan(const data::Dataset& dataset, const Settings& settings) {
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
   Classifier classifier(models::family_named(settings.text("model")), settings.values(), dataset.classes, input);
   classifier.reading = data::reading_from(settings);
+  const data::ImageFacts& first = source->samples.front().facts();
+  classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = Provenance::of(*source, division);
   const int64_t batch_size = std::min(settings.integer("batch_size"), division.train.size());
   require_room(classifier, batch_size);

@@ -40,6 +40,7 @@ def test_skips_an_unreadable_image_in_a_folder(fashion_run, tmp_path):
     assert [len(text.splitlines()) for text in (result.stdout, result.stderr)] == [1, 1]
     assert "bad.png" in result.stderr
     assert "bad.png" in fail("predict", fashion_run, tmp_path, "--strict")
+    assert len(succeed("predict", fashion_run, tmp_path / "good.PNG", tmp_path / "bad.png")) == 1
 
 
 @pytest.mark.parametrize(("name", "cause"), [("missing.png", "No such file"), (".", "found no images")])

@@ -48,6 +48,29 @@ def test_classes_are_matched_by_name_between_splits(tmp_path):
     assert succeed("inspect", tmp_path)["class_counts"] == {"train": [6, 6], "val": [0, 2], "test": [1, 0]}
 
 
+@pytest.mark.parametrize(("train", "test"), [("TrainingSet", "eval"), ("train2017", "test1"), ("train/Train", "test")])
+def test_other_names_of_splits(tmp_path, train, test):
+    write_folders(tmp_path / train, IMAGES, LABELS)
+    write_folders(tmp_path / test, IMAGES[:2], LABELS[:2])
+    write_folders(tmp_path / "val", IMAGES[:2], ["val", "val"])  # Unzipped into a folder of its own name.
+    assert succeed("inspect", tmp_path)["class_counts"] == {"train": [6, 6], "test": [1, 1]}
+
+
+def test_looks_inside_a_wrapping_whatever_is_beside_it(photos, tmp_path):
+    expected = succeed("inspect", photos)
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/README.txt").write_text("notes")
+    shutil.make_archive(tmp_path / "meta/photos", "zip", photos)
+    assert succeed("inspect", tmp_path) == succeed("inspect", tmp_path / "meta") == expected
+
+
+def test_no_picture_is_passed_over_in_silence(photos):
+    shutil.copy(photos / "猫/0001.png", photos / "猫/download")
+    Image.new("L", (16, 16)).save(photos / "猫/raw.dng", "TIFF")
+    summary = succeed("inspect", photos)
+    assert (summary["splits"], [image["path"] for image in summary["unreadable"]]) == ({"train": 13}, ["猫/raw.dng"])
+
+
 def test_a_class_may_be_called_train(tmp_path):
     write_folders(tmp_path, IMAGES, np.array(["bus", "train"])[LABELS], "{label}/2020/{index}.png")
     assert succeed("inspect", tmp_path)["classes"] == ["bus", "train"]

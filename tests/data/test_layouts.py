@@ -225,6 +225,29 @@ def test_tiny_imagenet_lists_its_validation_labels(tmp_path):
     assert "3 images, such as test/images/0.JPEG" in run("inspect", tmp_path).stderr
 
 
+def test_arrays_without_a_split_s_name_are_for_training(tmp_path):
+    data = write_npz(tmp_path / "data.npz", X=IMAGES, y=LABELS, groups=LABELS, X_test=IMAGES[:3], y_test=LABELS[:3])
+    summary = succeed("inspect", data)
+    assert (summary["splits"], summary["groups"]) == ({"train": 24, "test": 3}, 3)
+
+
+@pytest.mark.parametrize(("name", "save"), [("{}/{}.npy", np.save), ("kmnist-{}-{}.npz", np.savez)])
+def test_a_file_for_each_array(tmp_path, name, save):
+    for split, count in (("train", 24), ("test", 3)):
+        for key, array in (("imgs", IMAGES), ("labels", LABELS)):
+            (tmp_path / name.format(split, key)).parent.mkdir(exist_ok=True)
+            save(tmp_path / name.format(split, key), array[:count])
+    assert succeed("inspect", tmp_path)["splits"] == {"train": 24, "test": 3}
+
+
+def test_predicts_rows_as_long_as_the_training_images(tmp_path):
+    rows = IMAGES[..., 0].reshape(24, -1)
+    data = write_npz(tmp_path / "data.npz", x=rows, y=LABELS)
+    succeed("train", "--data", data, "--out", tmp_path / "run", "--steps", 1, "--image-size", 16, *NARROW)
+    np.save(tmp_path / "query.npy", rows[:5])
+    assert len(succeed("predict", tmp_path / "run", tmp_path / "query.npy")) == 5
+
+
 def test_a_model_remembers_keys_and_axes(tmp_path):
     data = write_npz(tmp_path / "odd.npz", scan=IMAGES.transpose(2, 0, 3, 1), mask=IMAGES, finding=LABELS)
     assert "finding [24]" in fail("inspect", data)
@@ -248,6 +271,7 @@ def changed(array, index, value):
         ({"y": changed(LABELS, 3, 0.5)}, "not a whole number"),
         ({"y": changed(np.eye(3)[LABELS], (0, 1), 1.0)}, "several labels"),
         ({"y": np.array(["a|b", "a", "b"])[LABELS]}, "several labels"),
+        ({"y": changed(LABELS, 3, np.nan).astype(str)}, "missing value"),
         ({"y": LABELS.astype(object)}, "holds objects"),
         ({"y": LABELS[:7]}, "24 images, but data.npz:y holds 7"),
         ({"x": IMAGES.astype(complex)}, "real numbers"),

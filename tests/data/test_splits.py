@@ -55,6 +55,12 @@ def test_reports_a_group_in_two_of_the_data_s_own_splits(tmp_path):
     assert "two of the data's own splits" in fail("train", "--data", data, "--out", tmp_path / "run", "--strict")
 
 
+def test_copies_of_an_image_stay_together(tmp_path):
+    data = write_npz(tmp_path / "data.npz", x=IMAGES.repeat(2, 0), y=LABELS.repeat(2))
+    names = [row["split"] for row in split_of(data, tmp_path / "run", "--test-fraction", 0.3)]
+    assert (names[::2], names.count("test")) == (names[1::2], 72)
+
+
 def test_too_few_groups(tmp_path):
     data = write_npz(tmp_path / "data.npz", x=IMAGES, y=LABELS, groups=LABELS)
     assert "too few images or groups" in fail("train", "--data", data, "--test-fraction", 0.2, cwd=tmp_path)

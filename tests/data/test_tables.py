@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers import fail, patterns, succeed, write_folders
+from helpers import fail, patterns, run, succeed, write_folders
 
 CLEAN = "path,label,split\nimg/0.png,cat,train\nimg/1.png,dog,train\nimg/2.png,dog,train\nimg/3.png,cat,test\n"
 
@@ -34,6 +34,7 @@ SAME = {
     "bare names": CLEAN.replace("img/", "").replace(".png", ""),
     "index column": "," + CLEAN.replace("\nimg", "\n7,img"),
     "notes": CLEAN.replace("split", "split,note").replace("test", 'test,"two\nlines, ""quoted"""'),
+    "other names": CLEAN.replace("path,label,split", "id,picture,label,phase").replace("\nimg", "\n3,img"),
     "joined": CLEAN.replace("img/2", "path,label,split\nimg/2"),
     "no last line end": CLEAN.strip(),
 }
@@ -53,6 +54,30 @@ def test_needs_no_header_and_takes_whole_numbers_for_equal(table):
 def test_a_missing_file_is_not_taken_for_its_namesake(table):
     summary = succeed("inspect", table(CLEAN.replace("img/1", "other/2")))
     assert [image["path"] for image in summary["unreadable"]] == ["other/2.png"]
+
+
+def test_a_missing_test_image_is_not_taken_from_training(tmp_path):
+    write_folders(tmp_path, *patterns(2), "train/{index}.png")
+    write_folders(tmp_path, *patterns(1), "test/{index}.png")
+    for name in ("train.csv", "test.csv"):
+        (tmp_path / name).write_text("id,label\n0,cat\n1,dog\n")
+    assert succeed("inspect", tmp_path)["splits"] == {"train": 2, "test": 1}
+
+
+def test_split_folders_count_where_the_table_names_no_split(tmp_path):
+    paths = write_folders(tmp_path, patterns(3)[0], ["train", "train", "test"])
+    (tmp_path / "metadata.csv").write_text("file_name,label\n" + "".join(f"{path},cat\n" for path in paths))
+    assert succeed("inspect", tmp_path)["splits"] == {"train": 2, "test": 1}
+
+
+def test_a_table_beside_folders_is_used_when_asked_and_never_passed_over_in_silence(tmp_path):
+    paths = write_folders(tmp_path, patterns(4)[0], ["part_1", "part_1", "part_2", "part_2"])
+    (tmp_path / "skin.csv").write_text("path,label,lesion\n" + "".join(f"{path},mole,7\n" for path in paths))
+    (tmp_path / "labels.csv").write_text("id,label\n0,part_1\n1,part_2\n")
+    assert succeed("inspect", tmp_path)["classes"] == ["part_1", "part_2"]
+    assert "skin.csv is not used" in run("inspect", tmp_path).stderr
+    assert succeed("inspect", tmp_path, "--set", "groups_key=lesion")["classes"] == ["mole"]
+    assert 'no column or array "leison"' in fail("inspect", tmp_path, "--set", "groups_key=leison")
 
 
 def test_columns_can_be_named(table):

@@ -88,7 +88,16 @@ def test_a_folder_of_real_files():
         assert_as_pillow_shows_it(path)
 
 
-def test_says_why_a_tiff_of_doubles_is_refused(tmp_path):
-    tifffile.imwrite(tmp_path / "doubles.tif", np.ones((9, 11)))
-    with pytest.raises(ValueError, match="over 32 bits"):
-        decoded(tmp_path / "doubles.tif")
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_fourth_band_is_opacity_only_if_the_tiff_says_so(tmp_path, dtype):
+    tifffile.imwrite(tmp_path / "infrared.tif", RGBA.astype(dtype), photometric="rgb", extrasamples=["unspecified"])
+    np.testing.assert_array_equal(decoded(tmp_path / "infrared.tif"), RGBA)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"), [(np.ones((9, 11)), "over 32 bits"), (np.ones((6, 9, 11), "u2"), "stack")]
+)
+def test_says_why_a_tiff_is_refused(tmp_path, values, cause):
+    tifffile.imwrite(tmp_path / "refused.tif", values)
+    with pytest.raises(ValueError, match=cause):
+        decoded(tmp_path / "refused.tif")

@@ -33,11 +33,15 @@ void add_npy_files(Bundle& bundle, const Paths& files, const std::string& contai
   }
 }
 
+std::optional<Role> role_of_file(const io::Path& file) {
+  return squeezed(file.filename().native()).starts_with("databatch") ? Role::kTrain
+                                                                     : role_in_name(file.filename().native());
+}
+
 Bundle read_bundle(const io::Path& file) {
   const std::string name = file.filename();
   const std::string extension = io::extension_of(file);
-  Bundle bundle{
-      name, squeezed(name).starts_with("databatch") ? Role::kTrain : role_in_name(name), {}, extension == ".mat"};
+  Bundle bundle{name, role_of_file(file), {}, extension == ".mat"};
   if (extension == ".npy") {
     add_npy_files(bundle, {file}, "");
   } else if (extension == ".npz" || extension == ".mat") {
@@ -50,6 +54,36 @@ Bundle read_bundle(const io::Path& file) {
     }
   }
   return bundle;
+}
+
+// The bundles of images among one folder's files. CIFAR's lists of class names go to `metadata`.
+std::vector<Bundle> read_bundles(const Paths& files, std::vector<Bundle>& metadata) {
+  if (files.empty()) return {};
+  const std::string folder = files.front().parent_path();
+  const auto is_npy = [](const io::Path& file) { return io::extension_of(file) == ".npy"; };
+  // Beside files that are named for their splits, others (SVHN's extra_32x32.mat) are not part of the data.
+  const bool by_split =
+      std::ranges::any_of(files, [&](const io::Path& file) { return !is_npy(file) && role_of_file(file); });
+  std::vector<Bundle> bundles;
+  Bundle loose{fmt::format("the arrays of {}", folder)};
+  for (const io::Path& file : files) {
+    if (files.size() > 1 && (file.extension() == ".meta" || file.filename() == "meta")) {
+      metadata.push_back(read_bundle(file));
+    } else if (!is_npy(file) && (!by_split || role_of_file(file))) {
+      bundles.push_back(read_bundle(file));
+      // One array without a name is as good as a .npy file.
+      if (bundles.back().arrays.size() > 1 || !bundles.back().arrays.contains("arr_0")) continue;
+      loose.arrays[file.stem()] = bundles.back().arrays["arr_0"];
+      bundles.pop_back();
+    }
+  }
+  if (!by_split && bundles.size() > 1) {
+    throw Error("{} holds several files of arrays, such as {} and {}; give the one to use", folder, bundles[0].name,
+                bundles[1].name);
+  }
+  if (!bundles.empty()) return bundles;
+  add_npy_files(loose, files, "");
+  return {loose};
 }
 
 // "x_train", "trainX" and "XTrain" are each "x" of the training split.
@@ -70,7 +104,9 @@ ByRole find_arrays(const Bundle& bundle, const std::vector<std::string>& names) 
     for (const auto& [key, array] : bundle.arrays) {
       const auto [bare, role] = without_role(key);
       if (bare == name) found.try_emplace(role, array);
-      if (bare != name && squeezed(key) == name) found.try_emplace(role_in_name(key), array);
+      // The whole key, or the last word of one with a split: "kmnist-train-imgs".
+      const bool ends_so = role && squeezed(key.substr(key.find_last_of("-_") + 1)) == name;
+      if (bare != name && (squeezed(key) == name || ends_so)) found.try_emplace(role_in_name(key), array);
     }
   }
   return found;
@@ -133,14 +169,14 @@ void add_parts(const Bundle& bundle, const ReadOptions& options, std::vector<Lab
   const ByRole groups = find_arrays(bundle, options.group_names());
   if (groups.empty() && !options.given.groups_key.empty()) throw_not_found(bundle, "groups");
   for (const auto& [key_role, found] : images) {
-    if (!key_role && images.size() > 1) continue;  // All the images once more, beside their splits.
+    if (!key_role && images.contains(Role::kTrain)) continue;  // All the images once more, beside their splits.
     const Role role = key_role.value_or(bundle.role.value_or(Role::kTrain));
     if (!labels.contains(key_role)) {
       if (role != Role::kTest || parts.empty()) throw_not_found(bundle, "labels");
       warnings.push_back(fmt::format("{} has no labels; left out", found.name));
       continue;
     }
-    const auto group = groups.find(key_role);
+    const auto group = groups.find(key_role == Role::kTrain && !groups.contains(key_role) ? std::nullopt : key_role);
     parts.push_back({found, labels.at(key_role), group == groups.end() ? std::nullopt : std::optional(group->second),
                      role, hints_for(bundle, found)});
     renumber_svhn(parts.back());
@@ -174,33 +210,16 @@ bool is_array_file(const io::Path& file) {
   return (extension.empty() || extension == ".p" || extension == ".meta") && io::is_pickle(io::map_file(file).view);
 }
 
-std::optional<Catalog> read_array_files(const Paths& files, const ReadOptions& options) {
-  if (files.empty()) return std::nullopt;
-  const io::Path folder = files.front().parent_path();
+std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const ReadOptions& options) {
   std::vector<Bundle> bundles;
-  Bundle loose{fmt::format("the .npy files in {}", folder.string())};
-  add_npy_files(loose, files, "");
-  const auto is_named = [](const io::Path& file, const char* word) {
-    return squeezed(file.filename().native()).find(word) != std::string::npos;
-  };
-  const auto of_a_split = [&](const io::Path& file) {
-    return io::extension_of(file) != ".npy" && (role_in_name(file.filename().native()) || is_named(file, "databatch"));
-  };
-  // Beside files that are named for their splits, others (SVHN's extra_32x32.mat) are not part of the data.
-  const bool by_split = std::ranges::any_of(files, of_a_split);
   std::vector<Bundle> metadata;
-  for (const io::Path& file : files) {
-    if (files.size() > 1 && (file.extension() == ".meta" || file.filename() == "meta")) {
-      metadata.push_back(read_bundle(file));
-    } else if (by_split ? of_a_split(file) : io::extension_of(file) != ".npy") {
-      bundles.push_back(read_bundle(file));
+  for (const Paths& files : folders) {
+    for (Bundle& bundle : read_bundles(files, metadata)) {
+      if (folders.size() > 1) bundle.role = role_in_name(files.front().parent_path().filename().native());
+      bundles.push_back(std::move(bundle));
     }
   }
-  if (!by_split && bundles.size() > 1) {
-    throw Error("{} holds several files of arrays, such as {} and {}; give the one to use", folder.string(),
-                bundles[0].name, bundles[1].name);
-  }
-  if (bundles.empty()) bundles.push_back(loose);
+  if (bundles.empty()) return std::nullopt;
   std::ranges::stable_sort(bundles, {}, &Bundle::role);
 
   std::vector<LabelledArray> parts;

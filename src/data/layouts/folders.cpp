@@ -26,16 +26,16 @@ std::map<std::string, Role> split_folders(const io::Path& root, const std::vecto
     if (const std::string folder = take_folder(path); !folder.empty()) has_subfolders[folder] |= is_nested(path);
   }
   std::map<std::string, Role> splits;
-  size_t nested = 0;
-  bool all_plain_words = true;
+  bool any_nested = false;
   for (const auto& [folder, is_deep] : has_subfolders) {
     const std::optional<Role> role = role_in_name(folder);
     if (role) splits[folder] = *role;
-    nested += role && is_deep ? 1 : 0;
-    all_plain_words &= role_of_word(folder).has_value();
+    any_nested |= role && is_deep;
   }
   // A lone "test_images" is more likely a wrapping than a split.
-  if (!all_plain_words && (splits.size() < 2 || nested == 0)) return {};
+  const bool are_splits = splits.size() == 1 ? has_subfolders.size() == 1 && role_of_word(splits.begin()->first)
+                                             : any_nested || splits.size() == has_subfolders.size();
+  if (!are_splits) return {};
   std::map<Role, std::string> by_role;
   for (const auto& [folder, role] : splits) {
     const auto [other, is_new] = by_role.try_emplace(role, folder);
@@ -69,7 +69,9 @@ std::optional<Catalog> read_class_folders(const io::Path& root, const std::vecto
   // The class of a path within a split's folder; empty if it has none.
   const auto label_in = [&](const std::string& split, std::string_view path) {
     std::string label = take_folder(path);
-    if (label == split && is_nested(path)) label = take_folder(path);  // Unzipping makes train/train/CLASS.
+    // Unzipping makes train/train/CLASS and test/test. Without more folders below, train/train is the vehicle.
+    const bool is_doubled = squeezed(label) == squeezed(split) && (is_nested(path) || splits.at(split) != Role::kTrain);
+    if (is_doubled) label = take_folder(path);
     if (squeezed(label) != "images") return label;
     if (is_nested(path)) return take_folder(path);
     const auto found = listed[split].find(std::string(path));
@@ -91,6 +93,13 @@ std::optional<Catalog> read_class_folders(const io::Path& root, const std::vecto
     }
   }
   if (labelled.empty()) return std::nullopt;
+  const auto is_in_nested_train = [](std::string_view path) {
+    return squeezed(take_folder(path)) == "train" && is_nested(path);
+  };
+  if (splits.empty() && std::ranges::any_of(labelled, is_in_nested_train)) {
+    catalog.warnings.emplace_back(
+        "the folder train counts as a class, since no folder beside it is called val or test");
+  }
   if (!unlabelled.empty()) {
     catalog.warnings.push_back(
         fmt::format("{} images, such as {}, are in no class folder; left out", unlabelled.size(), unlabelled.front()));

@@ -27,7 +27,7 @@ std::string value_of(const io::Array& row, const std::string& name, int64_t inde
     if (row.type.is_number() && row.number() != std::floor(row.number()))
       throw Error("{}[{}] is {}, which is not a whole number", name, index, row.text());
     std::string text = row.text();
-    if (text.empty()) throw Error("{}[{}] is empty", name, index);
+    if (is_missing(text)) throw Error("{}[{}] is {:?}, which stands for a missing value", name, index, text);
     return text;
   }
   std::vector<int64_t> hot;

@@ -15,10 +15,12 @@ Catalog read_layout(const io::Path& path, const ReadOptions& options);
 std::optional<Catalog> read_class_folders(const io::Path& root, const std::vector<std::string>& images,
                                           const ReadOptions& options);
 
-// These three pick their own from a folder's files.
+// These two pick their own from a folder's files.
 std::optional<Catalog> read_idx_files(const Paths& files, const ReadOptions& options);
 std::optional<Catalog> read_cifar_binaries(const Paths& files);
-std::optional<Catalog> read_array_files(const Paths& files, const ReadOptions& options);
+
+// The array files of one folder, or of several that are named for their splits.
+std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const ReadOptions& options);
 
 Catalog read_tables(const Paths& tables, const ReadOptions& options);
 

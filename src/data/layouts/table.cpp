@@ -2,10 +2,8 @@
 
 #include <charconv>
 #include <cmath>
-#include <set>
 
 #include "base/hash.h"
-#include "base/text.h"
 #include "io/listing.h"
 
 namespace flashcaps::data {
@@ -32,13 +30,6 @@ std::string as_whole_number(const std::string& text) {
   const double number =
       text.find_first_of(".,+") == std::string::npos || text.starts_with('+') ? NAN : number_in(text).value_or(NAN);
   return number == std::floor(number) && std::abs(number) < 1e15 ? std::to_string(std::llround(number)) : text;
-}
-
-// What programs write where they have no value.
-bool is_missing(const std::string& text) {
-  static const std::set<std::string> marks{"",      "nan",     "n/a",    "<na>",    "#n/a",
-                                           "#ref!", "#value!", "#name?", "#div/0!", "#num!"};
-  return marks.contains(lower_case(text));
 }
 
 // The header that pandas gives to columns without names.
@@ -74,7 +65,7 @@ void Table::find_start(const ReadOptions& options) {
       if (!rows.next(cells_) || rows.line() >= earliest) break;
       if (cells_.size() > io::CsvReader::kMostCells)
         throw Error("{} has more columns than the limit of {}", name_, io::CsvReader::kMostCells);
-      const std::optional<Columns> named = named_columns(cells_, options);
+      const std::optional<Columns> named = named_columns(cells_, rows, options);
       std::optional<Columns> columns = named ? named : unnamed_columns(cells_);
       if (!named && columns && !columns->pixels.empty() && counts_from_zero(cells_)) columns.reset();
       if (columns) {
@@ -92,7 +83,8 @@ void Table::find_start(const ReadOptions& options) {
   }
 }
 
-std::optional<Table::Columns> Table::named_columns(const Cells& cells, const ReadOptions& options) const {
+std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvReader below,
+                                                   const ReadOptions& options) const {
   if (cells.size() == 1) return std::nullopt;
   std::vector<std::string> names;
   for (const std::string_view cell : cells) names.push_back(squeezed(cell));
@@ -105,8 +97,21 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, const Rea
   };
   Columns columns{find(options.names(&Reading::images_key, {"path", "filepath", "imagepath", "imgpath", "filename",
                                                             "file", "imagename", "image", "img"})),
-                  find(options.label_names()), find({"split", "set", "subset", "partition"}),
-                  find(options.group_names())};
+                  find(options.label_names()), find({"split"}), find(options.group_names())};
+  // Columns with other names show what they are by their first value.
+  Cells first;
+  below.next(first);
+  const auto find_value = [&](const auto& test) -> std::optional<size_t> {
+    for (size_t column = 0; column < std::min(first.size(), names.size()); ++column) {
+      if (column != columns.label && column != columns.path && column != columns.group &&
+          test(io::csv_value(first[column])))
+        return column;
+    }
+    return std::nullopt;
+  };
+  if (!columns.split) columns.split = find_value(role_of_word);
+  if (!columns.path && columns.label && options.given.images_key.empty())
+    columns.path = find_value(io::has_image_extension);
   if (columns.path) return columns;
   const std::vector<std::string> identifiers{"imageid", "id", "name", "index", "unnamed0"};
   for (size_t column = 0; column < names.size(); ++column) {
@@ -118,7 +123,8 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, const Rea
   if (!std::ranges::all_of(columns.pixels, is_other)) std::erase_if(columns.pixels, is_other);
   if (columns.pixels.size() >= kLeastPixels) return columns.label ? std::optional(columns) : std::nullopt;
   columns.pixels.clear();
-  if (options.given.images_key.empty()) columns.path = find({"imageid", "id", "name"});
+  if (options.given.images_key.empty()) columns.path = find({"imageid", "idcode", "id", "name"});
+  columns.bare_names = true;
   return columns.path && columns.label ? std::optional(columns) : std::nullopt;
 }
 

@@ -24,6 +24,8 @@ class Table {
 
   // Whether it has images with labels at all. A competition's test.csv has none.
   bool has_labels() const { return has_labels_; }
+  // Whether it gives bare names such as "17", which could as well be a list of something else than images.
+  bool has_bare_names() const { return columns_.bare_names; }
   const std::vector<size_t>& pixel_columns() const { return columns_.pixels; }
 
   // Nothing at the end. Throws at a row that is incomplete.
@@ -40,9 +42,10 @@ class Table {
     std::optional<size_t> split;
     std::optional<size_t> group;
     std::vector<size_t> pixels;
+    bool bare_names = false;
   };
 
-  std::optional<Columns> named_columns(const Cells& cells, const ReadOptions& options) const;
+  std::optional<Columns> named_columns(const Cells& cells, io::CsvReader below, const ReadOptions& options) const;
   static std::optional<Columns> unnamed_columns(const Cells& cells);
   void find_start(const ReadOptions& options);
 

@@ -1,4 +1,7 @@
 // From CSV files to images: finds the files that rows name, or reads the pixels that they hold.
+#include <set>
+#include <span>
+
 #include "base/hash.h"
 #include "data/image_axes.h"
 #include "data/layouts/layouts.h"
@@ -10,34 +13,46 @@
 namespace flashcaps::data {
 namespace {
 
-bool ends_with_path(const std::string& whole, const std::string& end) {
-  return whole == end || whole.ends_with('/' + end);
+std::optional<Role> role_of_folder(const std::string& path) {
+  const size_t slash = path.find('/');
+  return slash == std::string::npos ? std::nullopt : role_in_name(path.substr(0, slash));
+}
+
+// "a/b/c", "b/c" and "c"
+std::vector<std::string> endings_of(const std::string& path) {
+  std::vector<std::string> endings{path};
+  for (size_t slash = 0; (slash = path.find('/', slash)) != std::string::npos;) endings.push_back(path.substr(++slash));
+  return endings;
 }
 
 // Tables often give a bare name, with or without its extension, or a path on another machine. If most paths do not
-// exist as they stand, each is looked for among the images under the table's folder.
-void find_moved_files(const io::Path& table, std::optional<Role> role, std::vector<std::string>& paths) {
+// exist as they stand, each is looked for among the images under the table's folder that no other table has `taken`.
+void find_moved_files(const io::Path& table, std::optional<Role> role, const std::set<std::string>& taken,
+                      std::vector<std::string>& paths) {
   const io::Path folder = table.has_parent_path() ? table.parent_path() : ".";
   const auto exists = [&](const std::string& path) {
     std::error_code failure;
-    return std::filesystem::exists(folder / path, failure);
+    return std::filesystem::is_regular_file(folder / path, failure);
   };
   if (2 * std::ranges::count_if(paths, exists) > std::ssize(paths)) return;
-  std::multimap<std::string, std::string> by_name;
+  std::set<std::string> images;
+  std::map<std::string, std::vector<std::string>> by_ending;
   for (const std::string& image : io::list_images(folder)) {
-    by_name.emplace(io::Path(image).filename(), image);
-    by_name.emplace(io::Path(image).stem(), image);
+    if (taken.contains(image)) continue;
+    images.insert(image);
+    for (const std::string& name : std::set{image, io::Path(image).replace_extension().string()}) {
+      for (const std::string& ending : endings_of(name)) by_ending[ending].push_back(image);
+    }
   }
   for (std::string& path : paths) {
     if (exists(path)) continue;
-    std::vector<std::string> matches;
-    for (auto [at, end] = by_name.equal_range(io::Path(path).filename()); at != end; ++at) {
-      const std::string as_named = io::Path(at->second).replace_filename(at->first);
-      if (ends_with_path(as_named, path) || ends_with_path(path, as_named)) matches.push_back(at->second);
+    std::vector<std::string> matches = by_ending[path];
+    for (const std::string& ending : endings_of(path)) {
+      if (matches.empty() && images.contains(ending)) matches.push_back(ending);
     }
     // train/1.jpg for train.csv, and test/1.jpg for test.csv.
     const auto of_another_split = [&](const std::string& match) {
-      return role_in_name(match.substr(0, match.find('/'))) != role;
+      return role_of_folder(match) != role.value_or(Role::kTrain);
     };
     if (!std::ranges::all_of(matches, of_another_split)) std::erase_if(matches, of_another_split);
     if (matches.size() > 1)
@@ -51,6 +66,7 @@ void add_files(Table& table, const io::Path& file, std::optional<Role> role, con
                Catalog& catalog) {
   std::vector<std::string> paths;
   std::map<std::string, std::string> labels;
+  bool names_splits = role.has_value();
   while (const std::optional<Table::Row> row = table.next()) {
     const auto [earlier, is_new] = labels.try_emplace(row->path, row->label);
     if (earlier->second != row->label) {
@@ -58,9 +74,21 @@ void add_files(Table& table, const io::Path& file, std::optional<Role> role, con
                   row->label, earlier->second);
     }
     catalog.add_entry(row->label, row->role.value_or(role.value_or(Role::kTrain)), row->group);
+    names_splits |= row->role.has_value();
     paths.push_back(row->path);
   }
-  find_moved_files(file, role, paths);
+  std::set<std::string> taken;
+  for (const ImageSource& source : catalog.sources) {
+    for (int64_t index = 0; index < source.count; ++index) taken.insert(source.name(index));
+  }
+  find_moved_files(file, role, taken, paths);
+  // A table that says nothing of splits may still list the folders train/ and test/.
+  if (!names_splits &&
+      std::ranges::all_of(paths, [](const std::string& path) { return role_of_folder(path).has_value(); })) {
+    const auto entries = std::span(catalog.entries).last(paths.size());
+    for (size_t row = 0; row < paths.size(); ++row)
+      entries[row].role = role_of_folder(paths[row]).value_or(Role::kTrain);
+  }
   catalog.sources.push_back(file_source(file.parent_path(), std::move(paths), options));
 }
 
