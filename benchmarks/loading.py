@@ -15,11 +15,12 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 SIDE = 224
-TINY_MODEL = ["--set", "channels=1", "--set", "primary_types=1", "--set", "decoder=off", "--batch-size", "2"]
+TINY_SETTINGS = ["channels=1", "primary_types=1", "primary_dims=2", "class_dims=2", "decoder=off", "batch_size=2"]
+TINY_MODEL = [argument for setting in TINY_SETTINGS for argument in ("--set", setting)]
 
 
 def photograph(size: tuple[int, int], file_format: str) -> bytes:
-    """Noise at several scales. At 12 megapixels it makes a JPEG of a camera's size, about 3.5 MB."""
+    """Noise at several scales. At 12 megapixels it makes a JPEG of a camera's size, about 5 MB."""
     random = np.random.default_rng(0)
     layers = [Image.fromarray(random.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size) for n in (8, 64, 512)]
     grain = random.normal(0, 5, (size[1], size[0], 1))

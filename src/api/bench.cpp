@@ -87,7 +87,10 @@ Json check_operator(const Workload& workload, int64_t batch_size, at::Device dev
 }
 
 Json time_operator(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
-  const Tensors inputs = leaves(workload.inputs(batch_size), at::device(device));
+  Tensors inputs = workload.inputs(batch_size);
+  // In mixed precision, the layer before hands a feature map over in bf16.
+  if (precision == "bf16" && inputs[0].dim() == 4) inputs[0] = inputs[0].to(at::kBFloat16);
+  inputs = leaves(inputs, at::device(device));
   const auto call = [&] {
     const train::Autocast autocast(device, precision == "bf16");
     // Reading a value back waits for the device.

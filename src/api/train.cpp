@@ -136,7 +136,7 @@ std::string describe_settings() {
                                 : setting.preset.is_null()   ? ""
                                 : setting.preset.is_string() ? setting.preset.get<std::string>()
                                                              : setting.preset.dump();
-      text += fmt::format("  {:<30}{}\n", setting.name + "=" + value, setting.help);
+      text += fmt::format("  {:<28}  {}\n", setting.name + "=" + value, setting.help);
     }
     return text;
   };

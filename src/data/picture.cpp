@@ -18,10 +18,17 @@ ImageSize fit_inside(const ImageSize& shape, const ImageSize& bounds) {
   return {scaled(shape.height, bounds.width, shape.width), bounds.width};
 }
 
-// Some formats store grey as three equal channels. values [H,W,C]
+// Some formats store grey so. Unlike at::equal, this stops at the first colour. values [H,W,C], contiguous
+bool has_three_equal_channels(const at::Tensor& values) {
+  if (values.size(2) != 3) return false;
+  const float* pixel = values.const_data_ptr<float>();
+  const float* end = pixel + values.numel();
+  while (pixel != end && pixel[0] == pixel[1] && pixel[1] == pixel[2]) pixel += 3;
+  return pixel == end;
+}
+
 uint64_t digest_of(const at::Tensor& values) {
-  const bool is_grey = values.size(2) == 3 && values.narrow(2, 0, 2).equal(values.narrow(2, 1, 2));
-  const at::Tensor distinct = is_grey ? values.select(2, 0).contiguous() : values;
+  const at::Tensor distinct = has_three_equal_channels(values) ? values.select(2, 0).contiguous() : values;
   return hash_bytes(bytes_of(distinct.const_data_ptr<float>(), distinct.numel()), values.size(1));
 }
 

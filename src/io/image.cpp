@@ -4,6 +4,7 @@
 #include <vips/vips.h>
 
 #include <bit>
+#include <cstring>
 #include <mutex>
 
 #include "base/text.h"
@@ -39,6 +40,15 @@ std::string loader_for(std::string_view file) {
   if (has(0, "GIF8")) return "gifload_source";
   if (has(0, "BM") && has(15, {"\0\0\0", 3})) return "magickload_source";
   return has(0, "P") && file.size() > 1 && file[1] >= '1' && file[1] <= '6' ? "ppmload_source" : "";
+}
+
+at::ScalarType scalar_type(const std::string& name, VipsBandFormat format) {
+  static const std::map<VipsBandFormat, at::ScalarType> types{
+      {VIPS_FORMAT_UCHAR, at::kByte},  {VIPS_FORMAT_CHAR, at::kChar},    {VIPS_FORMAT_USHORT, at::kUInt16},
+      {VIPS_FORMAT_SHORT, at::kShort}, {VIPS_FORMAT_UINT, at::kUInt32},  {VIPS_FORMAT_INT, at::kInt},
+      {VIPS_FORMAT_FLOAT, at::kFloat}, {VIPS_FORMAT_DOUBLE, at::kDouble}};
+  if (!types.contains(format)) throw Error("{} has complex pixels", name);
+  return types.at(format);
 }
 
 template <class Object>
@@ -85,11 +95,31 @@ class Pipeline {
     take(operation(image(), &result, args..., nullptr) == 0 ? result : nullptr);
   }
 
-  void render() { take(vips_image_copy_memory(image())); }
+  void hold_in_memory() { take(vips_image_copy_memory(image())); }
+
+  // Runs the chain on this thread: handing a small image to libvips's own threads takes longer than decoding it.
+  at::Tensor pixels() const {
+    constexpr int kStripRows = 64;
+    const int height = vips_image_get_height(image());
+    const int width = vips_image_get_width(image());
+    at::Tensor result =
+        at::empty({height, width, vips_image_get_bands(image())}, scalar_type(name_, vips_image_get_format(image())));
+    const size_t row_bytes = result.nbytes() / height;
+    const Owned<VipsRegion> region(vips_region_new(image()));
+    for (int row = 0; row < height; ++row) {
+      const VipsRect strip{0, row, width, kStripRows};
+      if (row % kStripRows == 0 && vips_region_prepare(region.get(), &strip) != 0) fail();
+      std::memcpy(static_cast<char*>(result.data_ptr()) + row * row_bytes, VIPS_REGION_ADDR(region.get(), 0, row),
+                  row_bytes);
+    }
+    return result;
+  }
 
  private:
+  [[noreturn]] void fail() const { throw Error("{} is truncated or damaged", name_); }
+
   void take(VipsImage* result) {
-    if (result == nullptr) throw Error("{} is truncated or damaged", name_);
+    if (result == nullptr) fail();
     image_.reset(result);
   }
 
@@ -99,15 +129,6 @@ class Pipeline {
   TiffFacts tiff_;
   Owned<VipsImage> image_;
 };
-
-at::ScalarType scalar_type(const Path& path, VipsBandFormat format) {
-  static const std::map<VipsBandFormat, at::ScalarType> types{
-      {VIPS_FORMAT_UCHAR, at::kByte},  {VIPS_FORMAT_CHAR, at::kChar},    {VIPS_FORMAT_USHORT, at::kUInt16},
-      {VIPS_FORMAT_SHORT, at::kShort}, {VIPS_FORMAT_UINT, at::kUInt32},  {VIPS_FORMAT_INT, at::kInt},
-      {VIPS_FORMAT_FLOAT, at::kFloat}, {VIPS_FORMAT_DOUBLE, at::kDouble}};
-  if (!types.contains(format)) throw Error("{} has complex pixels", path.string());
-  return types.at(format);
-}
 
 double white_of(VipsBandFormat format) {
   return vips_band_format_isint(format) != 0 ? vips_image_get_format_max(format) : 1;
@@ -156,7 +177,7 @@ Image read_image(const Path& path, int64_t wanted_side) {
     return ImageSize{vips_image_get_height(pipeline.image()), vips_image_get_width(pipeline.image())};
   };
   const auto spare_factor = [&] {
-    return std::min(size().height, size().width) / std::max(2 * wanted_side, kLeastShrunkSide);
+    return std::min(size().height, size().width) / std::max(3 * wanted_side / 2, kLeastShrunkSide);
   };
   ImageSize full_size = size();
   require_image_shape(path.string(), full_size.height, full_size.width, vips_image_get_bands(pipeline.image()));
@@ -174,19 +195,15 @@ Image read_image(const Path& path, int64_t wanted_side) {
   if (pipeline.has_opacity()) put_on_white(pipeline);
   if (const auto factor = static_cast<double>(spare_factor()); factor > 1) pipeline.apply(vips_shrink, factor, factor);
   const double declared = declared_white(pipeline);
-  pipeline.render();  // Rotation reads out of order, which a streaming decoder cannot serve.
   if (vips_image_get_orientation(pipeline.image()) != 1) {
+    pipeline.hold_in_memory();  // Rotation reads out of order, which a streaming decoder cannot serve.
     pipeline.apply(vips_autorot);
-    pipeline.render();
   }
 
-  VipsImage* image = pipeline.image();
-  const double white = white_of(vips_image_get_format(image));
-  const at::Tensor pixels =
-      at::from_blob(VIPS_IMAGE_ADDR(image, 0, 0), {size().height, size().width, vips_image_get_bands(image)},
-                    scalar_type(path, vips_image_get_format(image)));
+  const double white = white_of(vips_image_get_format(pipeline.image()));
+  const at::Tensor pixels = pipeline.pixels();
   if (plain_inks) return {from_perfect_inks(pixels, white), full_size};
-  if (declared == 0 || declared == white) return {pixels.clone(), full_size};
+  if (declared == 0 || declared == white) return {pixels, full_size};
   return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
 }
 

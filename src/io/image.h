@@ -13,7 +13,7 @@ struct Image {
 };
 
 // An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is
-// shrunk while it is decoded, though never below twice `wanted_side`.
+// shrunk while it is decoded, though never below 1.5 times `wanted_side`, which leaves the final filter some room.
 Image read_image(const Path& path, int64_t wanted_side);
 
 // Throws if an image of this shape is past the limits. `name` is for the message.

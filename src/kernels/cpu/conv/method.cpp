@@ -7,9 +7,12 @@ namespace flashcaps::kernels {
 namespace {
 
 // Costs are in multiply-adds of a large fp32 matrix product. The constants are fitted to the times that
-// `benchmarks/conv_sweep.py --methods` prints, and lean towards LibTorch.
+// `benchmarks/conv_sweep.py --methods` prints.
 constexpr double kTransformCost = 20;  // Of one value in one plane.
+constexpr double kLeastGain = 1.15;    // A smaller one is within the error of these estimates.
 constexpr int64_t kSmallPatch = 100;
+// LibTorch's forward pass is nearer the peak than its backward passes are.
+constexpr double kForwardOnlySpeed = 1.3;
 
 // How much faster than in fp32 LibTorch multiplies. Our own arithmetic is always fp32.
 double direct_speed(const ConvWork& work) { return work.bf16 ? bf16_speed_up() : 1; }
@@ -23,7 +26,8 @@ bool patches_win(const ConvShape& shape, const ConvWork& work) {
 double direct_cost(const ConvShape& shape, const ConvWork& work) {
   const double products = static_cast<double>(shape.batch * shape.out_height() * shape.out_width()) *
                           static_cast<double>(shape.inputs * shape.outputs * shape.kernel * shape.kernel);
-  return products * (1 + work.input_gradient + work.weight_gradient) / direct_speed(work);
+  const int passes = 1 + work.input_gradient + work.weight_gradient;
+  return products * passes / (direct_speed(work) * (passes == 1 ? kForwardOnlySpeed : 1));
 }
 
 double tiled_cost(const ConvShape& shape, const ConvWork& work, int64_t tile) {
@@ -48,7 +52,7 @@ bool method_fits(int64_t method, const ConvShape& shape) {
 std::optional<int64_t> choose_method(const ConvShape& shape, const ConvWork& work) {
   if (patches_win(shape, work) && method_fits(kPatches, shape)) return kPatches;
   std::optional<int64_t> best;
-  double least = direct_cost(shape, work);
+  double least = direct_cost(shape, work) / kLeastGain;
   for (const int64_t tile : kTileSizes) {
     if (!method_fits(tile, shape) || tiled_cost(shape, work, tile) >= least) continue;
     least = tiled_cost(shape, work, tile);
