@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +26,7 @@ def seconds(workload: str, precision: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sorted({name for name, _ in ROWS}))
-    parser.add_argument("--rounds", type=int, default=1, help="report the median of this many")
+    parser.add_argument("--rounds", type=int, default=1, help="report the best of this many: other load only adds time")
     args = parser.parse_args()
     print("| Workload | Precision | flashcaps | Baseline | Stock | Against the baseline | Against stock |")
     print("| --- " * 7 + "|")
@@ -35,7 +34,7 @@ def main() -> None:
         if args.only not in (None, workload):
             continue
         rounds = [seconds(workload, precision) for _ in range(args.rounds)]
-        ours, baseline, stock = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
+        ours, baseline, stock = (1e3 * min(times) for times in zip(*rounds, strict=True))
         print(
             f"| `{workload}` | {precision} | {ours:.1f} ms | {baseline:.0f} ms | {stock:.0f} ms "
             f"| {baseline / ours:.1f}× | {stock / ours:.1f}× |",

@@ -36,6 +36,7 @@ std::vector<data::Subset> choose(const data::Dataset& dataset, const Candidates&
     throw unknown_name("split", name, names);
   }
   std::vector<data::Subset> all;
+  all.reserve(dataset.splits.size());
   for (const auto& [known, split] : dataset.splits) all.push_back(data::Subset::whole(split));
   return all;
 }
@@ -57,6 +58,7 @@ void apply_limit(std::vector<data::Subset>& subsets, int64_t limit) {
 std::vector<int64_t> match_classes(const data::Dataset& dataset, const data::Subset& subset,
                                    const train::Classifier& classifier) {
   std::vector<int64_t> class_map;
+  class_map.reserve(dataset.classes.size());
   for (const std::string& name : dataset.classes) {
     class_map.push_back(std::ranges::find(classifier.classes, name) - classifier.classes.begin());
   }

@@ -24,7 +24,7 @@ using train::RunFolder;
 Settings requested_settings(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
   if (!resumed) {
     const Json config = request.config ? train::read_config(*request.config) : Json::object();
-    const Settings settings = train::resolve_settings({config, request.settings});
+    Settings settings = train::resolve_settings({config, request.settings});
     if (!settings.has("data") || !data::may_be_flipped(settings.text("data"))) return settings;
     return train::resolve_settings({{{"augment", "flip"}}, config, request.settings});
   }

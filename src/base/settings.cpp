@@ -34,9 +34,9 @@ Json parse(const Setting& setting, const Json& value) {
   if (value.is_null() || value.is_structured()) {
     throw UsageError("{} must be a single value, got {}", setting.name, value.type_name());
   }
-  const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
   if (setting.kind == Setting::Kind::kText) return text;
-  const std::string word = lower_case(trimmed(text));
+  std::string word = lower_case(trimmed(text));
   if (setting.kind == Setting::Kind::kSwitch) return parse_switch(setting, word);
   if (setting.kind != Setting::Kind::kChoice) return parse_number(setting, word);
   if (std::ranges::count(setting.choices, word) == 0) throw unknown_name(setting.name, text, setting.choices);

@@ -7,8 +7,8 @@ namespace flashcaps::data {
 // Images of up to this side keep their size if they all share it.
 inline constexpr int64_t kLargestKeptSide = 64;
 
-// The types that all others are brought to. Caches store these numbers.
-enum class Depth : uint16_t { k8Bit, k16Bit, kInteger, kFloat };
+// The types that all others are brought to. Caches store these numbers, in two bytes so that ImageFacts has no padding.
+enum class Depth : uint16_t { k8Bit, k16Bit, kInteger, kFloat };  // NOLINT(performance-enum-size)
 at::ScalarType scalar_type(Depth depth);
 
 // What is known of an image as it was read, whatever size it is then given.

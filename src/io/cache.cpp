@@ -76,7 +76,8 @@ ExpansionLimit::ExpansionLimit(const Path& source)
     : name_(source.string()), limit_((512 << 20) + 100 * static_cast<double>(fs::file_size(source))) {}
 
 void ExpansionLimit::add(double bytes) {
-  if ((total_ += bytes) <= limit_) return;
+  total_ += bytes;
+  if (total_ <= limit_) return;
   throw Error("{} unpacks to more than {}, the limit for its size; if it is sound, unpack it or save it uncompressed",
               name_, format_bytes(limit_));
 }

@@ -34,7 +34,7 @@ Bytes map_text(const Path& path) {
   Bytes text = map_file(path);
   if (const char* end = nullptr; g_utf8_validate_len(text.view.data(), text.view.size(), &end) == 0) {
     throw Error("{}, line {}, is not UTF-8 text; save it as UTF-8", path.string(),
-                1 + std::count(text.view.data(), end, '\n'));
+                1 + std::count(&text.view.front(), end, '\n'));
   }
   if (text.view.starts_with("\xEF\xBB\xBF")) text.view.remove_prefix(3);
   return text;

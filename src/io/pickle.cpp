@@ -189,6 +189,7 @@ class Unpickler {
   Array numpy_array(const Value& shape, const Value& type, const Value& data, bool column_major) {
     spend(static_cast<double>(shape.items.size()));
     std::vector<int64_t> sides;
+    sides.reserve(shape.items.size());
     for (const Value* side : shape.items) sides.push_back(side->bits);
     return dense_array(as_type(type), sides, as_bytes(data), cursor_.name(), column_major);
   }

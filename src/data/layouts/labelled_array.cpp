@@ -97,11 +97,12 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
     };
     require_one_each(labels, part.labels.name);
     const io::Array groups = part.groups ? as_rows(*part.groups) : io::Array();
-    if (part.groups) require_one_each(groups, part.groups->name);
+    const std::string groups_name = part.groups ? part.groups->name : "";
+    if (part.groups) require_one_each(groups, groups_name);
     ImageSource source = array_source(images, part.images.file, part.images.name);
     for (int64_t index = 0; index < source.count; ++index) {
       catalog.add_entry(value_of(labels.row(index), part.labels.name, index), part.role,
-                        part.groups ? value_of(groups.row(index), part.groups->name, index) : "");
+                        part.groups ? value_of(groups.row(index), groups_name, index) : "");
     }
     catalog.sources.push_back(std::move(source));
   }

@@ -79,7 +79,7 @@ std::optional<Catalog> from_folder(const io::Path& folder, const ReadOptions& op
   const Paths tables = those(listing.files, is_table);
   if (const Paths leading = leading_tables(tables, options); !leading.empty()) return read_tables(leading, options);
   if (auto catalog = read_idx_files(listing.files, options)) return catalog;
-  const std::optional<Catalog> by_folder = read_class_folders(folder, io::list_images(folder), options);
+  std::optional<Catalog> by_folder = read_class_folders(folder, io::list_images(folder), options);
   if (by_folder && by_folder->labels.all().size() > 1) return noting_unused(*by_folder, tables, options);
   if (auto catalog = read_cifar_binaries(listing.files)) return catalog;
 

@@ -105,7 +105,7 @@ class Sweep {
   }
 
  private:
-  using Block = typename Sizes::Block;
+  using Block = Sizes::Block;
   static constexpr int64_t kLanes = Block::kLanes;
 
   int64_t in() const { return Sizes::in(shape_); }
@@ -219,7 +219,7 @@ class VoteGradientPass {
   }
 
  private:
-  using Block = typename Sizes::Block;
+  using Block = Sizes::Block;
   static constexpr int64_t kLanes = Block::kLanes;
   // The weight's gradient sums over samples, so there the lanes hold dimensions of a child, for two samples.
   static constexpr int kPairedVectors = kVectorLanes >= 16 ? 1 : 2;

@@ -8,7 +8,7 @@ namespace flashcaps::kernels {
 namespace {
 
 // Read once, because asking the CPU takes 0.1 ms in a virtual machine.
-const int64_t kSupported = hwy::SupportedTargets();
+const int64_t kSupported = hwy::SupportedTargets();  // NOLINT(bugprone-throwing-static-initialization)
 
 // Also read once, because choosing a target narrows what Highway reports as supported.
 const std::vector<int64_t>& runnable_targets() {

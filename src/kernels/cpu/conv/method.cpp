@@ -11,8 +11,8 @@ namespace {
 constexpr double kTransformCost = 20;  // Of one value in one plane.
 constexpr double kLeastGain = 1.15;    // A smaller one is within the error of these estimates.
 constexpr int64_t kSmallPatch = 100;
-// LibTorch's forward pass is nearer the peak than its backward passes are.
-constexpr double kForwardOnlySpeed = 1.3;
+// Given several images, LibTorch's forward pass is nearer the peak than its backward passes are.
+constexpr double kForwardOnlySpeed = 1.4;
 
 // How much faster than in fp32 LibTorch multiplies. Our own arithmetic is always fp32.
 double direct_speed(const ConvWork& work) { return work.bf16 ? bf16_speed_up() : 1; }
@@ -27,7 +27,7 @@ double direct_cost(const ConvShape& shape, const ConvWork& work) {
   const double products = static_cast<double>(shape.batch * shape.out_height() * shape.out_width()) *
                           static_cast<double>(shape.inputs * shape.outputs * shape.kernel * shape.kernel);
   const int passes = 1 + work.input_gradient + work.weight_gradient;
-  return products * passes / (direct_speed(work) * (passes == 1 ? kForwardOnlySpeed : 1));
+  return products * passes / (direct_speed(work) * (passes == 1 && shape.batch > 1 ? kForwardOnlySpeed : 1));
 }
 
 double tiled_cost(const ConvShape& shape, const ConvWork& work, int64_t tile) {
