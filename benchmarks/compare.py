@@ -26,12 +26,13 @@ def seconds(workload: str, precision: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sorted({name for name, _ in ROWS}))
+    parser.add_argument("--precision", choices=["fp32", "bf16"], help="only this; most CPUs merely emulate bf16")
     parser.add_argument("--rounds", type=int, default=1, help="report the best of this many: other load only adds time")
     args = parser.parse_args()
     print("| Workload | Precision | flashcaps | Baseline | Stock | Against the baseline | Against stock |")
     print("| --- " * 7 + "|")
     for workload, precision in ROWS:
-        if args.only not in (None, workload):
+        if args.only not in (None, workload) or args.precision not in (None, precision):
             continue
         rounds = [seconds(workload, precision) for _ in range(args.rounds)]
         ours, baseline, stock = (1e3 * min(times) for times in zip(*rounds, strict=True))

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import flashcaps  # noqa: F401 (registers the operators)
 from baseline import conv_inputs, keep_freed_pages, operator_step
+from flashcaps import _native
 from timing import Step, median_seconds
 
 ELU = 2
@@ -70,11 +70,6 @@ def libtorch(x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int)
     return F.elu(F.conv2d(x, weight, bias, stride, padding), inplace=True)
 
 
-def ours(*arguments: object) -> Tensor:
-    output: Tensor = torch.ops.flashcaps._conv2d.default(*arguments, ELU)
-    return output
-
-
 def by_method(method: int) -> Callable[..., Tensor]:
     return lambda *arguments: torch.ops.flashcaps._conv2d_forward.default(*arguments, ELU, method)
 
@@ -89,7 +84,7 @@ def cases() -> Iterator[Case]:
 def speed_up(case: Case) -> float:
     """A short look, and a longer one if that is close: equal work varies by several percent."""
     for seconds in (0.15, 3):
-        theirs, own = median_seconds(case.steps([libtorch, ours]), seconds)
+        theirs, own = median_seconds(case.steps([libtorch, _native.conv2d_elu]), seconds)
         if theirs / own > 0.97:
             break
     return theirs / own

@@ -6,6 +6,7 @@
 #include "io/download.h"
 #include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
+#include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
 #include "train/classifier.h"
 
@@ -41,6 +42,10 @@ PYBIND11_MODULE(_native, module) {
     const ops::UseTwins twins;
     return call();
   });
+  // As the networks call it. Going through torch.ops would add microseconds that they do not spend.
+  module.def("conv2d_elu",
+             [](const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, int64_t stride,
+                int64_t padding) { return ops::conv2d(x, weight, bias, stride, padding, ops::Activation::kElu); });
   module.def("model_names", [] {
     std::vector<std::string> names;
     for (const models::Family& family : models::families()) names.push_back(family.name);
