@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from baseline import conv_inputs, keep_freed_pages, operator_step
-from flashcaps import _native
+from flashcaps import _native  # type: ignore[attr-defined]
 from timing import Step, median_seconds
 
 ELU = 2
