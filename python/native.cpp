@@ -17,7 +17,7 @@ namespace py = pybind11;
 using train::Classifier;
 
 nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images, bool with_intermediates) {
-  const models::Output output = classifier.model->forward(images, with_intermediates);
+  const models::Output output = classifier.model->forward(images, with_intermediates ? nn::Mode::kInspect : nn::Mode::kPredict);
   nn::NamedTensors named = output.intermediates;
   named.insert({{"scores", output.scores}, {"capsules", output.capsules}});
   return named;
@@ -25,7 +25,7 @@ nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images,
 
 nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, const at::Tensor& labels) {
   nn::NamedTensors named;
-  const models::Output output = classifier.model->forward(images, false);
+  const models::Output output = classifier.model->forward(images);
   for (const auto& [name, value] : classifier.model->losses(output, images, labels, 1)) named[name] = value;
   return named;
 }

@@ -15,7 +15,7 @@ Json inspect_model(const Path& path) {
           {"parameters", static_cast<int64_t>(classifier.model->parameters.count())},
           {"classes", classifier.classes},
           {"preprocessing", classifier.preprocessing},
-          {"score_kind", classifier.family->score_kind},
+          {"score_kind", classifier.model->score_kind()},
           {"steps", classifier.step},
           {"settings", classifier.settings.values()}};
 }

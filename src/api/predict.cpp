@@ -102,7 +102,7 @@ Json predict(const PredictRequest& request) {
       }
     }
     if (images.empty()) continue;
-    const at::Tensor scores = classifier.model->forward(at::stack(images).to(device), false).scores.cpu();
+    const at::Tensor scores = classifier.model->forward(at::stack(images).to(device)).scores.cpu();
     for (int64_t row = 0; row < std::ssize(names); ++row) {
       predictions.push_back(prediction(names[row], scores[row], classifier.classes, request.topk));
     }

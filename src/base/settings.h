@@ -29,6 +29,12 @@ struct Setting {
 
 using Schema = std::vector<Setting>;
 
+inline Schema joined(std::initializer_list<Schema> parts) {
+  Schema all;
+  for (const Schema& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
 // A checked value for every key of a schema.
 class Settings {
  public:

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
-#include "models/capsnet.h"
+#include "models/families.h"
 
 namespace flashcaps::models {
 
@@ -21,7 +21,7 @@ at::Tensor Model::normalise(const at::Tensor& images) const {
 }
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{capsnet_family()};
+  static const std::vector<Family> all{capsnet_family(), attention_capsnet_family(), extractor_family(), cnn_family(), resnet18_family()};
   return all;
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/settings.h"
-#include "nn/parameters.h"
+#include "nn/layers.h"
 
 namespace flashcaps::models {
 
@@ -16,8 +16,9 @@ struct Task {
 
 struct Output {
   at::Tensor scores;               // [B,classes] in 0..1
-  at::Tensor capsules;             // [B,classes,dims]
-  nn::NamedTensors intermediates;  // Only on request.
+  at::Tensor capsules;             // [B,classes,dims]; for a linear head, what it sees, [B,1,features]
+  nn::NamedTensors intermediates;  // Only for Mode::kInspect.
+  at::Tensor logits;               // [B,classes], if the scores are their softmax
 };
 
 // Already weighted: the loss is the terms' sum.
@@ -36,7 +37,18 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   // images [B,channels,height,width] in 0..1
-  virtual Output forward(const at::Tensor& images, bool with_intermediates) const = 0;
+  Output forward(const at::Tensor& images, nn::Mode mode = nn::Mode::kPredict) const {
+    return from_features(features(images, mode), mode);
+  }
+
+  // The two halves of forward(). The first is the backbone, whose result can be kept while it is frozen.
+  virtual at::Tensor features(const at::Tensor& images, nn::Mode mode) const = 0;
+  virtual Output from_features(const at::Tensor& features, nn::Mode mode) const = 0;
+  // The group of parameters that features() uses.
+  virtual std::string backbone_group() const = 0;
+
+  // "length" or "softmax"
+  virtual std::string score_kind() const = 0;
 
   // labels [B], -1 where missing. `progress` is the share of training done.
   virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
@@ -62,7 +74,6 @@ class Model {
 struct Family {
   std::string name;
   Schema settings;
-  std::string score_kind;
   int64_t smallest_side;
   int64_t default_side;
   std::string size_settings;  // The settings that shrink it, for the message when it does not fit.

@@ -23,7 +23,7 @@ Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
   return {.name = name + ".weight",
           .shape = {options.children, options.parents, options.out_dims, options.in_dims},
           .initial_std = 0.05 * scale / std::sqrt(children),
-          .rate = 2 * scale / children};
+          .rate = 2 * scale / children, .per_class = true};
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ at::Tensor RoutedCapsules::couplings(const at::Tensor& children) const {
 }
 
 Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classes, int64_t dims, int64_t pixels)
-    : first_(parameters, name + ".0", classes * dims, 512),
+    : first_(parameters, name + ".0", classes * dims, 512, {.per_class = true}),
       second_(parameters, name + ".1", 512, 1024),
       last_(parameters, name + ".2", 1024, pixels) {}
 
@@ -61,6 +61,10 @@ at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
   const at::Tensor missed = (0.9 - lengths).relu().square();
   const at::Tensor spurious = (lengths - 0.1).relu().square();
   return ((present * missed + 0.5 * (1 - present) * spurious).sum(1) * (labels >= 0)).mean();
+}
+
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
+  return -(logits.log_softmax(1) * indicators(labels, logits.size(1))).sum(1).mean();
 }
 
 }  // namespace flashcaps::nn

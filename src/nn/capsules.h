@@ -46,5 +46,7 @@ class Decoder {
 
 // lengths [B,classes], labels [B] -> the mean over the batch, to which unlabelled images add nothing.
 at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels);
+// The same for the logits of a linear head.
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels);
 
 }  // namespace flashcaps::nn

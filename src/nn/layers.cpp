@@ -3,12 +3,41 @@
 #include <ATen/ATen.h>
 
 namespace flashcaps::nn {
+namespace {
 
-Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs)
-    : weight_(parameters.declare({name + ".weight", {outputs, inputs}, 1 / std::sqrt(3 * inputs)})),
-      bias_(parameters.declare({name + ".bias", {outputs}})) {}
+using ops::Activation;
+
+at::Tensor activate_in_place(at::Tensor x, Activation activation) {
+  if (activation == Activation::kNone) return x;
+  return activation == Activation::kRelu ? at::relu_(x) : at::elu_(x);
+}
+
+}  // namespace
+
+Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+               const LinearOptions& options)
+    : weight_(parameters.declare({.name = name + ".weight",
+                                  .shape = {outputs, inputs},
+                                  .initial_std = options.gain / std::sqrt(3 * inputs),
+                                  .rate = options.rate,
+                                  .per_class = options.per_class})),
+      bias_(parameters.declare(
+          {.name = name + ".bias", .shape = {outputs}, .rate = options.rate, .per_class = options.per_class})) {}
 
 at::Tensor Linear::operator()(const at::Tensor& x) const { return at::linear(x, weight_.value, bias_.value); }
+
+ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, Activation activation, bool batch_norm) {
+  // At the preset lr, a step moves a weight by 2% of its first size; batch norm bears twice that.
+  const double rate = std::sqrt(300 / static_cast<double>(inputs * kernel * kernel)) * (batch_norm ? 2 : 1);
+  return {.inputs = inputs,
+          .outputs = outputs,
+          .kernel = kernel,
+          .padding = kernel / 2,
+          .activation = activation,
+          .batch_norm = batch_norm,
+          .gain = activation == Activation::kRelu && !batch_norm ? std::sqrt(2) : 1,
+          .rate = rate};
+}
 
 Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& options)
     : options_(options),
@@ -17,11 +46,32 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
                               .shape = {options.outputs, options.inputs, options.kernel, options.kernel},
                               .initial_std = options.gain / std::sqrt(options.inputs * options.kernel * options.kernel),
                               .rate = options.rate,
-                              .layout = at::MemoryFormat::ChannelsLast})),
-      bias_(parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .rate = options.rate})) {}
+                              .layout = at::MemoryFormat::ChannelsLast})) {
+  if (options.batch_norm) {
+    norm_.emplace(parameters, name + ".norm", options.outputs);
+  } else if (options.bias) {
+    bias_ = &parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .rate = options.rate});
+  }
+}
 
-at::Tensor Conv::operator()(const at::Tensor& x) const {
-  return ops::conv2d(x, weight_.value, bias_.value, options_.stride, options_.padding, options_.activation);
+at::Tensor Conv::operator()(const at::Tensor& x, Mode mode) const {
+  if (!norm_) {
+    return convolve(x, weight_.value, bias_ != nullptr ? std::optional(bias_->value) : std::nullopt,
+                    options_.activation);
+  }
+  // One value a channel has no spread to normalise by.
+  if (norm_->learns(mode) && x.size(0) * output_side(x.size(2)) * output_side(x.size(3)) > 1) {
+    return activate_in_place(norm_->on_batch(convolve(x, weight_.value, {}, Activation::kNone)), options_.activation);
+  }
+  const auto [weight, bias] = norm_->stored().fold_into(weight_.value);
+  return convolve(x, weight, bias, options_.activation);
+}
+
+at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                          Activation activation) const {
+  if (options_.dilation == 1) return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
+  return activate_in_place(at::conv2d(x, weight, bias, options_.stride, options_.padding, options_.dilation),
+                           activation);
 }
 
 }  // namespace flashcaps::nn

@@ -1,13 +1,20 @@
 #pragma once
 
-#include "nn/parameters.h"
+#include "nn/batch_norm.h"
 #include "ops/conv2d/conv2d.h"
 
 namespace flashcaps::nn {
 
+struct LinearOptions {
+  double gain = 1;  // Multiplies the initial weights.
+  double rate = 1;  // Multiplies the learning rate.
+  bool per_class = false;
+};
+
 class Linear {
  public:
-  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs);
+  Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
+         const LinearOptions& options = LinearOptions());
 
   // [B,inputs] -> [B,outputs]
   at::Tensor operator()(const at::Tensor& x) const;
@@ -23,25 +30,35 @@ struct ConvOptions {
   int64_t kernel;
   int64_t stride = 1;
   int64_t padding = 0;
+  int64_t dilation = 1;
   ops::Activation activation = ops::Activation::kNone;
-  double gain = 1;  // The outputs' initial spread, for inputs of unit power.
-  double rate = 1;  // Multiplies the learning rate.
+  bool bias = true;
+  bool batch_norm = false;  // Before the activation, and in place of the bias. It is named NAME.norm.
+  double gain = 1;          // The outputs' initial spread, for inputs of unit power.
+  double rate = 1;          // Multiplies the learning rate.
 };
+
+// A size-keeping convolution of a deep network, whose rate follows the size of its weights.
+ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, ops::Activation activation, bool batch_norm);
 
 class Conv {
  public:
   Conv(Parameters& parameters, const std::string& name, const ConvOptions& options);
 
   // [B,inputs,H,W] -> [B,outputs,output_side(H),output_side(W)]
-  at::Tensor operator()(const at::Tensor& x) const;
+  at::Tensor operator()(const at::Tensor& x, Mode mode) const;
   int64_t output_side(int64_t side) const {
-    return (side + 2 * options_.padding - options_.kernel) / options_.stride + 1;
+    return (side + 2 * options_.padding - options_.dilation * (options_.kernel - 1) - 1) / options_.stride + 1;
   }
 
  private:
+  at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                      ops::Activation activation) const;
+
   ConvOptions options_;
   const Parameter& weight_;
-  const Parameter& bias_;
+  const Parameter* bias_ = nullptr;
+  std::optional<BatchNorm> norm_;
 };
 
 }  // namespace flashcaps::nn

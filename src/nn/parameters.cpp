@@ -23,10 +23,19 @@ double Parameter::count() const { return std::accumulate(shape.begin(), shape.en
 
 const Parameter& Parameters::declare(Parameter parameter) { return parameters_.emplace_back(std::move(parameter)); }
 
-void Parameters::initialise(uint64_t seed, at::Device device) {
+void Parameters::scale_rate(const std::string& name, double factor) {
+  std::ranges::find(parameters_, name, &Parameter::name)->rate *= factor;
+}
+
+void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device device) {
   for (Parameter& parameter : parameters_) {
+    if (given.contains(parameter.name)) {
+      assign(parameter, given.at(parameter.name), device);
+      continue;
+    }
     const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
-    assign(parameter, at::randn(parameter.shape, generator, at::kFloat).mul_(parameter.initial_std), device);
+    const at::Tensor noise = at::randn(parameter.shape, generator, at::kFloat);
+    assign(parameter, noise.mul_(parameter.initial_std).add_(parameter.initial_mean), device);
   }
 }
 

@@ -13,9 +13,11 @@ using NamedTensors = std::map<std::string, at::Tensor>;
 struct Parameter {
   std::string name;  // Dotted; the first part names its group, as in "decoder.0.bias".
   std::vector<int64_t> shape;
-  double initial_std = 0;  // Of a normal distribution about zero.
+  double initial_std = 0;  // Of a normal distribution about `initial_mean`.
   double rate = 1;         // Multiplies the learning rate; 0 means that it is stored but not trained.
   at::MemoryFormat layout = at::MemoryFormat::Contiguous;
+  double initial_mean = 0;
+  bool per_class = false;  // It means nothing for other classes, even for as many.
   at::Tensor value;  // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
@@ -28,8 +30,11 @@ class Parameters {
   // The reference stays valid for as long as this object.
   const Parameter& declare(Parameter parameter);
 
-  // A parameter's first value depends only on the seed and its name.
-  void initialise(uint64_t seed, at::Device device);
+  // Multiplies a parameter's rate. Only before it is allocated.
+  void scale_rate(const std::string& name, double factor);
+
+  // A parameter's first value is the one `given`, or else depends only on the seed and its name.
+  void initialise(uint64_t seed, const NamedTensors& given, at::Device device);
   // Throws unless `tensors` has exactly the declared names and shapes.
   void load(const NamedTensors& tensors, at::Device device);
 

@@ -82,7 +82,7 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"settings", to_text(settings.values())},
                         {"classes", to_text(classes)},
                         {"preprocessing", to_text(preprocessing)},
-                        {"score_kind", family->score_kind},
+                        {"score_kind", model->score_kind()},
                         {"reading", to_text(reading)},
                         {"step", std::to_string(steps_taken)}});
   file.tensors[kDigestsTensor] = as_tensor(provenance.digests, at::kLong);

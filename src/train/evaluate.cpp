@@ -49,7 +49,7 @@ void Evaluation::add(const Classifier& classifier, const data::Subset& subset, c
   data::for_each_batch(
       subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
         const at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
-        const models::Output output = classifier.model->forward(batch.images, false);
+        const models::Output output = classifier.model->forward(batch.images);
         tally_.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
         append(scores_, output.scores);
         append(labels_, labels);

@@ -30,7 +30,7 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
   // Bands may differ in scale by orders of magnitude, but a constant one must not divide by zero.
   const at::Tensor std = variance.where(variance > 1e-12 * mean.square(), 1).sqrt();
   models::Model& model = *plan.classifier.model;
-  model.parameters.initialise(seed, device);
+  model.parameters.initialise(seed, {}, device);
   model.set_input_statistics(mean, std);
   return model.parameters;
 }
@@ -71,7 +71,7 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   at::Tensor loss = at::zeros({}, images.options());
   {
     const Autocast autocast(device_, bf16_);
-    const models::Output output = model.forward(images, false);
+    const models::Output output = model.forward(images, nn::Mode::kTrain);
     const auto terms =
         model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     for (const models::LossTerm& term : terms) loss = loss + term.value;

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "models/heads.h"
+#include "nn/attention.h"
+
+namespace flashcaps::models {
+
+// A backbone, attention if there is any, and a head. A family's `build` fills in the parts, in that order.
+class Chain final : public Model {
+ public:
+  using Model::Model;
+
+  at::Tensor features(const at::Tensor& images, nn::Mode mode) const override {
+    return (*backbone)(normalise(images), mode);
+  }
+  Output from_features(const at::Tensor& features, nn::Mode mode) const override {
+    if (!attention) return (*head)(features, mode);
+    const nn::Attended attended = (*attention)(features, mode);
+    Output output = (*head)(attended.features, mode);
+    if (mode == nn::Mode::kInspect) output.intermediates["attention"] = attended.gate.mean(1);
+    return output;
+  }
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
+                               double /*progress*/) const override {
+    return head->losses(output, images, labels);
+  }
+
+  std::string backbone_group() const override { return backbone->group; }
+  std::string score_kind() const override { return head->score_kind; }
+  // The backward holds the gradients of about two layers at a time.
+  double floats_per_image() const override {
+    const auto map = static_cast<double>(backbone->shape.count());
+    return backbone->floats_per_image + (attention ? 6 : 2) * map + head->floats_per_image;
+  }
+
+  std::unique_ptr<Backbone> backbone;
+  std::unique_ptr<nn::Attention> attention;
+  std::unique_ptr<Head> head;
+};
+
+}  // namespace flashcaps::models

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "models/model.h"
+
+namespace flashcaps::models {
+
+// One convolution, primary capsules, and a capsule for each class by dynamic routing.
+Family capsnet_family();
+// A deep backbone, attention, and capsules.
+Family attention_capsnet_family();
+
+// Networks without capsules: the one that pretrains attention-capsnet's backbone, and two controls.
+Family extractor_family();
+Family cnn_family();
+Family resnet18_family();
+
+}  // namespace flashcaps::models

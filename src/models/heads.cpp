@@ -1,0 +1,117 @@
+#include "models/heads.h"
+
+#include <ATen/ATen.h>
+
+#include "nn/capsules.h"
+
+namespace flashcaps::models {
+namespace {
+
+// [B,C,H,W] -> [B,C,grid.height,grid.width]
+at::Tensor averaged_to(const at::Tensor& features, const ImageSize& grid) {
+  if (features.sym_size(2) == grid.height && features.sym_size(3) == grid.width) return features;
+  if (grid == ImageSize{1, 1}) return features.mean({2, 3}, true);
+  return at::adaptive_avg_pool2d(features, {grid.height, grid.width});
+}
+
+class CapsuleHead final : public Head {
+ public:
+  CapsuleHead(nn::Parameters& parameters, const Task& task, const Settings& settings, const ImageSize& grid,
+              const nn::ConvOptions& primary)
+      : task_(task),
+        grid_(grid),
+        dims_(settings.integer("primary_dims")),
+        reconstruction_weight_(settings.number("reconstruction_weight")),
+        primary_(parameters, "primary", primary),
+        children_(primary_.output_side(grid.height) * primary_.output_side(grid.width) *
+                  settings.integer("primary_types")),
+        routing_(parameters, "routing",
+                 {children_, task.classes, dims_, settings.integer("class_dims"), settings.integer("iterations")}) {
+    if (settings.on("decoder")) {
+      decoder_.emplace(parameters, "decoder", task.classes, settings.integer("class_dims"),
+                       task.channels * task.size.height * task.size.width);
+    }
+    score_kind = "length";
+    floats_per_image = 8 * static_cast<double>(children_ * dims_);
+  }
+
+  Output operator()(const at::Tensor& features, nn::Mode mode) const override {
+    const at::Tensor children = nn::primary_capsules(primary_(averaged_to(features, grid_), mode), dims_);
+    const at::Tensor capsules = routing_(children);
+    Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
+    if (mode == nn::Mode::kInspect) {
+      output.intermediates["couplings"] = routing_.couplings(children);
+      if (decoder_) {
+        output.intermediates["reconstruction"] =
+            (*decoder_)(capsules, {}).unflatten(1, {task_.channels, task_.size.height, task_.size.width});
+      }
+    }
+    return output;
+  }
+
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& images,
+                               const at::Tensor& labels) const override {
+    std::vector<LossTerm> terms{{"margin", nn::margin_loss(output.scores, labels)}};
+    if (decoder_) {
+      const at::Tensor error = ((*decoder_)(output.capsules, labels) - images.flatten(1)).square().sum(1).mean();
+      terms.push_back({"reconstruction", reconstruction_weight_ * error});
+    }
+    return terms;
+  }
+
+ private:
+  Task task_;
+  ImageSize grid_;
+  int64_t dims_;
+  double reconstruction_weight_;
+  nn::Conv primary_;
+  int64_t children_;
+  nn::RoutedCapsules routing_;
+  std::optional<nn::Decoder> decoder_;
+};
+
+class LinearHead final : public Head {
+ public:
+  LinearHead(nn::Parameters& parameters, const Task& task, const MapShape& grid)
+      : grid_(grid.size), linear_(parameters, "linear", grid.count(), task.classes, {.rate = 2, .per_class = true}) {
+    score_kind = "softmax";
+  }
+
+  Output operator()(const at::Tensor& features, nn::Mode /*mode*/) const override {
+    const at::Tensor pooled = averaged_to(features, grid_).flatten(1);
+    const at::Tensor logits = linear_(pooled).to(at::kFloat);
+    return {.scores = logits.softmax(1), .capsules = pooled.to(at::kFloat).unsqueeze(1), .logits = logits};
+  }
+
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& /*images*/,
+                               const at::Tensor& labels) const override {
+    return {{"cross_entropy", nn::cross_entropy(output.logits, labels)}};
+  }
+
+ private:
+  ImageSize grid_;
+  nn::Linear linear_;
+};
+
+}  // namespace
+
+Schema capsule_head_settings() {
+  return {Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
+          Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule"),
+          Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
+          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing"),
+          Setting::on_off("decoder", true, "reconstruct the image from its class capsule"),
+          Setting::number("reconstruction_weight", 0.0005, 0, 1e3, "weight of the summed squared error")};
+}
+
+std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
+                                        const ImageSize& grid, nn::ConvOptions primary) {
+  primary.outputs = settings.integer("primary_types") * settings.integer("primary_dims");
+  return std::make_unique<CapsuleHead>(parameters, task, settings, grid, primary);
+}
+
+std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, const MapShape& grid) {
+  return std::make_unique<LinearHead>(parameters, task, grid);
+}
+
+}  // namespace flashcaps::models

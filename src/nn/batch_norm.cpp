@@ -1,0 +1,31 @@
+#include "nn/batch_norm.h"
+
+#include <ATen/ATen.h>
+
+namespace flashcaps::nn {
+namespace {
+
+constexpr double kEpsilon = 1e-5;
+// These values are near one, where a convolution's weights are near a fiftieth.
+constexpr double kRate = 3;
+
+}  // namespace
+
+std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_weight) const {
+  const at::Tensor scale = weight / (variance + kEpsilon).sqrt();
+  return {conv_weight * scale.view({-1, 1, 1, 1}), bias - mean * scale};
+}
+
+BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels)
+    : weight_(parameters.declare({.name = name + ".weight", .shape = {channels}, .rate = kRate, .initial_mean = 1})),
+      bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .rate = kRate})),
+      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0})),
+      variance_(parameters.declare({.name = name + ".variance", .shape = {channels}, .rate = 0, .initial_mean = 1})) {}
+
+at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
+  // An epoch's last batch may be a few images, and validation comes straight after it.
+  const double momentum = 0.1 * std::min(1.0, static_cast<double>(x.size(0)) / 16);
+  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum, kEpsilon, true);
+}
+
+}  // namespace flashcaps::nn

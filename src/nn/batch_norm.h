@@ -1,0 +1,39 @@
+#pragma once
+
+#include "nn/parameters.h"
+
+namespace flashcaps::nn {
+
+// What a forward pass is for. Only in training may an image's result depend on its batch; inspecting is predicting
+// with the intermediates kept.
+enum class Mode : uint8_t { kPredict, kInspect, kTrain };
+
+// The values of a batch norm, each [channels].
+struct StoredNorm {
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor mean;
+  at::Tensor variance;
+
+  // The weight and bias of the one convolution that equals `conv_weight` followed by this.
+  std::pair<at::Tensor, at::Tensor> fold_into(const at::Tensor& conv_weight) const;
+};
+
+class BatchNorm {
+ public:
+  BatchNorm(Parameters& parameters, const std::string& name, int64_t channels);
+
+  // A frozen one keeps its statistics too.
+  bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.rate > 0; }
+  // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.
+  at::Tensor on_batch(const at::Tensor& x) const;
+  StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value}; }
+
+ private:
+  const Parameter& weight_;
+  const Parameter& bias_;
+  const Parameter& mean_;
+  const Parameter& variance_;
+};
+
+}  // namespace flashcaps::nn
