@@ -18,20 +18,38 @@ import capsules
 
 Route = Callable[[Tensor, Tensor], Tensor]
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
+MODELS = ("capsnet", "attention-capsnet")
+
+
+class Cbam(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(256, 16), nn.ELU(), nn.Linear(16, 256))
+        self.spatial = nn.Conv2d(2, 1, 7, padding=3, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x * (self.mlp(x.mean((2, 3))) + self.mlp(x.amax((2, 3)))).sigmoid()[..., None, None]
+        gate: Tensor = self.spatial(torch.stack([x.mean(1), x.amax(1)], 1)).sigmoid()
+        return x * gate
+
+
+def stage(inputs: int, width: int) -> list[nn.Module]:
+    convolutions = [nn.Conv2d(channels, width, 3, padding=1) for channels in (inputs, width, width)]
+    return [layer for convolution in convolutions for layer in (convolution, nn.ELU())] + [nn.MaxPool2d(2)]
 
 
 class Capsnet(nn.Module):
-    """Returns the loss."""
+    """`convolutions` end in the primary capsules' channels. Returns the loss."""
 
-    def __init__(self, route: Route, layout: torch.memory_format) -> None:
+    def __init__(self, convolutions: list[nn.Module], pixels: int, route: Route, layout: torch.memory_format) -> None:
         super().__init__()
-        self.convolutions = nn.Sequential(nn.Conv2d(1, 256, 9), nn.ReLU(), nn.Conv2d(256, 256, 9, 2))
+        self.convolutions = nn.Sequential(*convolutions)
         for parameter in self.convolutions.parameters():
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=layout)
         self.weight = nn.Parameter(0.05 * torch.randn(1152, 10, 16, 8))
         self.decoder = nn.Sequential(
-            nn.Linear(160, 512), nn.ReLU(), nn.Linear(512, 1024), nn.ReLU(), nn.Linear(1024, 784), nn.Sigmoid()
+            nn.Linear(160, 512), nn.ReLU(), nn.Linear(512, 1024), nn.ReLU(), nn.Linear(1024, pixels), nn.Sigmoid()
         )
         self.route = route
 
@@ -43,9 +61,15 @@ class Capsnet(nn.Module):
         return capsules.margin_loss(v.norm(dim=-1), labels) + 0.0005 * error
 
 
-def capsnet_step(route: Route, layout: torch.memory_format, bf16: bool) -> Step:
-    images, labels = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
-    model = Capsnet(route, layout)
+def training_step(name: str, route: Route, layout: torch.memory_format, bf16: bool) -> Step:
+    if name == "capsnet":
+        images = torch.rand(128, 1, 28, 28)
+        convolutions = [nn.Conv2d(1, 256, 9), nn.ReLU(), nn.Conv2d(256, 256, 9, 2)]
+    else:
+        images = torch.rand(64, 3, 32, 32)
+        convolutions = [*stage(3, 64), *stage(64, 256), Cbam(), nn.Conv2d(256, 256, 3), nn.ELU()]
+    labels = torch.randint(10, (len(images),))
+    model = Capsnet(convolutions, images[0].numel(), route, layout)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
 
     def step() -> None:
@@ -98,8 +122,8 @@ def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     routes: list[Route] = [capsules.dynamic_routing]
     if compiled:
         routes.append(torch.compile(capsules.dynamic_routing))
-    if workload == "capsnet":
-        return [capsnet_step(route, layout, bf16) for route in routes for layout in LAYOUTS]
+    if workload in MODELS:
+        return [training_step(workload, route, layout, bf16) for route in routes for layout in LAYOUTS]
     if workload == "conv3x3":
         return [operator_step(conv3x3, conv_inputs(64, 256, 16, 256, 3, layout, bf16), bf16) for layout in LAYOUTS]
     if workload == "conv9x9":
@@ -117,7 +141,7 @@ def keep_freed_pages() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["dynamic10", "dynamic100", "conv3x3", "conv9x9", "capsnet"])
+    parser.add_argument("workload", choices=["dynamic10", "dynamic100", "conv3x3", "conv9x9", *MODELS])
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="routing alone is always fp32")
     parser.add_argument("--stock", action="store_true", help="as most people run it: eager, default allocator")
     args = parser.parse_args()

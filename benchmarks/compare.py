@@ -9,7 +9,11 @@ from pathlib import Path
 ROWS = [
     ("dynamic10", "fp32"),
     ("dynamic100", "fp32"),
-    *((name, precision) for name in ("conv3x3", "conv9x9", "capsnet") for precision in ("fp32", "bf16")),
+    *(
+        (name, precision)
+        for name in ("conv3x3", "conv9x9", "capsnet", "attention-capsnet")
+        for precision in ("fp32", "bf16")
+    ),
 ]
 
 

@@ -28,6 +28,7 @@ struct SettingFlag {
 constexpr std::array kSettingFlags{
     SettingFlag{"data", "DATA", "A folder, file or archive, or a known name such as cifar10"},
     SettingFlag{"model", "NAME", "The kind of network"},
+    SettingFlag{"weights", "WEIGHTS", "Start from a model, tiny-imagenet or hf-hub:timm/resnet18.a1_in1k"},
     SettingFlag{"epochs", "N", "Train for N passes over the data,"},
     SettingFlag{"steps", "N", "or for N steps,"},
     SettingFlag{"time", "20m", "or for as many steps as fit in this time"},

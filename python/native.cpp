@@ -17,7 +17,8 @@ namespace py = pybind11;
 using train::Classifier;
 
 nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images, bool with_intermediates) {
-  const models::Output output = classifier.model->forward(images, with_intermediates ? nn::Mode::kInspect : nn::Mode::kPredict);
+  const models::Output output =
+      classifier.model->forward(images, with_intermediates ? nn::Mode::kInspect : nn::Mode::kPredict);
   nn::NamedTensors named = output.intermediates;
   named.insert({{"scores", output.scores}, {"capsules", output.capsules}});
   return named;
@@ -37,6 +38,19 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Classifier>(module, "Classifier")
       .def(py::init([](const std::string& path) { return Classifier::load(path, at::kCPU); }))
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
+      .def("features", [](const Classifier& classifier,
+                          const at::Tensor& images) { return classifier.model->features(images, nn::Mode::kPredict); })
+      .def("from_features",
+           [](const Classifier& classifier, const at::Tensor& features, bool training) {
+             return classifier.model->from_features(features, training ? nn::Mode::kTrain : nn::Mode::kPredict).scores;
+           })
+      .def("parameters",
+           [](const Classifier& classifier) {
+             nn::NamedTensors live;
+             for (const nn::Parameter& parameter : classifier.model->parameters.all())
+               live[parameter.name] = parameter.value;
+             return live;
+           })
       .def("losses", &losses);
   module.def("with_twins", [](const py::function& call) {
     const ops::UseTwins twins;

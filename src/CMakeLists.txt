@@ -31,7 +31,13 @@ add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/vers
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::vips PkgConfig::tiff PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive
-          CURL::libcurl ${MATIO_LIBRARY} OpenMP::OpenMP_CXX)
+          CURL::libcurl ${MATIO_LIBRARY} ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)
+
+# Shipped weights lie beside the library, which is where it looks for them.
+file(GLOB weight_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/weights/*)
+foreach(name ${weight_files})
+  configure_file(${PROJECT_SOURCE_DIR}/${name} ${FLASHCAPS_PACKAGE_DIR}/${name} COPYONLY)
+endforeach()

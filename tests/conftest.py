@@ -1,9 +1,13 @@
+import http.server
 import os
+import threading
 
 import pytest
+from safetensors.torch import save_file
 
 from flashcaps import _native
 from helpers import NARROW, SAMPLE, patterns, succeed, write_idx
+from resnet import Resnet18
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,8 +16,12 @@ def isolated(tmp_path_factory):
     os.environ |= {
         "FLASHCAPS_DATA": str(tmp_path_factory.mktemp("cache")),
         "FLASHCAPS_MIRROR": "none://",
+        "HF_HOME": str(tmp_path_factory.mktemp("hub")),
+        "HF_ENDPOINT": "none://",
         "no_proxy": "*",
     }
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(params=_native.simd_targets())
@@ -35,3 +43,41 @@ def fashion_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     succeed("train", "--data", SAMPLE, "--out", out, "--epochs", 3, "--lr", 0.003, *NARROW)
     return out
+
+
+@pytest.fixture(scope="session")
+def timm_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("timm") / "model.safetensors"
+    save_file(Resnet18().state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def server():
+    """Gives its `replies` in turn: a status, a body, how much of the body arrives, and any headers.
+
+    A HEAD request gets the headers in `head`.
+    """
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for name, value in self.server.head.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.server.asked.append(self.path)
+            self.server.tokens.append(self.headers["Authorization"])
+            status, body, sent, *headers = self.server.replies.pop(0)
+            self.send_response(status)
+            for name, value in ({"Content-Length": str(len(body)), "Location": "/moved"} | dict(*headers)).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body[:sent])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.tokens, server.head, server.url = [], [], {}, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()

@@ -98,3 +98,8 @@ def relative_error(actual, exact):
     """The largest error, as a share of the largest exact magnitude."""
     assert actual.shape == exact.shape
     return ((actual.double() - exact).abs().max() / exact.abs().max().clamp_min(1e-300)).item()
+
+
+def settings(**values):
+    """As arguments of the command."""
+    return [word for name, value in values.items() for word in ("--set", f"{name}={value}")]

@@ -27,6 +27,9 @@ struct Workload {
   // An operator and its inputs. Without them, the name is a model's, and the work is its training step.
   std::function<Tensors(int64_t batch)> inputs;
   std::function<at::Tensor(const Tensors&)> apply;
+  // Of a model's images.
+  uint16_t side = 28;
+  uint16_t channels = 1;
 };
 
 Workload routing(int64_t classes) {
@@ -54,7 +57,8 @@ const std::vector<Workload>& workloads() {
                                          routing(100),
                                          convolution(64, 16, 3, 1, 1, ops::Activation::kElu),
                                          convolution(128, 20, 9, 2, 0, ops::Activation::kNone),
-                                         {"capsnet", 128}};
+                                         {"capsnet", 128},
+                                         {.name = "attention-capsnet", .batch_size = 64, .side = 32, .channels = 3}};
   return all;
 }
 
@@ -100,12 +104,13 @@ Json time_operator(const Workload& workload, int64_t batch_size, at::Device devi
   return {{"seconds", median_seconds(call, kLeastCalls, kLeastSeconds)}};
 }
 
-// The steps of a real run, on noise in the shape of MNIST.
-Json time_training(const std::string& model, int64_t batch_size, at::Device device, const std::string& precision) {
-  constexpr uint16_t kSide = 28;
-  const at::Tensor noise = at::randint(256, {16 * batch_size, kSide * kSide}, at::kByte);
+// The steps of a real run, on noise.
+Json time_training(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
+  const uint16_t side = workload.side;
+  const at::Tensor noise = at::randint(256, {16 * batch_size, int64_t{side} * side * workload.channels}, at::kByte);
   std::vector<data::StoredImage> images(
-      noise.size(0), {.height = kSide, .width = kSide, .facts = {.height = kSide, .width = kSide, .channels = 1}});
+      noise.size(0),
+      {.height = side, .width = side, .facts = {.height = side, .width = side, .channels = workload.channels}});
   data::Dataset dataset{.classes = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}};
   data::Split& split = dataset.splits["train"] = {io::to_array(noise).data};
   for (int32_t row = 0; row < std::ssize(images); ++row) {
@@ -113,7 +118,7 @@ Json time_training(const std::string& model, int64_t batch_size, at::Device devi
     split.samples.push_back({&images[row], row % 10});
   }
   const Settings settings = train::resolve_settings(
-      {{{"model", model}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});
+      {{{"model", workload.name}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});
   train::Plan plan = train::make_plan(dataset, settings);
   train::Stepper stepper(plan, settings, device);
   train::Tally tally;
@@ -149,7 +154,7 @@ Json run(const Workload& workload, const BenchRequest& request, at::Device devic
     return row;
   }
   row.update(workload.apply ? time_operator(workload, batch_size, device, precision)
-                            : time_training(workload.name, batch_size, device, precision));
+                            : time_training(workload, batch_size, device, precision));
   row["images_per_second"] = static_cast<double>(batch_size) / row["seconds"].get<double>();
   return row;
 }

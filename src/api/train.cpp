@@ -21,20 +21,27 @@ namespace {
 using train::Plan;
 using train::RunFolder;
 
-Settings requested_settings(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
+// Later ones win.
+std::vector<Json> setting_layers(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
   if (!resumed) {
-    const Json config = request.config ? train::read_config(*request.config) : Json::object();
-    Settings settings = train::resolve_settings({config, request.settings});
-    if (!settings.has("data") || !data::may_be_flipped(settings.text("data"))) return settings;
-    return train::resolve_settings({{{"augment", "flip"}}, config, request.settings});
+    std::vector<Json> layers{request.config ? train::read_config(*request.config) : Json::object(), request.settings};
+    const Json data = train::peek_setting(layers, "data");
+    if (data.is_string() && data::may_be_flipped(data)) layers.insert(layers.begin(), Json{{"augment", "flip"}});
+    return layers;
   }
   if (request.config || request.out) throw UsageError("--resume takes its folder and settings from the run");
   for (const auto& [name, value] : request.settings.items()) {
-    if (name != "data" && name != "device" && name != "threads") {
-      throw UsageError("--resume cannot change {}; only data (if it has moved), device and threads", name);
+    if (name != "data" && name != "weights" && name != "device" && name != "threads") {
+      throw UsageError("--resume cannot change {}; only data and weights (if they have moved), device and threads",
+                       name);
     }
   }
-  return train::resolve_settings({resumed->read_config(), request.settings});
+  return {resumed->read_config(), request.settings};
+}
+
+Json presets_of(const train::Weights& weights, std::vector<Json> layers) {
+  layers.insert(layers.begin(), Json{{"model", weights.usual_model()}});
+  return weights.presets_for(train::peek_setting(layers, "model"));
 }
 
 // The images that a recorded result is scored on.
@@ -63,6 +70,11 @@ void describe(const data::Dataset& dataset, const Plan& plan, const Settings& se
   note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
                    plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
                    settings.integer("threads")));
+  if (settings.has("weights")) {
+    note(fmt::format("start  {}\n{}", settings.text("weights"), plan.transfer.describe()));
+  } else if (settings.on("freeze")) {
+    warn("freeze acts on transferred layers, and there are none without --weights");
+  }
   note(fmt::format("run    {}", folder.path().string()));
 }
 
@@ -77,6 +89,7 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"seconds", std::round(seconds)},
           {"seed", settings.integer("seed")},
           {"precision", settings.text("precision")},
+          {"batch_norm", settings.values().value("batch_norm", Json())},
           {"hardware",
            fmt::format("{}, {}, {} threads", cpu_name(), kernels::simd_targets().front(), settings.integer("threads"))},
           {"commit", commit()}};
@@ -87,20 +100,25 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
 Json train(const TrainRequest& request) {
   std::optional<RunFolder> folder;
   if (request.resume) folder.emplace(RunFolder::open(*request.resume));
-  Settings settings = requested_settings(request, folder);
-  if (!settings.has("data")) throw UsageError("train needs --data DATA, or --resume RUN");
+  const std::vector<Json> layers = setting_layers(request, folder);
+  if (train::peek_setting(layers, "data").is_null()) throw UsageError("train needs --data DATA, or --resume RUN");
+  std::optional<train::Weights> weights;
+  if (const Json name = train::peek_setting(layers, "weights"); !name.is_null()) weights = train::open_weights(name);
+  Settings settings = train::resolve_settings(layers, weights ? presets_of(*weights, layers) : Json::object());
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
-  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings));
-  Plan plan = train::make_plan(dataset, settings);
+  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings, weights));
+  Plan plan = train::make_plan(dataset, settings, weights);
   const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();
 
   // config.json holds definite values, so that it repeats the run from anywhere.
   if (!data::is_known_data(settings.text("data")))
     settings.set("data", std::filesystem::canonical(settings.text("data")).string());
+  if (weights) settings.set("weights", weights->name);
   settings.set("threads", at::get_num_threads());
   settings.set("precision", train::resolve_precision(settings.text("precision"), device));
+  train::keep_features(plan, settings, device);
   request.on_start();
   if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
   folder->write_config(settings);  // From here on the run can be resumed.
@@ -117,6 +135,7 @@ Json train(const TrainRequest& request) {
                 steps, shell_word(folder->path().string()));
   }
   Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
+  if (weights) summary["weights"] = plan.transfer.to_json();
   if (request.result) {
     const Stopwatch scoring;
     const train::Metrics metrics =

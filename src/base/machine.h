@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace flashcaps {
@@ -11,5 +12,8 @@ std::string cpu_name();
 
 // "3.2 GiB"
 std::string format_bytes(double bytes);
+
+// An environment variable, unless it is unset or empty.
+std::optional<std::string> environment(const char* name);
 
 }  // namespace flashcaps

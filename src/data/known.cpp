@@ -1,5 +1,6 @@
 #include "data/known.h"
 
+#include "base/machine.h"
 #include "io/cache.h"
 #include "io/download.h"
 
@@ -51,9 +52,8 @@ const std::vector<KnownData>& known_data() {
 
 io::Path download(const KnownData& known) {
   const io::Path folder = io::cache_folder("downloads/" + known.name);
-  const char* mirror = std::getenv("FLASHCAPS_MIRROR");
-  const std::string address =
-      mirror != nullptr && *mirror != 0 ? fmt::format("{}/{}", mirror, known.name) : known.address;
+  const auto mirror = environment("FLASHCAPS_MIRROR");
+  const std::string address = mirror ? fmt::format("{}/{}", *mirror, known.name) : known.address;
   for (const auto& [file, md5] : known.md5_by_file) {
     io::download_once({fmt::format("{}/{}", address, file), md5, known.md5_of_contents}, folder / file);
   }

@@ -45,8 +45,6 @@ std::vector<double> measure_range(const Subset& training) {
   return {low, high};
 }
 
-bool is_grey_or_rgb(int64_t channels) { return channels == 1 || channels == 3; }
-
 at::Tensor with_channels(const at::Tensor& planes, int64_t channels) {
   if (planes.size(0) == channels) return planes;
   if (channels == 3) return planes.expand({3, -1, -1});

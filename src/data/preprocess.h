@@ -4,6 +4,9 @@
 
 namespace flashcaps::data {
 
+// Either can be made from the other.
+inline bool is_grey_or_rgb(int64_t channels) { return channels == 1 || channels == 3; }
+
 // What brings any image to a model's input. Training, evaluation and prediction all go through it.
 struct Preprocessing {
   int64_t channels = 0;

@@ -16,9 +16,7 @@ namespace flashcaps::io {
 namespace fs = std::filesystem;
 
 Path cache_folder(const std::string& part) {
-  const char* chosen = std::getenv("FLASHCAPS_DATA");
-  const Path root =
-      chosen != nullptr && *chosen != 0 ? Path(chosen) : Path(g_get_user_cache_dir()) / "flashcaps" / "data";
+  const Path root = environment("FLASHCAPS_DATA").value_or(Path(g_get_user_cache_dir()) / "flashcaps" / "data");
   try {
     make_folder(root / part);
   } catch (const Error& error) {

@@ -1,8 +1,30 @@
 #pragma once
 
+#include <functional>
+#include <map>
+#include <optional>
+
 #include "io/files.h"
 
 namespace flashcaps::io {
+
+struct Request {
+  std::string url;
+  std::string advice;       // Ends the message if the download fails.
+  std::string token;        // Sent to the first host only.
+  long stall_seconds = 30;  // So long without a byte is a failure.
+};
+
+// By lower-case name. Over a chain of redirects, the first value counts.
+using Headers = std::map<std::string, std::string>;
+
+// By a HEAD request; none if it fails.
+Headers ask_headers(const Request& request);
+
+// Fetches into `partial` until `accept` finds no fault with it and moves it away. It returns the fault, if there is
+// one. Failures that may pass are tried again, and nothing is left at `partial`.
+void download(const Request& request, const Path& partial,
+              const std::function<std::optional<std::string>(const Headers&)>& accept);
 
 struct Download {
   std::string url;
@@ -10,7 +32,7 @@ struct Download {
   bool md5_of_contents = false;  // Without the compression, so that any copy of the same data passes.
 };
 
-// Fetches a file unless it is there. It appears only whole and verified. Failures that may pass are tried again.
-void download_once(const Download& download, const Path& to);
+// Fetches a file unless it is there. It appears only whole and verified.
+void download_once(const Download& file, const Path& to);
 
 }  // namespace flashcaps::io

@@ -18,7 +18,8 @@ std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
   }
   const int64_t most = settings.integer("grid");
   const ImageSize grid{std::min(size.height, most), std::min(size.width, most)};
-  nn::ConvOptions primary = nn::hidden_conv(channels, 0, std::min<int64_t>({3, grid.height, grid.width}), activation, false);
+  nn::ConvOptions primary =
+      nn::hidden_conv(channels, 0, std::min<int64_t>({3, grid.height, grid.width}), activation, false);
   primary.padding = 0;
   model->head = make_capsule_head(parameters, task, settings, grid, primary);
   return model;

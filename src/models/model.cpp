@@ -8,20 +8,16 @@
 namespace flashcaps::models {
 
 Model::Model(const Task& task)
-    : input_mean_(parameters.declare({.name = "input.mean", .shape = {task.channels}, .rate = 0})),
-      input_std_(parameters.declare({.name = "input.std", .shape = {task.channels}, .rate = 0})) {}
-
-void Model::set_input_statistics(const at::Tensor& mean, const at::Tensor& std) {
-  input_mean_.value.copy_(mean);
-  input_std_.value.copy_(std);
-}
+    : input_mean_(parameters.declare({.name = kInputMean, .shape = {task.channels}, .rate = 0})),
+      input_std_(parameters.declare({.name = kInputStd, .shape = {task.channels}, .rate = 0})) {}
 
 at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
 }
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{capsnet_family(), attention_capsnet_family(), extractor_family(), cnn_family(), resnet18_family()};
+  static const std::vector<Family> all{capsnet_family(), attention_capsnet_family(), extractor_family(), cnn_family(),
+                                       resnet18_family()};
   return all;
 }
 

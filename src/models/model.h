@@ -27,6 +27,10 @@ struct LossTerm {
   at::Tensor value;
 };
 
+// Parameters of every model, each [channels], by which it normalises its input.
+inline constexpr const char* kInputMean = "input.mean";
+inline constexpr const char* kInputStd = "input.std";
+
 // All that training, evaluation and export know of a network. forward() must be traceable with a symbolic batch,
 // so it may not read the batch size.
 class Model {
@@ -56,9 +60,6 @@ class Model {
 
   // About how many floats a training step holds for each image.
   virtual double floats_per_image() const = 0;
-
-  // Stores each channel's mean and standard deviation [channels] among the parameters.
-  void set_input_statistics(const at::Tensor& mean, const at::Tensor& std);
 
   nn::Parameters parameters;
 

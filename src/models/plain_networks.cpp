@@ -21,8 +21,8 @@ std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
   auto model = std::make_unique<Chain>(task);
   model->backbone = kMakeBackbone(model->parameters, task, settings);
   const auto [channels, size] = model->backbone->shape;
-  model->head =
-      make_linear_head(model->parameters, task, {channels, {std::min(size.height, kGrid), std::min(size.width, kGrid)}});
+  model->head = make_linear_head(model->parameters, task,
+                                 {channels, {std::min(size.height, kGrid), std::min(size.width, kGrid)}});
   return model;
 }
 
@@ -38,13 +38,14 @@ Family extractor_family() {
 }
 
 Family cnn_family() {
-  return {.name = "cnn",
-          .settings = {Setting::integer("width", 32, 1, 1e5, "channels of the first of three convolutions; each doubles"),
-                       Setting::on_off("batch_norm", true, "after each convolution")},
-          .smallest_side = 8,
-          .default_side = 32,
-          .size_settings = "width",
-          .build = build<make_cnn, 4>};
+  return {
+      .name = "cnn",
+      .settings = {Setting::integer("width", 32, 1, 1e5, "channels of the first of three convolutions; each doubles"),
+                   Setting::on_off("batch_norm", true, "after each convolution")},
+      .smallest_side = 8,
+      .default_side = 32,
+      .size_settings = "width",
+      .build = build<make_cnn, 4>};
 }
 
 Family resnet18_family() {

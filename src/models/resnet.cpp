@@ -35,8 +35,9 @@ class Block {
 
 class Resnet18 final : public Backbone {
  public:
-  Resnet18(nn::Parameters& parameters, const Task& task, bool imagenet_stem)
+  Resnet18(nn::Parameters& parameters, const Task& task, bool imagenet_stem, bool pyramid)
       : imagenet_stem_(imagenet_stem),
+        pyramid_(pyramid),
         stem_(parameters, "resnet.conv1",
               normed_conv(task.channels, 64, imagenet_stem ? 7 : 3, imagenet_stem ? 2 : 1, Activation::kRelu)) {
     group = "resnet";
@@ -54,19 +55,25 @@ class Resnet18 final : public Backbone {
         floats_per_image += 5 * static_cast<double>(shape.count());
       }
     }
+    if (pyramid) shape.channels += 128 + 256;
   }
 
   at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override {
     at::Tensor x = stem_(images, mode);
     if (imagenet_stem_) x = at::max_pool2d(x, 3, 2, 1);
-    for (const Block& block : blocks_) x = block(x, mode);
-    return x;
+    std::vector<at::Tensor> layers;
+    for (size_t block = 0; block < blocks_.size(); block += 2)
+      layers.push_back(x = blocks_[block + 1](blocks_[block](x, mode), mode));
+    if (!pyramid_) return x;
+    const auto halved = [](const at::Tensor& map) { return at::avg_pool2d(map, 2, 2, 0, true); };
+    return at::cat({halved(halved(layers[1])), halved(layers[2]), x}, 1);
   }
 
  private:
   void halve() { shape.size = {(shape.size.height + 1) / 2, (shape.size.width + 1) / 2}; }
 
   bool imagenet_stem_;
+  bool pyramid_;
   nn::Conv stem_;
   std::vector<Block> blocks_;
 };
@@ -75,13 +82,15 @@ class Resnet18 final : public Backbone {
 
 Schema resnet_settings() {
   return {Setting::choice("stem", {"auto", "small", "imagenet"},
-                          "the ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels")};
+                          "the ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels"),
+          Setting::on_off("pyramid", false, "the head also sees the ResNet's second and third layers")};
 }
 
 std::unique_ptr<Backbone> make_resnet18(nn::Parameters& parameters, const Task& task, const Settings& settings) {
   const std::string stem = settings.text("stem");
   const bool large = std::max(task.size.height, task.size.width) > 64;
-  return std::make_unique<Resnet18>(parameters, task, stem == "imagenet" || (stem == "auto" && large));
+  return std::make_unique<Resnet18>(parameters, task, stem == "imagenet" || (stem == "auto" && large),
+                                    settings.on("pyramid"));
 }
 
 }  // namespace flashcaps::models

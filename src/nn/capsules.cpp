@@ -23,7 +23,8 @@ Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
   return {.name = name + ".weight",
           .shape = {options.children, options.parents, options.out_dims, options.in_dims},
           .initial_std = 0.05 * scale / std::sqrt(children),
-          .rate = 2 * scale / children, .per_class = true};
+          .rate = 2 * scale / children,
+          .per_class = true};
 }
 
 }  // namespace

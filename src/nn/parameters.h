@@ -18,7 +18,7 @@ struct Parameter {
   at::MemoryFormat layout = at::MemoryFormat::Contiguous;
   double initial_mean = 0;
   bool per_class = false;  // It means nothing for other classes, even for as many.
-  at::Tensor value;  // Undefined until allocated.
+  at::Tensor value;        // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;

@@ -34,12 +34,14 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
   const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
 
   const data::Subset batch = data::sample(plan.division.train, plan.batch_size, 0);
-  const double image_seconds = median_seconds([&] { evaluate(plan.classifier, batch, {plan.batch_size, device}); }, 1,
-                                              0.002 * std::min(budget, 600.0)) /
-                               static_cast<double>(batch.size());
-  const double validation = image_seconds * static_cast<double>(plan.division.val.size());
-  const double ending = validation + image_seconds * static_cast<double>(final_images) +
-                        plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
+  const auto image_seconds = [&](const KeptFeatures* kept) {
+    const EvalOptions options{.batch_size = plan.batch_size, .device = device, .kept_features = kept};
+    return median_seconds([&] { evaluate(plan.classifier, batch, options); }, 1, 0.001 * std::min(budget, 600.0)) /
+           static_cast<double>(batch.size());
+  };
+  const double validation = image_seconds(&plan.kept_features) * static_cast<double>(plan.division.val.size());
+  const double scoring = final_images > 0 ? image_seconds(nullptr) * static_cast<double>(final_images) : 0;
+  const double ending = validation + scoring + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
   const double epoch_seconds =
       step_seconds * static_cast<double>(plan.division.train.size()) / static_cast<double>(batch.size()) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;

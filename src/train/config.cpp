@@ -24,6 +24,9 @@ Schema make_run_schema() {
       Setting::text("data", nullptr, "a path, or mnist, fashion-mnist, cifar10, cifar100 or svhn"),
       Setting::on_off("strict", false, "stop at an unreadable image, instead of skipping it"),
       Setting::text("model", "capsnet", "the kind of network"),
+      Setting::text("weights", nullptr, "start from a model, tiny-imagenet, hf-hub:OWNER/NAME or a copy of its file"),
+      Setting::on_off("freeze", false, "keep the backbone's transferred layers as they are"),
+      Setting::number("transfer_rate", 0.5, 1e-6, 1e3, "multiplies the learning rate of transferred layers"),
       Setting::integer("epochs", nullptr, 1, 1e6, "passes over the data; by default 10, and at least 200 steps"),
       Setting::integer("steps", nullptr, 1, 1e12, "optimiser steps"),
       Setting::text("time", nullptr, "a budget for the whole command, such as 20m"),
@@ -61,16 +64,23 @@ const Schema& run_schema() {
   return schema;
 }
 
-Settings resolve_settings(const std::vector<Json>& layers) {
-  // The model is needed first, since it decides which other keys exist.
-  Settings choice(run_schema());
+Json peek_setting(const std::vector<Json>& layers, const std::string& name) {
+  Settings settings(run_schema());
   for (const Json& layer : layers) {
-    if (layer.contains("model")) choice.set("model", layer["model"]);
+    if (layer.contains(name)) settings.set(name, layer[name]);
   }
-  Schema schema = run_schema();
-  std::ranges::copy(models::family_named(choice.text("model")).settings, std::back_inserter(schema));
+  return settings.values()[name];
+}
 
-  Settings settings(schema);
+Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) {
+  // The model is needed first, since it decides which other keys exist.
+  std::vector<Json> all{presets};
+  all.insert(all.end(), layers.begin(), layers.end());
+  const std::string model = peek_setting(all, "model");
+  Settings settings(joined({run_schema(), models::family_named(model).settings}));
+  for (const auto& [name, value] : presets.items()) {
+    if (settings.values().contains(name)) settings.set(name, value);
+  }
   for (const Json& layer : layers) apply_layer(settings, layer);
   if (settings.has("time")) parse_duration(settings.text("time"));
   if (settings.has("image_size")) parse_image_size(settings.text("image_size"));

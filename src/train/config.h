@@ -7,8 +7,11 @@ namespace flashcaps::train {
 // The settings of a run that do not belong to its model.
 const Schema& run_schema();
 
-// The presets, then each layer (a JSON object) over the ones before it. A layer that sets the run's length, by epochs,
-// steps or time, replaces the earlier layers' length.
-Settings resolve_settings(const std::vector<Json>& layers);
+// The value that `layers` give one key of run_schema().
+Json peek_setting(const std::vector<Json>& layers, const std::string& name);
+
+// The schemas' presets, those of `presets` that the model knows, then each layer (a JSON object) over the ones before
+// it. A layer that sets the run's length, by epochs, steps or time, replaces the earlier layers' length.
+Settings resolve_settings(const std::vector<Json>& layers, const Json& presets = Json::object());
 
 }  // namespace flashcaps::train

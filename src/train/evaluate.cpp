@@ -49,7 +49,10 @@ void Evaluation::add(const Classifier& classifier, const data::Subset& subset, c
   data::for_each_batch(
       subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
         const at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
-        const models::Output output = classifier.model->forward(batch.images);
+        const models::Output output =
+            options.kept_features == nullptr || options.kept_features->empty()
+                ? classifier.model->forward(batch.images)
+                : classifier.model->from_features(options.kept_features->of(*subset.split, batch), nn::Mode::kPredict);
         tally_.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
         append(scores_, output.scores);
         append(labels_, labels);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/classifier.h"
+#include "train/kept_features.h"
 #include "train/metrics.h"
 
 namespace flashcaps::train {
@@ -35,6 +35,7 @@ struct EvalOptions {
   // Each class of the data as a class of the model; empty if they are the same.
   std::vector<int64_t> class_map;
   std::function<void()> after_batch = [] {};
+  const KeptFeatures* kept_features = nullptr;  // Used unless empty.
 };
 
 // A model's scores on labelled images: in fp32, with the losses as they are at the end of training.

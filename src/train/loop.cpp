@@ -73,8 +73,8 @@ class Loop {
         fmt::format("epoch {}  loss {:.4f}  accuracy {:.2f}%", epoch, tally_.loss(), 100 * tally_.accuracy());
     const bool validated = plan_.division.val.size() > 0;
     if (validated) {
-      const Evaluation val =
-          evaluate(plan_.classifier, plan_.division.val, {plan_.batch_size, device_, {}, check_stop});
+      const Evaluation val = evaluate(plan_.classifier, plan_.division.val,
+                                      {plan_.batch_size, device_, {}, check_stop, &plan_.kept_features});
       if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
       const Metrics metrics = val.metrics();
       row.update({{"val_loss", val.loss()},
@@ -158,6 +158,9 @@ class Loop {
       if (!saved.defined() || saved.sizes() != tensor.sizes()) {
         throw Error("{} does not fit the run's config.json: {} differs", path.string(), name);
       }
+      // Kept features were computed before this, from the weights as they are now.
+      if (!plan_.kept_features.empty() && plan_.transfer.frozen.contains(name) && !tensor.cpu().equal(saved))
+        throw Error("the frozen weights have changed since {} was saved", path.string());
       tensor.copy_(saved);
     }
     note(finished() ? "the run has already finished" : fmt::format("resuming after step {}", step_));

@@ -1,5 +1,7 @@
 #include "train/plan.h"
 
+#include <ATen/ATen.h>
+
 #include <set>
 
 #include "base/machine.h"
@@ -49,14 +51,19 @@ void check_classes(const data::Dataset& dataset, const data::Subset& training) {
   }
 }
 
-data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings) {
-  data::Geometry geometry = load_options(settings).geometry;
+data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
+                               const std::optional<Weights>& weights) {
+  data::Geometry geometry = load_options(settings, weights).geometry;
   const auto size_of = [](const data::Sample& sample) {
     return ImageSize{sample.facts().height, sample.facts().width};
   };
   const ImageSize own = size_of(dataset.splits.begin()->second.samples.front());
   bool keep = !settings.has("image_size") && std::max(own.height, own.width) <= data::kLargestKeptSide &&
               std::min(own.height, own.width) >= models::family_named(settings.text("model")).smallest_side;
+  // A backbone takes images larger than those it learnt from, but a whole model fits only their size.
+  if (weights)
+    keep &= weights->family != settings.text("model") && own.height >= weights->input.height &&
+            own.width >= weights->input.width;
   for (const auto& [name, split] : dataset.splits)
     keep &= std::ranges::count(split.samples, own, size_of) == split.size();
   if (keep) geometry.size = own;
@@ -75,11 +82,28 @@ void require_room(const Classifier& classifier, int64_t batch_size) {
                                            : "--image-size, or --set " + classifier.family->size_settings);
 }
 
+nn::NamedTensors input_statistics(const Plan& plan) {
+  constexpr int64_t kSampleSize = 2048;
+  std::vector<at::Tensor> means;
+  std::vector<at::Tensor> squares;
+  data::for_each_batch(data::sample(plan.division.train, kSampleSize, 0), 64, plan.classifier.preprocessing, at::kCPU,
+                       [&](const data::Batch& batch) {
+                         const at::Tensor images = batch.images.to(at::kDouble);
+                         means.push_back(images.mean({2, 3}));
+                         squares.push_back(images.square().mean({2, 3}));
+                       });
+  const at::Tensor mean = at::cat(means).mean(0);
+  const at::Tensor variance = at::cat(squares).mean(0) - mean.square();
+  // Bands may differ in scale by orders of magnitude, but a constant one must not divide by zero.
+  return {{models::kInputMean, mean}, {models::kInputStd, variance.where(variance > 1e-12 * mean.square(), 1).sqrt()}};
+}
+
 }  // namespace
 
-data::LoadOptions load_options(const Settings& settings) {
+data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights) {
   const models::Family& family = models::family_named(settings.text("model"));
   const ImageSize size = settings.has("image_size") ? parse_image_size(settings.text("image_size"))
+                         : weights                  ? weights->input.geometry().size
                                                     : ImageSize{family.default_side, family.default_side};
   if (std::min(size.height, size.width) < family.smallest_side) {
     throw UsageError("{} needs an image_size of at least {}", family.name, family.smallest_side);
@@ -87,12 +111,14 @@ data::LoadOptions load_options(const Settings& settings) {
   return {{size, settings.text("resize")}, {data::reading_from(settings)}, settings.on("strict")};
 }
 
-Plan make_plan(const data::Dataset& dataset, const Settings& settings) {
+Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights) {
   const data::Split* source = dataset.training_split();
   if (source == nullptr) throw Error("the data has no train split");
   data::Division division = divide(dataset, *source, settings);
   check_classes(dataset, division.train);
-  data::Preprocessing input = data::preprocessing_for(division.train, choose_geometry(dataset, settings));
+  data::Preprocessing input = data::preprocessing_for(division.train, choose_geometry(dataset, settings, weights));
+  if (weights && data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
+    input.channels = weights->input.channels;
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
   Classifier classifier(models::family_named(settings.text("model")), settings.values(), dataset.classes, input);
   classifier.reading = data::reading_from(settings);
@@ -101,7 +127,21 @@ Plan make_plan(const data::Dataset& dataset, const Settings& settings) {
   classifier.provenance = Provenance::of(*source, division);
   const int64_t batch_size = std::min(settings.integer("batch_size"), division.train.size());
   require_room(classifier, batch_size);
-  return {std::move(division), std::move(classifier), batch_size};
+  Transfer transferred = weights ? transfer(*weights, classifier, settings) : Transfer();
+  return {std::move(division), std::move(classifier), batch_size, std::move(transferred)};
+}
+
+const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
+  nn::NamedTensors given = plan.transfer.tensors;
+  if (!given.contains(models::kInputMean)) given.merge(input_statistics(plan));
+  plan.classifier.model->parameters.initialise(seed, given, device);
+  return plan.classifier.model->parameters;
+}
+
+void keep_features(Plan& plan, const Settings& settings, at::Device device) {
+  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none") return;
+  initialise(plan, settings.integer("seed"), device);
+  plan.kept_features.compute(plan.classifier, {plan.division.train, plan.division.val}, device);
 }
 
 }  // namespace flashcaps::train

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "train/classifier.h"
+#include "train/kept_features.h"
+#include "train/transfer.h"
 
 namespace flashcaps::train {
 
@@ -9,14 +10,22 @@ struct Plan {
   data::Division division;  // `val` may be the data's own split; `test` is only what this run held out.
   Classifier classifier;
   int64_t batch_size;
+  Transfer transfer;
+  KeptFeatures kept_features;
 
   int64_t steps_per_epoch() const { return (division.train.size() + batch_size - 1) / batch_size; }
 };
 
 // How a run with these settings reads its data.
-data::LoadOptions load_options(const Settings& settings);
+data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights = {});
 
 // Throws if the data cannot be trained on, or if training would not fit in memory.
-Plan make_plan(const data::Dataset& dataset, const Settings& settings);
+Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights = {});
+
+// Gives the plan's model its first weights: those transferred, and others from the seed.
+const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);
+
+// Computes the backbone's features once, if they cannot change during the run and there is room for them.
+void keep_features(Plan& plan, const Settings& settings, at::Device device);
 
 }  // namespace flashcaps::train

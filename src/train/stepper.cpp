@@ -15,26 +15,6 @@ data::Augmentation augmentation(const Settings& settings, const data::Preprocess
   return {pixels > 0 ? std::max<int64_t>(1, std::llround(pixels)) : 0, settings.text("augment") == "flip"};
 }
 
-const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
-  constexpr int64_t kSampleSize = 2048;
-  std::vector<at::Tensor> means;
-  std::vector<at::Tensor> squares;
-  data::for_each_batch(data::sample(plan.division.train, kSampleSize, 0), 64, plan.classifier.preprocessing, device,
-                       [&](const data::Batch& batch) {
-                         const at::Tensor images = batch.images.to(at::kDouble);
-                         means.push_back(images.mean({2, 3}));
-                         squares.push_back(images.square().mean({2, 3}));
-                       });
-  const at::Tensor mean = at::cat(means).mean(0);
-  const at::Tensor variance = at::cat(squares).mean(0) - mean.square();
-  // Bands may differ in scale by orders of magnitude, but a constant one must not divide by zero.
-  const at::Tensor std = variance.where(variance > 1e-12 * mean.square(), 1).sqrt();
-  models::Model& model = *plan.classifier.model;
-  model.parameters.initialise(seed, {}, device);
-  model.set_input_statistics(mean, std);
-  return model.parameters;
-}
-
 }  // namespace
 
 Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
@@ -71,7 +51,10 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   at::Tensor loss = at::zeros({}, images.options());
   {
     const Autocast autocast(device_, bf16_);
-    const models::Output output = model.forward(images, nn::Mode::kTrain);
+    const models::Output output =
+        model.from_features(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
+                                                        : plan_.kept_features.of(*plan_.division.train.split, batch),
+                            nn::Mode::kTrain);
     const auto terms =
         model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     for (const models::LossTerm& term : terms) loss = loss + term.value;

@@ -2,8 +2,6 @@
 
 import gzip
 import hashlib
-import http.server
-import threading
 
 import pytest
 
@@ -12,27 +10,6 @@ from helpers import fail
 
 CONTENT = bytes(range(256)) * 40
 MD5 = hashlib.md5(CONTENT).hexdigest()
-
-
-@pytest.fixture
-def server():
-    """Gives its `replies` in turn: a status, a body, and how much of the body arrives."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.server.asked.append(self.path)
-            status, body, sent = self.server.replies.pop(0)
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Location", "/moved")
-            self.end_headers()
-            self.wfile.write(body[:sent])
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "data/batches.h"
+#include "train/classifier.h"
+
+namespace flashcaps::train {
+
+// A frozen backbone's features of a run's images, so that each step computes only the head.
+class KeptFeatures {
+ public:
+  // In fp32. Stays empty, and says so, if they would take over half the memory.
+  void compute(const Classifier& classifier, const std::vector<data::Subset>& subsets, at::Device device);
+
+  bool empty() const { return by_image_.empty(); }
+  // What Model::features would give for the batch, on its device.
+  at::Tensor of(const data::Split& split, const data::Batch& batch) const;
+
+ private:
+  std::map<std::pair<const data::Split*, int64_t>, at::Tensor> by_image_;
+};
+
+}  // namespace flashcaps::train

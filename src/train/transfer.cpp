@@ -1,0 +1,128 @@
+#include "train/transfer.h"
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+namespace flashcaps::train {
+namespace {
+
+constexpr std::string_view kNorm = ".norm";
+
+std::string layer_of(const std::string& tensor) {
+  const std::string owner = tensor.substr(0, tensor.rfind('.'));
+  return owner.ends_with(kNorm) ? owner.substr(0, owner.size() - kNorm.size()) : owner;
+}
+
+std::string group_of(const std::string& layer) { return layer.substr(0, layer.find('.')); }
+
+struct Layer {
+  std::string name;
+  std::vector<const nn::Parameter*> parameters;
+};
+
+std::vector<Layer> layers_of(const nn::Parameters& parameters) {
+  std::vector<Layer> layers;
+  for (const nn::Parameter& parameter : parameters.all()) {
+    if (layers.empty() || layers.back().name != layer_of(parameter.name)) layers.push_back({layer_of(parameter.name)});
+    layers.back().parameters.push_back(&parameter);
+  }
+  return layers;
+}
+
+// The weights' tensors for a layer. If only they have a batch norm, it is folded into the convolution; if only the
+// model has one, it starts as the convolution's bias. Either way the layer predicts as it did.
+nn::NamedTensors offered_for(const Layer& layer, const nn::NamedTensors& tensors) {
+  nn::NamedTensors offered;
+  for (const auto& [name, tensor] : tensors) {
+    if (layer_of(name) == layer.name) offered[name.substr(layer.name.size() + 1)] = tensor;
+  }
+  const auto has = [&](auto... names) { return (offered.contains(names) && ...); };
+  const bool wants_norm = layer.parameters.back()->name.starts_with(layer.name + std::string(kNorm));
+  if (!wants_norm && has("weight", "norm.weight", "norm.bias", "norm.mean", "norm.variance")) {
+    const nn::StoredNorm norm{offered["norm.weight"], offered["norm.bias"], offered["norm.mean"],
+                              offered["norm.variance"]};
+    std::tie(offered["weight"], offered["bias"]) = norm.fold_into(offered["weight"]);
+  } else if (wants_norm && has("bias")) {
+    const at::Tensor bias = offered["bias"];
+    offered.insert({{"norm.weight", at::ones_like(bias)},
+                    {"norm.bias", bias},
+                    {"norm.mean", at::zeros_like(bias)},
+                    {"norm.variance", at::ones_like(bias)}});
+  }
+  return offered;
+}
+
+// The layer's tensors, or none and the reason.
+struct Fit {
+  nn::NamedTensors tensors;
+  std::string obstacle;
+};
+
+Fit fit(const Layer& layer, const Weights& weights, bool same_classes) {
+  const nn::NamedTensors offered = offered_for(layer, weights.tensors);
+  Fit result;
+  for (const nn::Parameter* parameter : layer.parameters) {
+    const auto found = offered.find(parameter->name.substr(layer.name.size() + 1));
+    if (found == offered.end()) return {{}, fmt::format("they have no {}", parameter->name)};
+    if (found->second.sizes() != parameter->shape) {
+      return {{},
+              fmt::format("their {} has the shape {}, and the model's {}", parameter->name, found->second.sizes().vec(),
+                          parameter->shape)};
+    }
+    if (parameter->per_class && !same_classes) return {{}, "the classes differ"};
+    result.tensors[parameter->name] = found->second;
+  }
+  return result;
+}
+
+// "extractor (6 layers), primary"
+std::string summary_of(const std::vector<std::string>& layers) {
+  std::vector<std::string> parts;
+  for (auto first = layers.begin(); first != layers.end();) {
+    const auto last = std::find_if(first, layers.end(),
+                                   [&](const std::string& layer) { return group_of(layer) != group_of(*first); });
+    parts.push_back(last - first == 1 ? *first : fmt::format("{} ({} layers)", group_of(*first), last - first));
+    first = last;
+  }
+  return parts.empty() ? "nothing" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::string Transfer::describe() const {
+  return fmt::format("  loaded        {}{}\n  left          {}\n  started anew  {}", summary_of(loaded_layers),
+                     frozen.empty() ? "" : "; the backbone's are frozen", summary_of(left_layers),
+                     summary_of(new_layers));
+}
+
+Transfer transfer(const Weights& weights, Classifier& classifier, const Settings& settings) {
+  nn::Parameters& parameters = classifier.model->parameters;
+  Transfer result;
+  bool backbone_fits = false;
+  std::string backbone_obstacle;
+  for (const Layer& layer : layers_of(parameters)) {
+    const bool in_backbone = group_of(layer.name) == classifier.model->backbone_group();
+    const auto [tensors, obstacle] = fit(layer, weights, weights.classes == classifier.classes);
+    (tensors.empty() ? result.new_layers : result.loaded_layers).push_back(layer.name);
+    if (in_backbone && backbone_obstacle.empty()) backbone_obstacle = obstacle;
+    backbone_fits |= in_backbone && !tensors.empty();
+    const bool frozen = in_backbone && settings.on("freeze");
+    for (const auto& [name, tensor] : tensors) {
+      result.tensors[name] = tensor;
+      if (frozen) result.frozen.insert(name);
+      parameters.scale_rate(name, frozen ? 0 : settings.number("transfer_rate"));
+    }
+  }
+  if (!backbone_fits) {
+    throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name, classifier.family->name,
+                backbone_obstacle);
+  }
+  result.backbone_is_frozen = settings.on("freeze") && backbone_obstacle.empty();
+  std::set<std::string> left;
+  for (const auto& [name, tensor] : weights.tensors) left.insert(layer_of(name));
+  for (const std::string& layer : result.loaded_layers) left.erase(layer);
+  result.left_layers = {left.begin(), left.end()};
+  return result;
+}
+
+}  // namespace flashcaps::train
