@@ -1,5 +1,5 @@
 """Fast capsule networks for PyTorch."""
 
-from flashcaps._routing import dynamic_routing
+from flashcaps._routing import EmRouted, VbRouted, dynamic_routing, em_routing, vb_routing
 
-__all__ = ["dynamic_routing"]
+__all__ = ["EmRouted", "VbRouted", "dynamic_routing", "em_routing", "vb_routing"]

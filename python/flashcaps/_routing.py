@@ -1,6 +1,7 @@
 """The routing operators, which the C++ library registers with PyTorch."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,3 +25,68 @@ def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
     """
     output: Tensor = torch.ops.flashcaps.dynamic_routing(u, weight, iterations)
     return output
+
+
+class EmRouted(NamedTuple):
+    """The parents that `em_routing` finds."""
+
+    pose: Tensor
+    """[batch, parents, 4, 4]"""
+    activation: Tensor
+    """[batch, parents], in 0..1"""
+
+
+def em_routing(
+    pose: Tensor, activation: Tensor, weight: Tensor, beta_u: Tensor, beta_a: Tensor, iterations: int = 3
+) -> EmRouted:
+    """Route matrix capsules by expectation-maximisation, without storing the votes.
+
+    Args:
+        pose: The children's poses, [batch, children, 4, 4].
+        activation: Their activations, [batch, children], none below zero.
+        weight: One matrix for each child and parent, [children, parents, 4, 4]. A vote is pose @ weight.
+        beta_u: Each parent's cost for a dimension of a vote that it takes, [parents].
+        beta_a: Each parent's bias towards being active, [parents].
+        iterations: At least 1, which shares every child equally between the parents.
+
+    Raises:
+        ValueError: The shapes, types or devices do not fit.
+    """
+    return EmRouted(*torch.ops.flashcaps.em_routing(pose, activation, weight, beta_u, beta_a, iterations))
+
+
+class VbRouted(NamedTuple):
+    """The parents that `vb_routing` finds."""
+
+    pose: Tensor
+    """The posterior mean, [batch, parents, 4, 4]."""
+    mass: Tensor
+    """[batch, parents]. A sample's masses add up to its children's activations."""
+    log_det: Tensor
+    """The expected log-determinant of the precision, [batch, parents]."""
+
+
+def vb_routing(
+    pose: Tensor,
+    activation: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    alpha0: float = 1e-3,
+    beta0: float = 1.0,
+    nu0: float = 16.0,
+) -> VbRouted:
+    """Route matrix capsules by variational Bayes, without storing the votes.
+
+    Args:
+        pose: The children's poses, [batch, children, 4, 4].
+        activation: Their activations, [batch, children], none below zero.
+        weight: One matrix for each child and parent, [children, parents, 4, 4]. A vote is pose @ weight.
+        iterations: At least 1, which shares every child equally between the parents.
+        alpha0: The Dirichlet prior's concentration, above 0. A small one lets parents lose all mass.
+        beta0: The mass of the prior that draws a pose towards zero, above 0.
+        nu0: The Wishart prior's degrees of freedom, above 14.
+
+    Raises:
+        ValueError: The shapes, types or devices do not fit, or a prior is out of range.
+    """
+    return VbRouted(*torch.ops.flashcaps.vb_routing(pose, activation, weight, iterations, alpha0, beta0, nu0))

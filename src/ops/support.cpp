@@ -1,6 +1,7 @@
 #include "ops/support.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 
 #include <atomic>
 
@@ -24,6 +25,22 @@ void parallel_for(int64_t count, const kernels::RangeBody& body) {
       begin = end;
     }
   });
+}
+
+RoutingTypes routing_types(const char* name, at::TensorList inputs) {
+  const at::Tensor& first = inputs.front();
+  const at::DeviceType device = first.device().type();
+  const bool autocast = at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device);
+  at::ScalarType work = at::kFloat;
+  for (const at::Tensor& input : inputs) {
+    TORCH_CHECK_VALUE(input.is_floating_point(), name, ": expected floating-point tensors, got ", input.scalar_type());
+    TORCH_CHECK_VALUE(input.device() == first.device(), name, ": expected tensors on one device, got ", first.device(),
+                      " and ", input.device());
+    TORCH_CHECK_VALUE(autocast || input.scalar_type() == first.scalar_type(), name,
+                      ": expected tensors of one type, got ", first.scalar_type(), " and ", input.scalar_type());
+    work = at::promote_types(work, input.scalar_type());
+  }
+  return {work, autocast ? work : first.scalar_type()};
 }
 
 UseTwins::UseTwins() { ++twin_requests; }

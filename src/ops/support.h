@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "kernels/cpu/support.h"
@@ -8,6 +9,14 @@ namespace flashcaps::ops {
 
 // A kernels::ParallelFor on PyTorch's threads.
 void parallel_for(int64_t count, const kernels::RangeBody& body);
+
+// Routing computes in fp32 at least. Its results have the inputs' type, unless autocast is on.
+struct RoutingTypes {
+  at::ScalarType work;
+  at::ScalarType result;
+};
+// Throws unless the inputs are floating-point, on one device, and without autocast of one type.
+RoutingTypes routing_types(const char* name, at::TensorList inputs);
 
 // While one lives, this thread's operators run as their plain-ATen twins, so that a trace holds only standard
 // operators.

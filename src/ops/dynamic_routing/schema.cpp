@@ -1,5 +1,4 @@
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
 #include "ops/dynamic_routing/dynamic_routing.h"
@@ -15,11 +14,6 @@ void check_arguments(const at::Tensor& u, const at::Tensor& weight, int64_t iter
       "dynamic_routing: expected u [batch, children, in_dims] and weight [children, parents, out_dims, "
       "in_dims], got shapes ",
       u.sym_sizes(), " and ", weight.sym_sizes());
-  TORCH_CHECK_VALUE(u.is_floating_point() && weight.is_floating_point(),
-                    "dynamic_routing: expected floating-point u and weight, got types ", u.scalar_type(), " and ",
-                    weight.scalar_type());
-  TORCH_CHECK_VALUE(u.device() == weight.device(), "dynamic_routing: expected u and weight on one device, got ",
-                    u.device(), " and ", weight.device());
   TORCH_CHECK_VALUE(iterations >= 1, "dynamic_routing: expected iterations of at least 1, got ", iterations);
 }
 
@@ -79,17 +73,12 @@ TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
 
 at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   ops::check_arguments(u, weight, iterations);
-  const bool autocast =
-      at::autocast::is_autocast_available(u.device().type()) && at::autocast::is_autocast_enabled(u.device().type());
-  TORCH_CHECK_VALUE(autocast || u.scalar_type() == weight.scalar_type(),
-                    "dynamic_routing: expected u and weight of one type, got ", u.scalar_type(), " and ",
-                    weight.scalar_type());
+  const auto [type, result_type] = ops::routing_types("dynamic_routing", {u, weight});
   const ops::NoAutocast no_autocast;
-  const at::ScalarType type = at::promote_types(at::result_type(u, weight), at::kFloat);
   const bool fused = u.is_cpu() && type == at::kFloat && !ops::UseTwins::active();
   const at::Tensor output = fused ? std::get<0>(ops::dynamic_routing_forward(u.to(type), weight.to(type), iterations))
                                   : ops::dynamic_routing_twin(u.to(type), weight.to(type), iterations).output;
-  return autocast ? output : output.to(u.scalar_type());
+  return output.to(result_type);
 }
 
 }  // namespace flashcaps

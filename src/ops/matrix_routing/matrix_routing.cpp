@@ -1,0 +1,123 @@
+#include "ops/matrix_routing/matrix_routing.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
+
+#include "ops/support.h"
+#include "ops/vote_moments/vote_moments.h"
+
+namespace flashcaps::ops {
+namespace {
+
+using kernels::kPose;
+
+constexpr double kLeastMass = 1e-9;
+constexpr double kVarianceFloor = 1e-4;
+
+// Below, a parent's values are [B,OH,OW,16,K], or [B,OH,OW,1,K] where it has just one.
+struct Gaussians {
+  at::Tensor centre;
+  at::Tensor sharpness;  // Half the precision.
+  at::Tensor bias;
+};
+
+struct Fit {
+  at::Tensor mass;
+  at::Tensor mean;
+  at::Tensor scatter;  // About the mean.
+};
+
+class Voters {
+ public:
+  explicit Voters(const RoutedWindows& windows)
+      : pose_(windows.pose.contiguous()),
+        activation_(windows.activation.contiguous()),
+        weight_(windows.weight.flatten(-2).transpose(-2, -1).contiguous()),
+        coordinates_(windows.coordinates.defined() ? windows.coordinates.contiguous()
+                                                   : weight_.new_zeros_symint({weight_.sym_size(0), weight_.sym_size(1),
+                                                                               weight_.sym_size(2), 2})),
+        stride_(windows.stride),
+        moments_(pose_.is_cpu() && pose_.scalar_type() == at::kFloat && !UseTwins::active() ? vote_moments_forward
+                                                                                            : vote_moments_twin) {}
+
+  // With these, every child shares itself equally between the parents.
+  Gaussians flat() const {
+    const auto windows = [&](int axis) { return (pose_.sym_size(axis + 1) - weight_.sym_size(axis)) / stride_ + 1; };
+    const at::Tensor zeros =
+        pose_.new_zeros_symint({pose_.sym_size(0), windows(0), windows(1), kPose, weight_.sym_size(-1)});
+    return {zeros, zeros, zeros.narrow(-2, 0, 1)};
+  }
+
+  // The mean is as if `prior_mass` had voted for zero. Moments are taken about the centre, which is near the mean:
+  // about zero, the scatter of votes that agree would be lost to rounding.
+  Fit fit(const Gaussians& parents, double prior_mass) const {
+    const at::Tensor gaussians = at::cat({parents.centre, parents.sharpness, parents.bias}, -2);
+    const auto moments = moments_(pose_, activation_, weight_, gaussians, coordinates_, stride_).split(kPose, -2);
+    const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
+    const at::Tensor move = first.sub(parents.centre, prior_mass) / (mass + prior_mass);
+    return {mass, parents.centre + move, (second + move * (mass * move).sub(first, 2)).clamp_min(0)};
+  }
+
+ private:
+  NoAutocast no_autocast_;
+  at::Tensor pose_;
+  at::Tensor activation_;
+  at::Tensor weight_;
+  at::Tensor coordinates_;
+  int64_t stride_;
+  VoteMoments* moments_;
+};
+
+Parents as_parents(const Fit& fit, const at::Tensor& evidence) {
+  return {fit.mean.transpose(-2, -1).contiguous(), fit.mass.squeeze(-2).contiguous(), evidence.squeeze(-2)};
+}
+
+// Σ over d < 16 of ψ((ν - d) / 2) + ln 2, with one digamma in place of sixteen: the duplication formula joins the terms
+// in pairs, and ψ(x + 1) = ψ(x) + 1 / x steps up from the lowest.
+at::Tensor wishart_digammas(const at::Tensor& nu) {
+  const at::Tensor lowest = nu - (kPose - 1);
+  const at::Tensor steps = at::arange(kPose - 2, nu.options()).unsqueeze(-1);
+  const at::Tensor terms_above = (kPose - 2) - 2 * (steps / 2).floor();
+  return kPose * lowest.digamma() + (terms_above / (lowest + steps)).sum(-2, true);
+}
+
+}  // namespace
+
+Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const at::Tensor& beta_a) {
+  const Voters voters(windows);
+  const at::IntArrayRef sizes = windows.weight.sizes();
+  const double parents_per_child =
+      static_cast<double>(sizes[3]) / static_cast<double>(std::max<int64_t>(1, sizes[0] * sizes[1] * sizes[2]));
+  Gaussians parents = voters.flat();
+  {
+    // The first centre needs only to be near the mean, and the result does not depend on it.
+    const at::NoGradGuard no_grad;
+    parents.centre = voters.fit(parents, kLeastMass).mean;
+  }
+  for (int64_t step = 1;; ++step) {
+    const Fit fit = voters.fit(parents, kLeastMass);
+    const at::Tensor variance = fit.scatter / (fit.mass + kLeastMass) + kVarianceFloor;
+    const at::Tensor log_sigma = 0.5 * variance.log().sum(-2, true);
+    const at::Tensor cost = fit.mass * parents_per_child * (kPose * beta_u + log_sigma);
+    const at::Tensor logit = (1 - std::pow(0.95, step)) * (beta_a - cost);
+    if (step == windows.iterations) return as_parents(fit, logit);
+    parents = {fit.mean, 0.5 / variance, at::log_sigmoid(logit) - log_sigma};
+  }
+}
+
+Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
+  const Voters voters(windows);
+  Gaussians parents = voters.flat();
+  for (int64_t step = 1;; ++step) {
+    const Fit fit = voters.fit(parents, priors.beta0);
+    const at::Tensor nu = fit.mass + (priors.nu0 + 1);
+    const at::Tensor inverse_scale = fit.scatter.addcmul(fit.mean, fit.mean, priors.beta0) + (1 + kVarianceFloor);
+    const at::Tensor log_det = wishart_digammas(nu) - inverse_scale.log().sum(-2, true);
+    if (step == windows.iterations) return as_parents(fit, log_det);
+    // E ln π also has the term -ψ(Σ α), but that is the same for all parents.
+    const at::Tensor log_pi = (fit.mass + priors.alpha0).digamma();
+    parents = {fit.mean, 0.5 * nu / inverse_scale, log_pi + 0.5 * (log_det - kPose / (fit.mass + priors.beta0))};
+  }
+}
+
+}  // namespace flashcaps::ops

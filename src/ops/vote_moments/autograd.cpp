@@ -1,0 +1,51 @@
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include "ops/second_order.h"
+#include "ops/support.h"
+#include "ops/vote_moments/vote_moments.h"
+
+namespace flashcaps::ops {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+struct FusedVoteMoments : torch::autograd::Function<FusedVoteMoments> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& pose, const at::Tensor& activation,
+                            const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
+                            int64_t stride) {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    context->save_for_backward({pose, activation, weight, gaussians, coordinates});
+    context->saved_data["stride"] = stride;
+    return vote_moments_forward(pose, activation, weight, gaussians, coordinates, stride);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    variable_list saved = context->get_saved_variables();
+    const auto& [pose, activation, weight, gaussians, coordinates] =
+        std::tie(saved[0], saved[1], saved[2], saved[3], saved[4]);
+    const int64_t stride = context->saved_data["stride"].toInt();
+    if (at::GradMode::is_enabled()) {
+      const NoAutocast no_autocast;
+      // The Gaussians come from the other inputs. Views keep that path out of the gradients, which must be partial.
+      for (at::Tensor& input : saved) input = input.view_as(input);
+      return differentiable_gradients(vote_moments_twin(pose, activation, weight, gaussians, coordinates, stride),
+                                      grads[0], {pose, activation, weight, gaussians, {}, {}});
+    }
+    const auto [grad_pose, grad_activation, grad_weight, grad_gaussians] =
+        vote_moments_backward(grads[0], pose, activation, weight, gaussians, coordinates, stride);
+    return {grad_pose, grad_activation, grad_weight, grad_gaussians, {}, {}};
+  }
+};
+
+at::Tensor forward_autograd(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
+                            const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
+  return FusedVoteMoments::apply(pose, activation, weight, gaussians, coordinates, stride);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_vote_moments_forward", &forward_autograd); }
+
+}  // namespace flashcaps::ops
