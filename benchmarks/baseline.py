@@ -17,6 +17,7 @@ sys.path.append(str(Path(__file__).parent.parent / "reference"))
 import capsules
 
 Route = Callable[[Tensor, Tensor], Tensor]
+Operator = Callable[..., Tensor | tuple[Tensor, ...]]
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 MODELS = ("capsnet", "attention-capsnet")
 
@@ -87,6 +88,13 @@ def routing_inputs(parents: int) -> list[Tensor]:
     return [x.requires_grad_() for x in inputs]
 
 
+def matrix_inputs(name: str) -> list[Tensor]:
+    """The convolutional layer of the matrix networks: 8 images of 16 windows, 800 children, 32 parents."""
+    inputs = [torch.randn(128, 800, 4, 4), torch.rand(128, 800), torch.randn(800, 32, 4, 4).mul_(0.5)]
+    costs = [torch.randn(32), torch.randn(32)] if name == "em" else []
+    return [x.requires_grad_() for x in inputs + costs]
+
+
 def conv_inputs(
     batch: int, channels: int, side: int, outputs: int, kernel: int, layout: torch.memory_format, bf16: bool
 ) -> list[Tensor]:
@@ -96,15 +104,20 @@ def conv_inputs(
     return [tensor.requires_grad_() for tensor in (x, weight, torch.randn(outputs))]
 
 
-def operator_step(operator: Callable[..., Tensor], inputs: list[Tensor], bf16: bool = False) -> Step:
+def outputs_of(operator: Operator, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+    result = operator(*inputs)
+    return result if isinstance(result, tuple) else (result,)
+
+
+def operator_step(operator: Operator, inputs: list[Tensor], bf16: bool = False) -> Step:
     """Forward, and backward to the inputs that ask for it."""
     wanted = [x for x in inputs if x.requires_grad]
 
     def step() -> None:
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-            output = operator(*inputs)
+            outputs = outputs_of(operator, inputs)
         if wanted:
-            torch.autograd.grad(output, wanted, output.detach())
+            torch.autograd.grad(outputs, wanted, [y.detach() for y in outputs])
 
     return step
 
@@ -119,9 +132,10 @@ def conv9x9(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     """Convolutions are oneDNN's whether compiled or not, so only routing is compiled."""
-    routes: list[Route] = [capsules.dynamic_routing]
-    if compiled:
-        routes.append(torch.compile(capsules.dynamic_routing))
+    eager = getattr(capsules, f"{workload if workload in ('vb', 'em') else 'dynamic'}_routing")
+    routes = [eager, torch.compile(eager)] if compiled else [eager]
+    if workload in ("vb", "em"):
+        return [operator_step(route, matrix_inputs(workload)) for route in routes]
     if workload in MODELS:
         return [training_step(workload, route, layout, bf16) for route in routes for layout in LAYOUTS]
     if workload == "conv3x3":
@@ -141,7 +155,7 @@ def keep_freed_pages() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["dynamic10", "dynamic100", "conv3x3", "conv9x9", *MODELS])
+    parser.add_argument("workload", choices=["dynamic10", "dynamic100", "vb", "em", "conv3x3", "conv9x9", *MODELS])
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="routing alone is always fp32")
     parser.add_argument("--stock", action="store_true", help="as most people run it: eager, default allocator")
     args = parser.parse_args()

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 ROWS = [
-    ("dynamic10", "fp32"),
-    ("dynamic100", "fp32"),
+    *((name, "fp32") for name in ("dynamic10", "dynamic100", "vb", "em")),
     *(
         (name, precision)
         for name in ("conv3x3", "conv9x9", "capsnet", "attention-capsnet")

@@ -2,14 +2,13 @@
 
 import ctypes
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 import flashcaps
-from baseline import conv_inputs, operator_step, routing_inputs
+from baseline import Operator, conv_inputs, matrix_inputs, operator_step, outputs_of, routing_inputs
 
 MIB = 1 << 20
 
@@ -18,9 +17,9 @@ def resident_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def report(name: str, operator: Callable[..., Tensor], inputs: list[Tensor]) -> None:
+def report(name: str, operator: Operator, inputs: list[Tensor]) -> None:
     with torch.no_grad():
-        results = operator(*inputs).nbytes + sum(x.nbytes for x in inputs)
+        results = sum(x.nbytes for x in (*inputs, *outputs_of(operator, inputs)))
     step = operator_step(operator, inputs)
     step()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
@@ -30,7 +29,7 @@ def report(name: str, operator: Callable[..., Tensor], inputs: list[Tensor]) -> 
     print(f"| {name} | {sum(x.nbytes for x in inputs) / MIB:.0f} MiB | {beyond:.0f} MiB |", flush=True)
 
 
-def convolution(stride: int, padding: int) -> Callable[..., Tensor]:
+def convolution(stride: int, padding: int) -> Operator:
     return lambda *tensors: torch.ops.flashcaps._conv2d(*tensors, stride, padding, 2)
 
 
@@ -41,6 +40,8 @@ def main() -> None:
     print("| Operator | Inputs | Beyond inputs, output and gradients |\n| --- | --- | --- |")
     for parents in (10, 100):
         report(f"`dynamic{parents}`", flashcaps.dynamic_routing, routing_inputs(parents))
+    report("`vb`", flashcaps.vb_routing, matrix_inputs("vb"))
+    report("`em`", flashcaps.em_routing, matrix_inputs("em"))
     for kernel, stride, padding, batch, side in ((3, 1, 1, 64, 16), (9, 2, 0, 128, 20)):
         for count, size in ((batch, side), (10 * batch, side), (8, 224)):
             inputs = conv_inputs(count, 256, size, 256, kernel, torch.channels_last, bf16=False)

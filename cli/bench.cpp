@@ -7,7 +7,7 @@ namespace {
 
 void print_measurements(const Json& rows) {
   for (const Json& row : rows) {
-    fmt::print("{:<12} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(),
+    fmt::print("{:<17} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(),
                row["batch"].get<int64_t>(), row["precision"].get<std::string>(), row["simd"].get<std::string>(),
                row["threads"].get<int64_t>());
     if (row.contains("error")) {
@@ -30,7 +30,7 @@ void add_bench(CLI::App& app) {
       app, "bench", "Time the operators and a training step on this machine",
       [request] { return api::bench(*request); }, print_measurements);
   command->add_option("WORKLOAD", request->workload,
-                      "dynamic10, dynamic100, conv3x3, conv9x9 or capsnet; by default all");
+                      "dynamic10, dynamic100, vb, em, conv3x3, conv9x9, capsnet or attention-capsnet; by default all");
   command->add_flag("--check", request->check, "Compare the operators with their float64 definitions instead");
   command->add_option("--precision", request->precision, "auto, fp32 or bf16");
   command->add_option("--batch-size", request->batch_size, "In place of the workload's own")->check(positive());

@@ -47,15 +47,50 @@ void print_score(const Json& score) {
   if (score["classes"].size() <= kMostConfusionColumns) print_confusion(score);
 }
 
+void print_pairs(const Json& score) {
+  fmt::print("accuracy {} on {} pairs (split: {}), and {} of their labels found, with the head sliding\n",
+             percent(score["accuracy"]), score["count"].get<int64_t>(), score["split"].get<std::string>(),
+             percent(score["labels_found"]));
+  fmt::print("{} and {} with the whole map at once; {} on single images\n", percent(score["whole_map"]["accuracy"]),
+             percent(score["whole_map"]["labels_found"]), percent(score["singles"]["accuracy"]));
+}
+
+void print_mass(const Json& layers) {
+  if (!layers.empty()) fmt::print("\nparents that carry mass\n");
+  for (const Json& layer : layers) {
+    fmt::print("{:<8} {:.1f} of {} on average, {} somewhere\n", layer["layer"].get<std::string>(),
+               layer["mean_carrying"].get<double>(), layer["parents"].get<int64_t>(),
+               layer["ever_carrying"].get<int64_t>());
+  }
+}
+
+void print_robustness(const Json& warps) {
+  fmt::print("\naccuracy of single images at each strength\n");
+  for (const auto& [name, series] : warps.items()) {
+    fmt::print("{:<7}", name);
+    for (const Json& point : series)
+      fmt::print("{:>6g}: {:>7}", point["strength"].get<double>(), percent(point["accuracy"]));
+    fmt::print("\n");
+  }
+}
+
+void print_result(const Json& result) {
+  (result.contains("singles") ? print_pairs : print_score)(result);
+  print_mass(result["mass"]);
+  if (result.contains("robustness")) print_robustness(result["robustness"]);
+}
+
 }  // namespace
 
 void add_eval(CLI::App& app) {
   const auto request = std::make_shared<api::EvalRequest>();
   CLI::App* command = add_command(
-      app, "eval", "Score a model on labelled data", [request] { return api::eval(*request); }, print_score);
+      app, "eval", "Score a model on labelled data", [request] { return api::eval(*request); }, print_result);
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
   command->add_option("--data", request->data, "The data set")->required();
   command->add_option("--split", request->split, "train, val, test or all; by default the test or held-out images");
+  command->add_flag("--pairs", request->pairs, "Stack images of different classes in twos, and ask for both labels");
+  command->add_flag("--robustness", request->robustness, "Also score rotated, shifted, scaled and sheared images");
   command->add_option("--limit", request->limit, "Score a seeded sample of this many images")->check(positive());
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_reading_options(*command, request->reading);

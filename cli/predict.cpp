@@ -40,6 +40,8 @@ void add_predict(CLI::App& app) {
   command->add_option("--topk", request->topk, "Classes to list for each image")
       ->check(positive())
       ->capture_default_str();
+  command->add_option("--image-size", request->image_size,
+                      "N or HxW, larger than the model's: it then looks for each class all over the image");
   command->add_flag("--csv", *csv, "Print the result as CSV")->excludes("--json");
   add_reading_options(*command, request->reading);
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());

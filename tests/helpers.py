@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 SAMPLE = Path(__file__).parent.parent / "examples" / "fashion-sample"
 
@@ -64,6 +66,13 @@ def write_folders(root, images, labels, name="{label}/{index:04}.png"):
 
 def write_npz(path, **arrays):
     np.savez(path, **arrays)
+    return path
+
+
+def resave(run, path, tensors=None, **metadata):
+    """A run's best model, with some tensors or metadata replaced."""
+    with safe_open(run / "best.safetensors", "pt") as model:
+        save_file(load_file(run / "best.safetensors") | (tensors or {}), path, model.metadata() | metadata)
     return path
 
 

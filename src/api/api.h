@@ -46,6 +46,8 @@ struct EvalRequest {
   std::string data;
   std::optional<std::string> split;
   int64_t limit = 0;  // 0 scores all images.
+  bool pairs = false;
+  bool robustness = false;
   Reading reading;
   Compute compute;
 };
@@ -55,6 +57,7 @@ struct PredictRequest {
   Path model;
   std::vector<Path> paths;  // Image files, folders of them, and files of arrays.
   int64_t topk = 5;
+  std::optional<std::string> image_size;  // Larger than the model's, to find several objects.
   Reading reading;
   Compute compute;
 };

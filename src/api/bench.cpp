@@ -17,7 +17,6 @@ namespace {
 
 using Tensors = std::vector<at::Tensor>;
 
-constexpr double kTolerance = 1e-4;
 constexpr size_t kLeastCalls = 5;
 constexpr double kLeastSeconds = 1;
 
@@ -26,7 +25,11 @@ struct Workload {
   int64_t batch_size;
   // An operator and its inputs. Without them, the name is a model's, and the work is its training step.
   std::function<Tensors(int64_t batch)> inputs;
-  std::function<at::Tensor(const Tensors&)> apply;
+  std::function<Tensors(const Tensors&)> apply;
+  bool takes_bf16 = false;  // In mixed precision, the layer before hands a feature map over in bf16.
+  // The twin stores every vote, in float64, so a check takes a smaller batch.
+  int64_t check_batch_size = 20;
+  double tolerance = 1e-4;
   // Of a model's images.
   uint16_t side = 28;
   uint16_t channels = 1;
@@ -37,7 +40,30 @@ Workload routing(int64_t classes) {
           [=](int64_t batch) {
             return Tensors{ops::squash(at::randn({batch, 1152, 8})), 0.05 * at::randn({1152, classes, 16, 8})};
           },
-          [](const Tensors& x) { return dynamic_routing(x[0], x[1]); }};
+          [](const Tensors& x) { return Tensors{dynamic_routing(x[0], x[1])}; }};
+}
+
+// The convolutional layer of the matrix networks: 16 windows an image, 800 children, 32 parents.
+Workload matrix_routing(bool em) {
+  const auto inputs = [=](int64_t batch) {
+    Tensors x{at::randn({16 * batch, 800, 4, 4}), at::rand({16 * batch, 800}), 0.5 * at::randn({800, 32, 4, 4})};
+    if (em) x.insert(x.end(), {at::randn({32}), at::randn({32})});
+    return x;
+  };
+  const auto apply = [=](const Tensors& x) {
+    if (em) {
+      const auto [pose, activation] = em_routing(x[0], x[1], x[2], x[3], x[4]);
+      return Tensors{pose, activation};
+    }
+    const auto [pose, mass, log_det] = vb_routing(x[0], x[1], x[2]);
+    return Tensors{pose, mass, log_det};
+  };
+  return {.name = em ? "em" : "vb",
+          .batch_size = 8,
+          .inputs = inputs,
+          .apply = apply,
+          .check_batch_size = 1,
+          .tolerance = 1e-3};
 }
 
 // With 256 channels in and out.
@@ -49,12 +75,14 @@ Workload convolution(int64_t batch_size, int64_t side, int64_t kernel, int64_t s
             return Tensors{noise({batch, 256, side, side}), noise({256, 256, kernel, kernel}) / (16 * kernel),
                            at::randn({256})};
           },
-          [=](const Tensors& x) { return ops::conv2d(x[0], x[1], x[2], stride, padding, activation); }};
+          [=](const Tensors& x) { return Tensors{ops::conv2d(x[0], x[1], x[2], stride, padding, activation)}; }, true};
 }
 
 const std::vector<Workload>& workloads() {
   static const std::vector<Workload> all{routing(10),
                                          routing(100),
+                                         matrix_routing(false),
+                                         matrix_routing(true),
                                          convolution(64, 16, 3, 1, 1, ops::Activation::kElu),
                                          convolution(128, 20, 9, 2, 0, ops::Activation::kNone),
                                          {"capsnet", 128},
@@ -68,11 +96,13 @@ Tensors leaves(const Tensors& tensors, const at::TensorOptions& options) {
   return copies;
 }
 
-// The gradients of all inputs, then the output.
+// The gradients of all inputs, then the outputs.
 Tensors forward_and_backward(const Workload& workload, const Tensors& inputs) {
-  const at::Tensor output = workload.apply(inputs);
-  Tensors results = torch::autograd::grad({output}, inputs, {output.detach()});
-  results.push_back(output);
+  const Tensors outputs = workload.apply(inputs);
+  Tensors seeds;
+  for (const at::Tensor& output : outputs) seeds.push_back(output.detach());
+  Tensors results = torch::autograd::grad(outputs, inputs, seeds);
+  results.insert(results.end(), outputs.begin(), outputs.end());
   return results;
 }
 
@@ -85,15 +115,14 @@ Json check_operator(const Workload& workload, int64_t batch_size, at::Device dev
   for (size_t i = 0; i < exact.size(); ++i)
     errors.push_back((fused[i].cpu() - exact[i]).abs().max() / exact[i].abs().max());
   const auto error = at::stack(errors).max().item<double>();
-  if (!(error <= kTolerance))
-    throw Error("{} is wrong here: its error is {:.1e}, above {:.0e}", workload.name, error, kTolerance);
-  return {{"error", error}, {"tolerance", kTolerance}};
+  if (!(error <= workload.tolerance))
+    throw Error("{} is wrong here: its error is {:.1e}, above {:.0e}", workload.name, error, workload.tolerance);
+  return {{"error", error}, {"tolerance", workload.tolerance}};
 }
 
 Json time_operator(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
   Tensors inputs = workload.inputs(batch_size);
-  // In mixed precision, the layer before hands a feature map over in bf16.
-  if (precision == "bf16" && inputs[0].dim() == 4) inputs[0] = inputs[0].to(at::kBFloat16);
+  if (precision == "bf16" && workload.takes_bf16) inputs[0] = inputs[0].to(at::kBFloat16);
   inputs = leaves(inputs, at::device(device));
   const auto call = [&] {
     const train::Autocast autocast(device, precision == "bf16");
@@ -141,8 +170,8 @@ Json time_training(const Workload& workload, int64_t batch_size, at::Device devi
 
 Json run(const Workload& workload, const BenchRequest& request, at::Device device, const std::string& precision) {
   at::manual_seed(0);
-  // The twin stores every vote, in float64, so a check takes a smaller batch.
-  const int64_t batch_size = request.batch_size.value_or(request.check ? 20 : workload.batch_size);
+  const int64_t batch_size =
+      request.batch_size.value_or(request.check ? workload.check_batch_size : workload.batch_size);
   Json row{{"workload", workload.name},
            {"batch", batch_size},
            {"precision", request.check ? "fp32" : precision},

@@ -1,6 +1,6 @@
 #include "api/api.h"
 #include "train/compute.h"
-#include "train/evaluate.h"
+#include "train/probes.h"
 
 namespace flashcaps::api {
 namespace {
@@ -54,19 +54,21 @@ void apply_limit(std::vector<data::Subset>& subsets, int64_t limit) {
   }
 }
 
-// Classes are matched by name. Only those that occur in `subset` need to be known to the model.
-std::vector<int64_t> match_classes(const data::Dataset& dataset, const data::Subset& subset,
+// Classes are matched by name. Only those that occur in `subsets` need to be known to the model.
+std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
                                    const train::Classifier& classifier) {
   std::vector<int64_t> class_map;
   class_map.reserve(dataset.classes.size());
   for (const std::string& name : dataset.classes) {
     class_map.push_back(std::ranges::find(classifier.classes, name) - classifier.classes.begin());
   }
-  for (const int64_t row : subset.rows) {
-    const int64_t label = subset.split->samples[row].label;
-    if (class_map[label] < std::ssize(classifier.classes)) continue;
-    throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
-                dataset.classes[label], classifier.classes.size(), classifier.classes.front());
+  for (const data::Subset& subset : subsets) {
+    for (const int64_t row : subset.rows) {
+      const int64_t label = subset.split->samples[row].label;
+      if (class_map[label] < std::ssize(classifier.classes)) continue;
+      throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
+                  dataset.classes[label], classifier.classes.size(), classifier.classes.front());
+    }
   }
   return class_map;
 }
@@ -82,6 +84,8 @@ Json eval(const EvalRequest& request) {
   const std::string name = request.split.value_or(candidates.preferred);
   std::vector<data::Subset> subsets = choose(dataset, candidates, name);
   apply_limit(subsets, request.limit);
+  const train::Probe probe{classifier, subsets, match_classes(dataset, subsets, classifier), request.compute.batch_size,
+                           device};
 
   train::Evaluation scored;
   data::RangeWatch range(classifier.preprocessing);
@@ -90,7 +94,7 @@ Json eval(const EvalRequest& request) {
     classifier.preprocessing.require_channels(dataset, subset);
     for (const int64_t row : subset.rows) range.add(subset.split->samples[row].facts());
     trained_on += classifier.provenance.count_trained_on(subset);
-    scored.add(classifier, subset, {request.compute.batch_size, device, match_classes(dataset, subset, classifier)});
+    scored.add(classifier, subset, {probe.batch_size, device, probe.class_map});
   }
   const train::Metrics metrics = scored.metrics();
   range.report();
@@ -104,7 +108,14 @@ Json eval(const EvalRequest& request) {
                      classifier.classes[*only]));
   }
   Json result{{"split", name}};
-  result.update(metrics.to_json(classifier.classes));
+  if (request.pairs) {
+    result.update(train::score_pairs(probe));
+    result["singles"] = metrics.to_json(classifier.classes);
+  } else {
+    result.update(metrics.to_json(classifier.classes));
+  }
+  result["mass"] = train::count_carrying_parents(probe);
+  if (request.robustness) result["robustness"] = train::score_robustness(probe);
   return result;
 }
 

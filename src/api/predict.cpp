@@ -32,6 +32,18 @@ std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOpti
   return sources;
 }
 
+// The model's head then slides over the image.
+void enlarge(data::Preprocessing& input, const ImageSize& size) {
+  constexpr int64_t kMostGrowth = 8;
+  if (size.height < input.height || size.width < input.width || size.height > kMostGrowth * input.height ||
+      size.width > kMostGrowth * input.width) {
+    throw UsageError("--image-size must be from the model's own {}x{} up to {}x{}, height first", input.height,
+                     input.width, kMostGrowth * input.height, kMostGrowth * input.width);
+  }
+  input.height = size.height;
+  input.width = size.width;
+}
+
 struct Input {
   const data::ImageSource* source;
   int64_t index;
@@ -72,7 +84,8 @@ Json prediction(const std::string& name, const at::Tensor& scores, const std::ve
 Json predict(const PredictRequest& request) {
   const at::NoGradGuard no_grad;
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = train::Classifier::load(request.model, device);
+  auto classifier = train::Classifier::load(request.model, device);
+  if (request.image_size) enlarge(classifier.preprocessing, parse_image_size(*request.image_size));
   const data::LoadOptions options = classifier.load_options(request.reading.settings, request.reading.strict);
   std::vector<data::ImageSource> sources;
   for (const Path& path : request.paths)
@@ -102,7 +115,8 @@ Json predict(const PredictRequest& request) {
       }
     }
     if (images.empty()) continue;
-    const at::Tensor scores = classifier.model->forward(at::stack(images).to(device)).scores.cpu();
+    const at::Tensor features = classifier.model->features(at::stack(images).to(device), nn::Mode::kPredict);
+    const at::Tensor scores = classifier.model->best_window_scores(features).cpu();
     for (int64_t row = 0; row < std::ssize(names); ++row) {
       predictions.push_back(prediction(names[row], scores[row], classifier.classes, request.topk));
     }

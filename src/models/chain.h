@@ -26,6 +26,7 @@ class Chain final : public Model {
   }
 
   std::string backbone_group() const override { return backbone->group; }
+  ImageSize feature_size() const override { return backbone->shape.size; }
   std::string score_kind() const override { return head->score_kind; }
   // The backward holds the gradients of about two layers at a time.
   double floats_per_image() const override {

@@ -8,6 +8,9 @@ namespace flashcaps::models {
 Family capsnet_family();
 // A deep backbone, attention, and capsules.
 Family attention_capsnet_family();
+// Matrix capsules, by variational or EM routing.
+Family vb_capsnet_family();
+Family em_capsnet_family();
 
 // Networks without capsules: the one that pretrains attention-capsnet's backbone, and two controls.
 Family extractor_family();

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "nn/capsules.h"
+#include "models/reconstruction.h"
 
 namespace flashcaps::models {
 namespace {
@@ -18,19 +18,14 @@ class CapsuleHead final : public Head {
  public:
   CapsuleHead(nn::Parameters& parameters, const Task& task, const Settings& settings, const ImageSize& grid,
               const nn::ConvOptions& primary)
-      : task_(task),
-        grid_(grid),
+      : grid_(grid),
         dims_(settings.integer("primary_dims")),
-        reconstruction_weight_(settings.number("reconstruction_weight")),
         primary_(parameters, "primary", primary),
         children_(primary_.output_side(grid.height) * primary_.output_side(grid.width) *
                   settings.integer("primary_types")),
         routing_(parameters, "routing",
                  {children_, task.classes, dims_, settings.integer("class_dims"), settings.integer("iterations")}) {
-    if (settings.on("decoder")) {
-      decoder_.emplace(parameters, "decoder", task.classes, settings.integer("class_dims"),
-                       task.channels * task.size.height * task.size.width);
-    }
+    if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, settings.integer("class_dims"));
     score_kind = "length";
     floats_per_image = 8 * static_cast<double>(children_ * dims_);
   }
@@ -41,10 +36,7 @@ class CapsuleHead final : public Head {
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
       output.intermediates["couplings"] = routing_.couplings(children);
-      if (decoder_) {
-        output.intermediates["reconstruction"] =
-            (*decoder_)(capsules, {}).unflatten(1, {task_.channels, task_.size.height, task_.size.width});
-      }
+      if (reconstruction_) reconstruction_->show(output);
     }
     return output;
   }
@@ -52,22 +44,17 @@ class CapsuleHead final : public Head {
   std::vector<LossTerm> losses(const Output& output, const at::Tensor& images,
                                const at::Tensor& labels) const override {
     std::vector<LossTerm> terms{{"margin", nn::margin_loss(output.scores, labels)}};
-    if (decoder_) {
-      const at::Tensor error = ((*decoder_)(output.capsules, labels) - images.flatten(1)).square().sum(1).mean();
-      terms.push_back({"reconstruction", reconstruction_weight_ * error});
-    }
+    if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, labels));
     return terms;
   }
 
  private:
-  Task task_;
   ImageSize grid_;
   int64_t dims_;
-  double reconstruction_weight_;
   nn::Conv primary_;
   int64_t children_;
   nn::RoutedCapsules routing_;
-  std::optional<nn::Decoder> decoder_;
+  std::optional<Reconstruction> reconstruction_;
 };
 
 class LinearHead final : public Head {
@@ -96,12 +83,11 @@ class LinearHead final : public Head {
 }  // namespace
 
 Schema capsule_head_settings() {
-  return {Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-          Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule"),
-          Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
-          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing"),
-          Setting::on_off("decoder", true, "reconstruct the image from its class capsule"),
-          Setting::number("reconstruction_weight", 0.0005, 0, 1e3, "weight of the summed squared error")};
+  return joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
+                  Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule"),
+                  Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
+                  Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing")},
+                 Reconstruction::settings(true)});
 }
 
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,

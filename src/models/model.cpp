@@ -6,6 +6,17 @@
 #include "models/families.h"
 
 namespace flashcaps::models {
+namespace {
+
+// A quarter of a window apart, and the last flush with the end.
+std::vector<int64_t> window_starts(int64_t side, int64_t window) {
+  std::vector<int64_t> starts;
+  for (int64_t start = 0; start < side - window; start += std::max<int64_t>(1, window / 4)) starts.push_back(start);
+  starts.push_back(side - window);
+  return starts;
+}
+
+}  // namespace
 
 Model::Model(const Task& task)
     : input_mean_(parameters.declare({.name = kInputMean, .shape = {task.channels}, .rate = 0})),
@@ -15,8 +26,20 @@ at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
 }
 
+at::Tensor Model::best_window_scores(const at::Tensor& features) const {
+  const auto [height, width] = feature_size();
+  std::vector<at::Tensor> scores;
+  for (const int64_t top : window_starts(features.size(2), height)) {
+    for (const int64_t left : window_starts(features.size(3), width))
+      scores.push_back(
+          from_features(features.narrow(2, top, height).narrow(3, left, width), nn::Mode::kPredict).scores);
+  }
+  return at::stack(scores).amax(0);
+}
+
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{capsnet_family(), attention_capsnet_family(), extractor_family(), cnn_family(),
+  static const std::vector<Family> all{capsnet_family(),    attention_capsnet_family(), vb_capsnet_family(),
+                                       em_capsnet_family(), extractor_family(),         cnn_family(),
                                        resnet18_family()};
   return all;
 }

@@ -27,6 +27,12 @@ struct LossTerm {
   at::Tensor value;
 };
 
+// What each parent of a routed layer of matrix capsules gathers from its children's activations.
+struct LayerMass {
+  std::string layer;
+  at::Tensor mass;  // [windows,parents]
+};
+
 // Parameters of every model, each [channels], by which it normalises its input.
 inline constexpr const char* kInputMean = "input.mean";
 inline constexpr const char* kInputStd = "input.std";
@@ -51,7 +57,15 @@ class Model {
   // The group of parameters that features() uses.
   virtual std::string backbone_group() const = 0;
 
-  // "length" or "softmax"
+  // Of features(), for images of the task's size. Larger images give a larger map.
+  virtual ImageSize feature_size() const = 0;
+
+  // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
+  at::Tensor best_window_scores(const at::Tensor& features) const;
+
+  virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
+
+  // "length", "softmax", "share" or "activation"
   virtual std::string score_kind() const = 0;
 
   // labels [B], -1 where missing. `progress` is the share of training done.

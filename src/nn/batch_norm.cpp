@@ -22,6 +22,11 @@ BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t ch
       mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0})),
       variance_(parameters.declare({.name = name + ".variance", .shape = {channels}, .rate = 0, .initial_mean = 1})) {}
 
+at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
+  if (learns(mode) && x.numel() > x.size(1)) return on_batch(x);
+  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, false, 0, kEpsilon, true);
+}
+
 at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
   // An epoch's last batch may be a few images, and validation comes straight after it.
   const double momentum = 0.1 * std::min(1.0, static_cast<double>(x.size(0)) / 16);

@@ -23,6 +23,9 @@ class BatchNorm {
  public:
   BatchNorm(Parameters& parameters, const std::string& name, int64_t channels);
 
+  // x [B,channels,...]. After a convolution it is faster to fold the stored values into that.
+  at::Tensor operator()(const at::Tensor& x, Mode mode) const;
+
   // A frozen one keeps its statistics too.
   bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.rate > 0; }
   // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.

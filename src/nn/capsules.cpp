@@ -8,11 +8,6 @@
 namespace flashcaps::nn {
 namespace {
 
-// labels [B] -> [B,classes], with a row of zeros for -1.
-at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
-  return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
-}
-
 // With uniform couplings, a parent's length goes with √children / parents while its votes are random, and with
 // children / parents once they agree. The first scales the weights and the second Adam's steps, so that parents
 // neither stay near zero nor saturate, whatever the shapes. The constants are for MNIST's.
@@ -28,6 +23,10 @@ Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
 }
 
 }  // namespace
+
+at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
+  return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
+}
 
 at::Tensor primary_capsules(const at::Tensor& features, int64_t dims) {
   return ops::squash(features.to(at::kFloat).permute({0, 2, 3, 1}).flatten(1).unflatten(1, {-1, dims}));
@@ -50,9 +49,7 @@ Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classe
       second_(parameters, name + ".1", 512, 1024),
       last_(parameters, name + ".2", 1024, pixels) {}
 
-at::Tensor Decoder::operator()(const at::Tensor& capsules, const at::Tensor& labels) const {
-  const at::Tensor longest = capsules.square().sum(-1).argmax(1);
-  const at::Tensor chosen = labels.defined() ? at::where(labels >= 0, labels, longest) : longest;
+at::Tensor Decoder::operator()(const at::Tensor& capsules, const at::Tensor& chosen) const {
   const at::Tensor masked = capsules * indicators(chosen, capsules.size(1)).unsqueeze(-1);
   return last_(second_(first_(masked.flatten(1)).relu()).relu()).to(at::kFloat).sigmoid();
 }

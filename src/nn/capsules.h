@@ -5,6 +5,9 @@
 
 namespace flashcaps::nn {
 
+// labels [B] -> [B,classes], with a row of zeros for -1.
+at::Tensor indicators(const at::Tensor& labels, int64_t classes);
+
 // Features [B,types × dims,H,W] -> squashed capsules [B,H × W × types,dims], in fp32.
 at::Tensor primary_capsules(const at::Tensor& features, int64_t dims);
 
@@ -30,13 +33,13 @@ class RoutedCapsules {
   const Parameter& weight_;
 };
 
-// Draws the image from one class capsule: the label's if there is one, the longest otherwise.
+// Draws the image from one class capsule.
 class Decoder {
  public:
   Decoder(Parameters& parameters, const std::string& name, int64_t classes, int64_t dims, int64_t pixels);
 
-  // capsules [B,classes,dims], labels [B] or undefined -> [B,pixels] in 0..1
-  at::Tensor operator()(const at::Tensor& capsules, const at::Tensor& labels) const;
+  // capsules [B,classes,dims], chosen [B] -> [B,pixels] in 0..1
+  at::Tensor operator()(const at::Tensor& capsules, const at::Tensor& chosen) const;
 
  private:
   Linear first_;

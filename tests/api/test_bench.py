@@ -6,8 +6,8 @@ from helpers import fail, succeed
 @pytest.mark.slow
 def test_check_compares_every_operator():
     rows = succeed("bench", "--check", "--batch-size", 2)
-    assert [row["workload"] for row in rows] == ["dynamic10", "dynamic100", "conv3x3", "conv9x9"]
-    assert all(0 < row["error"] < 1e-4 for row in rows)
+    assert [row["workload"] for row in rows] == ["dynamic10", "dynamic100", "vb", "em", "conv3x3", "conv9x9"]
+    assert all(0 < row["error"] < (1e-3 if row["workload"] in ("vb", "em") else 1e-4) for row in rows)
 
 
 def test_times_a_training_step_by_part():

@@ -1,15 +1,7 @@
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 
-from helpers import fail, succeed
-
-
-def resave(run, path, tensors=None, **metadata):
-    with safe_open(run / "best.safetensors", "pt") as model:
-        save_file(load_file(run / "best.safetensors") | (tensors or {}), path, model.metadata() | metadata)
-    return path
+from helpers import fail, resave, succeed
 
 
 def test_opens_a_model_saved_again_by_safetensors(fashion_run, tmp_path):

@@ -11,10 +11,15 @@ from helpers import NARROW, patterns, relative_error, succeed, write_idx
 
 
 @pytest.fixture(scope="module", params=_native.model_names())
-def classifier(request, data, tmp_path_factory):
+def model_run(request, data, tmp_path_factory):
     out = tmp_path_factory.mktemp("model")
     succeed("train", "--data", data, "--model", request.param, "--out", out, "--steps", 3, "--batch-size", 16)
-    return _native.Classifier(str(out))
+    return out
+
+
+@pytest.fixture(scope="module")
+def classifier(model_run):
+    return _native.Classifier(str(model_run))
 
 
 @pytest.mark.slow
@@ -39,6 +44,12 @@ def test_scores_do_not_depend_on_the_batch(classifier):
     scores = classifier.forward(images)["scores"]
     assert ((scores >= 0) & (scores <= 1)).all()
     torch.testing.assert_close(classifier.forward(images[5:6])["scores"], scores[5:6], rtol=0, atol=1e-5)
+
+
+def test_takes_pairs(model_run, data):
+    score = succeed("eval", model_run, "--data", data, "--pairs")
+    assert score["count"] == 20
+    assert all(0 < reading["labels_found"] >= reading["accuracy"] for reading in (score, score["whole_map"]))
 
 
 def test_capsnet_is_the_published_network(tmp_path):

@@ -1,0 +1,129 @@
+#include <ATen/ATen.h>
+
+#include "models/families.h"
+#include "models/reconstruction.h"
+#include "nn/matrix_capsules.h"
+
+namespace flashcaps::models {
+namespace {
+
+using nn::MatrixCapsules;
+using nn::MatrixRouting;
+
+constexpr int64_t kKernel = 5;
+constexpr int64_t kStride = 2;
+constexpr double kLeak = 0.02;
+
+ImageSize after_windows(const ImageSize& size, int64_t kernel) {
+  return {(size.height - kernel) / kStride + 1, (size.width - kernel) / kStride + 1};
+}
+
+nn::ConvOptions stem_options(const Task& task, int64_t channels) {
+  nn::ConvOptions options = nn::hidden_conv(task.channels, channels, kKernel, ops::Activation::kNone, false);
+  options.stride = kStride;
+  options.padding = 0;
+  return options;
+}
+
+class MatrixCapsnet final : public Model {
+ public:
+  MatrixCapsnet(const Task& task, const Settings& settings, MatrixRouting routing)
+      : Model(task),
+        routing_(routing),
+        stem_(parameters, "matrix.features", stem_options(task, settings.integer("channels"))),
+        primary_(parameters, "matrix.primary", settings.integer("channels"), settings.integer("primary_types"), 1, 1) {
+    const int64_t children = settings.integer("primary_types");
+    const int64_t types = settings.integer("hidden_types");
+    const int64_t iterations = settings.integer("iterations");
+    const ImageSize primary_size = after_windows(task.size, kKernel);
+    const int64_t kernel = std::min({kKernel, primary_size.height, primary_size.width});
+    hidden_size_ = after_windows(primary_size, kernel);
+    if (settings.text("hidden") == "routed") {
+      routed_.emplace(parameters, "matrix.hidden", nn::MatrixRoutingOptions{routing, children, types, iterations},
+                      kernel, kStride);
+    } else {
+      plain_.emplace(parameters, "matrix.hidden", children * nn::kMatrixCapsuleChannels, types, kernel, kStride);
+    }
+    classes_.emplace(parameters, "classes", nn::MatrixRoutingOptions{routing, types, task.classes, iterations},
+                     settings.on("coordinates"));
+    if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, 16);
+
+    // An iteration keeps about a dozen values for each of a parent's dimensions.
+    const auto floats = [](const ImageSize& size, int64_t capsules) {
+      return static_cast<double>(size.height * size.width) * static_cast<double>(capsules * nn::kMatrixCapsuleChannels);
+    };
+    floats_per_image_ =
+        8 * floats(primary_size, children) +
+        12 * static_cast<double>(iterations) * (floats(hidden_size_, types) + floats({1, 1}, task.classes));
+  }
+
+  at::Tensor features(const at::Tensor& images, nn::Mode mode) const override { return hidden(images, mode).as_map(); }
+
+  Output from_features(const at::Tensor& features, nn::Mode mode) const override {
+    const MatrixCapsules classes = (*classes_)(MatrixCapsules::from_map(features));
+    Output output{classes.activation.flatten(1), classes.pose.flatten(1, 3)};
+    if (mode == nn::Mode::kInspect && reconstruction_) reconstruction_->show(output);
+    return output;
+  }
+
+  std::vector<LayerMass> mass(const at::Tensor& images) const override {
+    const MatrixCapsules children = hidden(images, nn::Mode::kPredict);
+    std::vector<LayerMass> layers;
+    if (routed_) layers.push_back({"hidden", children.mass.flatten(0, 2)});
+    layers.push_back({"classes", (*classes_)(children).mass.flatten(0, 2)});
+    return layers;
+  }
+
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
+                               double progress) const override {
+    std::vector<LossTerm> terms{{"spread", nn::spread_loss(output.scores, labels, progress)}};
+    if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, labels));
+    return terms;
+  }
+
+  std::string backbone_group() const override { return "matrix"; }
+  ImageSize feature_size() const override { return hidden_size_; }
+  std::string score_kind() const override { return routing_ == MatrixRouting::kEm ? "activation" : "share"; }
+  double floats_per_image() const override { return floats_per_image_; }
+
+ private:
+  MatrixCapsules hidden(const at::Tensor& images, nn::Mode mode) const {
+    const MatrixCapsules primary = primary_(at::leaky_relu(stem_(normalise(images), mode), kLeak), mode);
+    return routed_ ? (*routed_)(primary, mode) : (*plain_)(primary, mode);
+  }
+
+  MatrixRouting routing_;
+  nn::Conv stem_;
+  nn::ConvCapsules primary_;
+  std::optional<nn::ConvCapsules> plain_;
+  std::optional<nn::RoutedConvCapsules> routed_;
+  std::optional<nn::ClassCapsules> classes_;
+  std::optional<Reconstruction> reconstruction_;
+  ImageSize hidden_size_;
+  double floats_per_image_;
+};
+
+template <MatrixRouting kRouting>
+Family matrix_family(const char* name, std::vector<std::string> hidden) {
+  return {.name = name,
+          .settings = joined({{Setting::integer("channels", 32, 1, 1e6, "channels of the first convolution"),
+                               Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
+                               Setting::choice("hidden", std::move(hidden), "the convolutional capsule layer"),
+                               Setting::integer("hidden_types", 32, 1, 1e5, "its capsules at each position"),
+                               Setting::integer("iterations", 2, 1, 32, "routing iterations"),
+                               Setting::on_off("coordinates", false, "votes for a class carry their child's place")},
+                              Reconstruction::settings(false)}),
+          .smallest_side = 8,
+          .default_side = 32,
+          .size_settings = "primary_types or hidden_types",
+          .build = [](const Task& task, const Settings& settings) -> std::unique_ptr<Model> {
+            return std::make_unique<MatrixCapsnet>(task, settings, kRouting);
+          }};
+}
+
+}  // namespace
+
+Family vb_capsnet_family() { return matrix_family<MatrixRouting::kVariational>("vb-capsnet", {"plain", "routed"}); }
+Family em_capsnet_family() { return matrix_family<MatrixRouting::kEm>("em-capsnet", {"routed", "plain"}); }
+
+}  // namespace flashcaps::models

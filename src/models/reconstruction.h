@@ -1,0 +1,24 @@
+#pragma once
+
+#include "models/model.h"
+#include "nn/capsules.h"
+
+namespace flashcaps::models {
+
+// The decoder as part of a model. It draws from the label's capsule if there is one, and the winner's otherwise.
+class Reconstruction {
+ public:
+  static Schema settings(bool preset);
+  Reconstruction(nn::Parameters& parameters, const Task& task, const Settings& settings, int64_t dims);
+
+  // Adds the intermediate "reconstruction", [B,channels,height,width].
+  void show(Output& output) const;
+  LossTerm loss(const Output& output, const at::Tensor& images, const at::Tensor& labels) const;
+
+ private:
+  Task task_;
+  double weight_;
+  nn::Decoder decoder_;
+};
+
+}  // namespace flashcaps::models
