@@ -78,7 +78,11 @@ void describe(const data::Dataset& dataset, const Plan& plan, const Settings& se
   note(fmt::format("run    {}", folder.path().string()));
 }
 
-Json result_record(const TrainRequest& request, const Settings& settings, const train::Metrics& test, double seconds) {
+Json result_record(const TrainRequest& request, const Settings& settings, const Plan& plan, const train::Metrics& test,
+                   double seconds) {
+  const bool batch_norm =
+      std::ranges::any_of(plan.classifier.model->parameters.all(),
+                          [](const nn::Parameter& parameter) { return parameter.name.ends_with(".variance"); });
   return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
           {"model", settings.text("model")},
           {"dataset", Path(settings.text("data")).filename().string()},
@@ -88,8 +92,9 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"steps", settings.integer("steps")},
           {"seconds", std::round(seconds)},
           {"seed", settings.integer("seed")},
+          {"split_seed", settings.integer("split_seed")},
           {"precision", settings.text("precision")},
-          {"batch_norm", settings.values().value("batch_norm", Json())},
+          {"batch_norm", batch_norm},
           {"hardware",
            fmt::format("{}, {}, {} threads", cpu_name(), kernels::simd_targets().front(), settings.integer("threads"))},
           {"commit", commit()}};
@@ -140,7 +145,8 @@ Json train(const TrainRequest& request) {
     const Stopwatch scoring;
     const train::Metrics metrics =
         train::evaluate(train::Classifier::load(folder->path(), device), test, {plan.batch_size, device}).metrics();
-    summary["result"] = result_record(request, settings, metrics, seconds_before + outcome.seconds + scoring.seconds());
+    summary["result"] =
+        result_record(request, settings, plan, metrics, seconds_before + outcome.seconds + scoring.seconds());
     std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
     io::write_json(*request.result, summary["result"]);
   }

@@ -21,7 +21,7 @@ std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
                 {.inputs = task.channels, .outputs = channels, .kernel = kernel, .activation = activation, .rate = 6});
   model->backbone = std::move(features);
   model->attention = nn::make_attention(settings.text("attention"), model->parameters, channels, activation);
-  model->head = make_capsule_head(model->parameters, task, settings, model->backbone->shape.size,
+  model->head = make_capsule_head(model->parameters, task, settings, {model->backbone->shape.size},
                                   {.inputs = channels, .kernel = kernel, .stride = 2, .gain = 0.5, .rate = 0.4});
   return model;
 }

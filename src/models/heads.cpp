@@ -7,21 +7,14 @@
 namespace flashcaps::models {
 namespace {
 
-// [B,C,H,W] -> [B,C,grid.height,grid.width]
-at::Tensor averaged_to(const at::Tensor& features, const ImageSize& grid) {
-  if (features.sym_size(2) == grid.height && features.sym_size(3) == grid.width) return features;
-  if (grid == ImageSize{1, 1}) return features.mean({2, 3}, true);
-  return at::adaptive_avg_pool2d(features, {grid.height, grid.width});
-}
-
 class CapsuleHead final : public Head {
  public:
-  CapsuleHead(nn::Parameters& parameters, const Task& task, const Settings& settings, const ImageSize& grid,
+  CapsuleHead(nn::Parameters& parameters, const Task& task, const Settings& settings, const Pooling& pooling,
               const nn::ConvOptions& primary)
-      : grid_(grid),
+      : pooling_(pooling),
         dims_(settings.integer("primary_dims")),
         primary_(parameters, "primary", primary),
-        children_(primary_.output_side(grid.height) * primary_.output_side(grid.width) *
+        children_(primary_.output_side(pooling.grid.height) * primary_.output_side(pooling.grid.width) *
                   settings.integer("primary_types")),
         routing_(parameters, "routing",
                  {children_, task.classes, dims_, settings.integer("class_dims"), settings.integer("iterations")}) {
@@ -31,7 +24,7 @@ class CapsuleHead final : public Head {
   }
 
   Output operator()(const at::Tensor& features, nn::Mode mode) const override {
-    const at::Tensor children = nn::primary_capsules(primary_(averaged_to(features, grid_), mode), dims_);
+    const at::Tensor children = nn::primary_capsules(primary_(pooling_(features), mode), dims_);
     const at::Tensor capsules = routing_(children);
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
@@ -49,7 +42,7 @@ class CapsuleHead final : public Head {
   }
 
  private:
-  ImageSize grid_;
+  Pooling pooling_;
   int64_t dims_;
   nn::Conv primary_;
   int64_t children_;
@@ -59,13 +52,15 @@ class CapsuleHead final : public Head {
 
 class LinearHead final : public Head {
  public:
-  LinearHead(nn::Parameters& parameters, const Task& task, const MapShape& grid)
-      : grid_(grid.size), linear_(parameters, "linear", grid.count(), task.classes, {.rate = 2, .per_class = true}) {
+  LinearHead(nn::Parameters& parameters, const Task& task, int64_t channels, const Pooling& pooling)
+      : pooling_(pooling),
+        linear_(parameters, "linear", MapShape{channels, pooling.grid}.count(), task.classes,
+                {.rate = 2, .per_class = true}) {
     score_kind = "softmax";
   }
 
   Output operator()(const at::Tensor& features, nn::Mode /*mode*/) const override {
-    const at::Tensor pooled = averaged_to(features, grid_).flatten(1);
+    const at::Tensor pooled = pooling_(features).flatten(1);
     const at::Tensor logits = linear_(pooled).to(at::kFloat);
     return {.scores = logits.softmax(1), .capsules = pooled.to(at::kFloat).unsqueeze(1), .logits = logits};
   }
@@ -76,11 +71,19 @@ class LinearHead final : public Head {
   }
 
  private:
-  ImageSize grid_;
+  Pooling pooling_;
   nn::Linear linear_;
 };
 
 }  // namespace
+
+at::Tensor Pooling::operator()(const at::Tensor& features) const {
+  if (features.sym_size(2) == grid.height && features.sym_size(3) == grid.width) return features;
+  const auto average = [&](const at::Tensor& x) {
+    return grid == ImageSize{1, 1} ? x.mean({2, 3}, true) : at::adaptive_avg_pool2d(x, {grid.height, grid.width});
+  };
+  return rms ? nn::root_mean_square(features, average) : average(features);
+}
 
 Schema capsule_head_settings() {
   return joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
@@ -91,13 +94,14 @@ Schema capsule_head_settings() {
 }
 
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
-                                        const ImageSize& grid, nn::ConvOptions primary) {
+                                        const Pooling& pooling, nn::ConvOptions primary) {
   primary.outputs = settings.integer("primary_types") * settings.integer("primary_dims");
-  return std::make_unique<CapsuleHead>(parameters, task, settings, grid, primary);
+  return std::make_unique<CapsuleHead>(parameters, task, settings, pooling, primary);
 }
 
-std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, const MapShape& grid) {
-  return std::make_unique<LinearHead>(parameters, task, grid);
+std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, int64_t channels,
+                                       const Pooling& pooling) {
+  return std::make_unique<LinearHead>(parameters, task, channels, pooling);
 }
 
 }  // namespace flashcaps::models

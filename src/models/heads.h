@@ -5,6 +5,15 @@
 
 namespace flashcaps::models {
 
+// Brings a map of another size to a head's own.
+struct Pooling {
+  ImageSize grid;
+  bool rms = false;  // In place of the mean.
+
+  // [B,C,H,W] -> [B,C,grid.height,grid.width]
+  at::Tensor operator()(const at::Tensor& features) const;
+};
+
 class Head {
  public:
   virtual ~Head() = default;
@@ -17,13 +26,13 @@ class Head {
   double floats_per_image = 0;
 };
 
-// Primary capsules, dynamic routing and the decoder. The map is first averaged down to `grid`. The settings fix the
-// outputs of `primary`.
+// Primary capsules, dynamic routing and the decoder. The settings fix the outputs of `primary`.
 Schema capsule_head_settings();
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
-                                        const ImageSize& grid, nn::ConvOptions primary);
+                                        const Pooling& pooling, nn::ConvOptions primary);
 
-// One linear layer on the map, averaged down to `grid`.
-std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, const MapShape& grid);
+// One linear layer on the pooled map.
+std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, int64_t channels,
+                                       const Pooling& pooling);
 
 }  // namespace flashcaps::models

@@ -21,8 +21,8 @@ std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
   auto model = std::make_unique<Chain>(task);
   model->backbone = kMakeBackbone(model->parameters, task, settings);
   const auto [channels, size] = model->backbone->shape;
-  model->head = make_linear_head(model->parameters, task,
-                                 {channels, {std::min(size.height, kGrid), std::min(size.width, kGrid)}});
+  model->head = make_linear_head(model->parameters, task, channels,
+                                 {{std::min(size.height, kGrid), std::min(size.width, kGrid)}});
   return model;
 }
 

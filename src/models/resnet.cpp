@@ -65,7 +65,9 @@ class Resnet18 final : public Backbone {
     for (size_t block = 0; block < blocks_.size(); block += 2)
       layers.push_back(x = blocks_[block + 1](blocks_[block](x, mode), mode));
     if (!pyramid_) return x;
-    const auto halved = [](const at::Tensor& map) { return at::avg_pool2d(map, 2, 2, 0, true); };
+    const auto halved = [](const at::Tensor& map) {
+      return nn::root_mean_square(map, [](const at::Tensor& x) { return at::avg_pool2d(x, 2, 2, 0, true); });
+    };
     return at::cat({halved(halved(layers[1])), halved(layers[2]), x}, 1);
   }
 

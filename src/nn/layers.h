@@ -61,4 +61,10 @@ class Conv {
   std::optional<BatchNorm> norm_;
 };
 
+// The root mean square of what `average` takes the mean of. It gives a small object more weight than the mean does.
+template <class Average>
+at::Tensor root_mean_square(const at::Tensor& x, const Average& average) {
+  return average(x.square()).add(1e-12).sqrt();
+}
+
 }  // namespace flashcaps::nn

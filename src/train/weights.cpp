@@ -83,6 +83,7 @@ Weights from_timm_file(const std::string& name, const io::TensorFile& file) {
                                {"transfer_rate", 0.02},
                                {"batch_size", 32},
                                {"grid", 1},
+                               {"pooling", "rms"},
                                {"decoder", false}},
                   .input = {3, 224, 224, "stretch"}};
   const auto refuse = [&](const std::string& why) {

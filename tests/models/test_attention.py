@@ -94,3 +94,13 @@ def test_a_linear_head_gives_a_softmax(data, tmp_path):
     scores = attention_capsnet(data, tmp_path, head="linear", **SMALL).forward(torch.rand(3, 1, 16, 16))["scores"]
     torch.testing.assert_close(scores.sum(1), torch.ones(3))
     assert succeed("inspect", tmp_path)["score_kind"] == "softmax"
+
+
+@pytest.mark.parametrize(("pooling", "power"), [("mean", 1), ("rms", 2)])
+def test_the_head_pools_as_asked(data, tmp_path, pooling, power):
+    chosen = settings(model="attention-capsnet", width=2, attention="none", head="linear", pooling=pooling, steps=1)
+    succeed("train", "--data", data, "--out", tmp_path, *chosen)
+    classifier = _native.Classifier(str(tmp_path))
+    images = torch.rand(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    expected = classifier.features(images).double().pow(power).mean((2, 3)).pow(1 / power)
+    assert relative_error(classifier.forward(images)["capsules"][:, 0], expected) < 1e-5

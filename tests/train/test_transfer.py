@@ -182,7 +182,10 @@ def test_resnet_features_match_pytorch(data, timm_file, tmp_path, model):
     assert succeed("inspect", tmp_path)["preprocessing"]["height"] == 224
     images = torch.rand(2, 3, 70, 61, generator=torch.Generator().manual_seed(0))
     second, third, last = (x.double() for x in Resnet18()(images))
-    halved = torch.nn.AvgPool2d(2, ceil_mode=True)
+
+    def halved(x):
+        return torch.nn.functional.avg_pool2d(x.square(), 2, ceil_mode=True).sqrt()
+
     ours = _native.Classifier(str(tmp_path)).features(images).split([128, 256, 512], 1)
     for part, expected in zip(ours, [halved(halved(second)), halved(third), last], strict=True):
         assert relative_error(part, expected) < 1e-4
