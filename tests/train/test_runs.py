@@ -104,7 +104,7 @@ def test_records_a_result(tmp_path):
     result = json.loads(record.read_text())
     assert result["accuracy"] == succeed("eval", tmp_path / "run", "--data", SAMPLE)["accuracy"]
     expected = {"recipe": "short", "model": "capsnet", "dataset": "fashion-sample", "published": None, "steps": 20}
-    assert result.items() >= expected.items()
+    assert result.items() >= (expected | {"split_seed": 0, "batch_norm": False}).items()
     assert result.keys() >= {"seconds", "seed", "hardware", "commit"}
 
 
