@@ -39,13 +39,15 @@ class MatrixCapsnet final : public Model {
     const int64_t kernel = std::min({kKernel, primary_size.height, primary_size.width});
     hidden_size_ = after_windows(primary_size, kernel);
     if (settings.text("hidden") == "routed") {
-      routed_.emplace(parameters, "matrix.hidden", nn::MatrixRoutingOptions{routing, children, types, iterations},
-                      kernel, kStride);
+      routed_ = std::make_unique<nn::RoutedConvCapsules>(
+          parameters, "matrix.hidden", nn::MatrixRoutingOptions{routing, children, types, iterations}, kernel, kStride);
     } else {
-      plain_.emplace(parameters, "matrix.hidden", children * nn::kMatrixCapsuleChannels, types, kernel, kStride);
+      plain_ = std::make_unique<nn::ConvCapsules>(parameters, "matrix.hidden", children * nn::kMatrixCapsuleChannels,
+                                                  types, kernel, kStride);
     }
-    classes_.emplace(parameters, "classes", nn::MatrixRoutingOptions{routing, types, task.classes, iterations},
-                     settings.on("coordinates"));
+    classes_ = std::make_unique<nn::ClassCapsules>(parameters, "classes",
+                                                   nn::MatrixRoutingOptions{routing, types, task.classes, iterations},
+                                                   settings.on("coordinates"));
     if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, 16);
 
     // An iteration keeps about a dozen values for each of a parent's dimensions.
@@ -95,9 +97,9 @@ class MatrixCapsnet final : public Model {
   MatrixRouting routing_;
   nn::Conv stem_;
   nn::ConvCapsules primary_;
-  std::optional<nn::ConvCapsules> plain_;
-  std::optional<nn::RoutedConvCapsules> routed_;
-  std::optional<nn::ClassCapsules> classes_;
+  std::unique_ptr<nn::ConvCapsules> plain_;
+  std::unique_ptr<nn::RoutedConvCapsules> routed_;
+  std::unique_ptr<nn::ClassCapsules> classes_;
   std::optional<Reconstruction> reconstruction_;
   ImageSize hidden_size_;
   double floats_per_image_;
