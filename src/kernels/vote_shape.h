@@ -22,6 +22,7 @@ struct VoteShape {
   int64_t kernel_width;
   int64_t stride;
   int64_t parents;
+  bool even;  // Every child shares itself equally between the parents.
 
   int64_t rows() const { return (height - kernel_height) / stride + 1; }
   int64_t columns() const { return (width - kernel_width) / stride + 1; }

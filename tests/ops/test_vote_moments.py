@@ -10,7 +10,7 @@ from helpers import relative_error
 fused = torch.ops.flashcaps._vote_moments_forward
 
 
-def plain(pose, activation, weight, gaussians, coordinates, stride):
+def plain(pose, activation, weight, gaussians, coordinates, stride, even):
     rows = []
     height, width = weight.shape[:2]
     for y in range(gaussians.shape[1]):
@@ -21,6 +21,8 @@ def plain(pose, activation, weight, gaussians, coordinates, stride):
             )
             votes[..., :2, 3, :] += coordinates[..., None]
             centre, sharpness, bias = gaussians[:, y, x, None].split(16, 2)
+            if even:
+                centre, sharpness, bias = centre.detach(), 0, torch.zeros_like(bias)
             deviation = votes.flatten(4, 5).flatten(1, 3) - centre
             share = (bias - (sharpness * deviation**2).sum(2, keepdim=True)).softmax(-1)
             share = share * activation[window].flatten(1)[..., None, None]
@@ -42,7 +44,8 @@ def inputs(batch, windows, kernel, stride, types, parents):
 
 
 @pytest.mark.usefixtures("simd_target")
-def test_reads_windows_in_place():
+@pytest.mark.parametrize("even", [False, True])
+def test_reads_windows_in_place(even):
     draw = random.Random(0).randint
     for _ in range(12):
         stride = draw(1, 3)
@@ -50,19 +53,20 @@ def test_reads_windows_in_place():
             draw(1, 9), (draw(1, 4), draw(1, 4)), (draw(1, 4), draw(1, 4)), stride, draw(1, 9), draw(1, 20)
         )
         doubles = [x.double() for x in tensors]
-        ours, exact = fused(*tensors, stride), plain(*doubles, stride)
+        ours, exact = fused(*tensors, stride, even), plain(*doubles, stride, even)
         grad = torch.randn(ours.shape)
-        ours = ours, *torch.autograd.grad(ours, tensors[:4], grad)
-        exact = exact, *torch.autograd.grad(exact, doubles[:4], grad.double())
+        ours = ours, *torch.autograd.grad(ours, tensors[: 4 - even], grad)
+        exact = exact, *torch.autograd.grad(exact, doubles[: 4 - even], grad.double())
         assert max(map(relative_error, ours, exact)) < 1e-4
 
 
-def test_twin_reads_the_same_windows():
+@pytest.mark.parametrize("even", [False, True])
+def test_twin_reads_the_same_windows(even):
     tensors = inputs(2, (2, 3), (3, 2), 2, 3, 5)
-    moments = fused(*tensors, 2)
+    moments = fused(*tensors, 2, even)
     grad = torch.randn(moments.shape)
-    of_twin = torch.autograd.grad(moments, tensors[:4], grad, create_graph=True)
-    assert max(map(relative_error, torch.autograd.grad(moments, tensors[:4], grad), of_twin)) < 1e-4
+    of_twin = torch.autograd.grad(moments, tensors[: 4 - even], grad, create_graph=True)
+    assert max(map(relative_error, torch.autograd.grad(moments, tensors[: 4 - even], grad), of_twin)) < 1e-4
 
 
 def test_refuses_shapes_that_do_not_fit():

@@ -116,6 +116,7 @@ class Pass {
   VoteSweep sweep(int64_t part, int64_t window, const Scratch& scratch) const {
     return {.children = parts_[part],
             .groups = parents.groups,
+            .even_share = shape_.even ? 1 / static_cast<float>(shape_.parents) : 0,
             .pose = inputs_.pose + corner(window) * kPose,
             .activation = inputs_.activation + corner(window),
             .weight = weight_.get(),

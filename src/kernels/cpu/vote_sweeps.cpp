@@ -36,13 +36,22 @@ HWY_INLINE float* held(const VoteSweep& sweep, int64_t group, int slot) {
   return sweep.scratch + (group * kBlock + slot) * kScratchRows * kVectorLanes;
 }
 
+// One entry of a child's vote for a group of parents, less their centre.
+HWY_INLINE Vector deviation_at(const VoteSweep& sweep, const Child child, int64_t group, int row, int column) {
+  const float* pose = sweep.pose + child.offset * kPose + 4 * row;
+  const float* weight = sweep.weight + weight_offset(sweep, child, group);
+  const Vector centre = load(sweep.gaussians + parent_offset(group), 4 * row + column);
+  Vector deviation = hn::MulSub(all(pose[0]), load(weight, column), centre);
+  FLASHCAPS_UNROLL
+  for (int j = 1; j < 4; ++j) deviation = hn::MulAdd(all(pose[j]), load(weight, 4 * j + column), deviation);
+  return column == 3 && row < 2 ? hn::Add(deviation, all(sweep.coordinates[2 * child.index + row])) : deviation;
+}
+
 // Holds a vote less the centre, and its logit as the share. With `grad_moments`, the pull is the gradient of the weight
 // that the vote has in the moments.
 template <bool kBackward>
-HWY_INLINE void cast_vote(const VoteSweep& sweep, const Child& child, int64_t group, const float* grad_moments,
+HWY_INLINE void cast_vote(const VoteSweep& sweep, const Child child, int64_t group, const float* grad_moments,
                           float* kept) {
-  const float* pose = sweep.pose + child.offset * kPose;
-  const float* weight = sweep.weight + weight_offset(sweep, child, group);
   const float* gaussian = sweep.gaussians + parent_offset(group);
   // Two sums of each kind, so that one need not wait for the last addition to the other.
   Vector logit[2]{load(gaussian, kLastRow), hn::Zero(Floats())};
@@ -55,11 +64,7 @@ HWY_INLINE void cast_vote(const VoteSweep& sweep, const Child& child, int64_t gr
       for (int side = 0; side < 2; ++side) {
         const int column = first + side;
         const int dim = 4 * row + column;
-        Vector deviation = hn::MulSub(all(pose[4 * row]), load(weight, column), load(gaussian, dim));
-        FLASHCAPS_UNROLL
-        for (int j = 1; j < 4; ++j)
-          deviation = hn::MulAdd(all(pose[4 * row + j]), load(weight, 4 * j + column), deviation);
-        if (column == 3 && row < 2) deviation = hn::Add(deviation, all(sweep.coordinates[2 * child.index + row]));
+        const Vector deviation = deviation_at(sweep, child, group, row, column);
         store(deviation, kept, dim);
         logit[side] = hn::NegMulAdd(hn::Mul(load(gaussian, kSecondRows + dim), deviation), deviation, logit[side]);
         if constexpr (kBackward) {
@@ -232,11 +237,74 @@ HWY_INLINE void add_pose_gradient(const VoteSweep& sweep, const Child& child, in
   add_lane_sums(grad, grad_pose);
 }
 
+// Follows one slot's held gradients back to the child's weights and pose.
+HWY_INLINE void add_child_gradients(const VoteSweep& sweep, const Child child, int slot,
+                                    const VoteSweepGradients& grads) {
+  for (int64_t group = 0; group < sweep.groups; ++group) {
+    add_weight_gradient(sweep.pose + child.offset * kPose, held(sweep, group, slot),
+                        grads.weight + weight_offset(sweep, child, group));
+  }
+  add_pose_gradient(sweep, child, slot, grads.pose + child.offset * kPose);
+}
+
+// Even shares wait for no other parent, so the sums for a few columns of the pose stay in registers.
+HWY_INLINE void add_even_moments(const VoteSweep& sweep, int64_t group, float* moments) {
+  constexpr int kColumns = kRegisters / 16;
+  FLASHCAPS_UNROLL
+  for (int left = 0; left < 4; left += kColumns) {
+    auto first = Pack<4 * kColumns>::all(0);
+    auto second = first;
+    Vector mass = hn::Zero(Floats());
+    for (const Child& child : sweep.children) {
+      const Vector share = all(sweep.even_share * sweep.activation[child.offset]);
+      mass = hn::Add(mass, share);
+      FLASHCAPS_UNROLL
+      for (int at = 0; at < 4 * kColumns; ++at) {
+        const Vector deviation = deviation_at(sweep, child, group, at / kColumns, left + at % kColumns);
+        const Vector weighted = hn::Mul(share, deviation);
+        first.parts[at] = hn::Add(first.parts[at], weighted);
+        second.parts[at] = hn::MulAdd(weighted, deviation, second.parts[at]);
+      }
+    }
+    if (left == 0) add_to(mass, moments, kLastRow);
+    FLASHCAPS_UNROLL
+    for (int at = 0; at < 4 * kColumns; ++at) {
+      const int dim = 4 * (at / kColumns) + left + at % kColumns;
+      add_to(first.parts[at], moments, dim);
+      add_to(second.parts[at], moments, kSecondRows + dim);
+    }
+  }
+}
+
+// Holds the gradients of an evenly shared child's votes, and returns that of its share.
+HWY_INLINE float differentiate_even_votes(const VoteSweep& sweep, const Child child, const float* grad_moments) {
+  const Vector share = all(sweep.even_share * sweep.activation[child.offset]);
+  Vector pull[2]{hn::Zero(Floats()), hn::Zero(Floats())};
+  for (int64_t group = 0; group < sweep.groups; ++group) {
+    const float* grad = grad_moments + parent_offset(group);
+    pull[0] = hn::Add(pull[0], load(grad, kLastRow));
+    FLASHCAPS_UNROLL
+    for (int dim = 0; dim < kPose; ++dim) {
+      const Vector deviation = deviation_at(sweep, child, group, dim / 4, dim % 4);
+      const Vector grad_second = load(grad, kSecondRows + dim);
+      const Vector slope = hn::MulAdd(grad_second, deviation, load(grad, dim));
+      pull[dim % 2] = hn::MulAdd(slope, deviation, pull[dim % 2]);
+      store(hn::Mul(share, hn::MulAdd(grad_second, deviation, slope)), held(sweep, group, 0), dim);
+    }
+  }
+  return hn::ReduceSum(Floats(), hn::Add(pull[0], pull[1]));
+}
+
 int64_t lanes() { return kVectorLanes; }
 int64_t scratch_floats(int64_t groups) { return groups * kBlock * kScratchRows * kVectorLanes; }
 
 // The sweeps are taken by value: a vector store may alias anything, and would have a reference's fields loaded again.
 void add_moments(const VoteSweep sweep, float* moments) {
+  if (sweep.even_share > 0) {
+    for (int64_t group = 0; group < sweep.groups; ++group)
+      add_even_moments(sweep, group, moments + parent_offset(group));
+    return;
+  }
   for_blocks<kBlock>(std::ssize(sweep.children), [&](int64_t first, auto count) FLASHCAPS_INLINE_LAMBDA {
     const Child* children = sweep.children.data() + first;
     for (int slot = 0; slot < count; ++slot) {
@@ -250,6 +318,13 @@ void add_moments(const VoteSweep sweep, float* moments) {
 }
 
 void add_gradients(const VoteSweep sweep, const float* grad_moments, const VoteSweepGradients grads) {
+  if (sweep.even_share > 0) {
+    for (const Child child : sweep.children) {
+      grads.activation[child.offset] += sweep.even_share * differentiate_even_votes(sweep, child, grad_moments);
+      add_child_gradients(sweep, child, 0, grads);
+    }
+    return;
+  }
   for_blocks<kBlock>(std::ssize(sweep.children), [&](int64_t first, auto count) FLASHCAPS_INLINE_LAMBDA {
     const Child* children = sweep.children.data() + first;
     for (int slot = 0; slot < count; ++slot) {
@@ -261,14 +336,7 @@ void add_gradients(const VoteSweep sweep, const float* grad_moments, const VoteS
       differentiate_votes<count>(sweep, group, grad_moments + parent_offset(group),
                                  grads.gaussians + parent_offset(group));
     }
-    for (int slot = 0; slot < count; ++slot) {
-      const Child child = children[slot];
-      for (int64_t group = 0; group < sweep.groups; ++group) {
-        add_weight_gradient(sweep.pose + child.offset * kPose, held(sweep, group, slot),
-                            grads.weight + weight_offset(sweep, child, group));
-      }
-      add_pose_gradient(sweep, child, slot, grads.pose + child.offset * kPose);
-    }
+    for (int slot = 0; slot < count; ++slot) add_child_gradients(sweep, children[slot], slot, grads);
   });
 }
 

@@ -16,6 +16,7 @@ struct Child {
 struct VoteSweep {
   std::span<const Child> children;
   int64_t groups;
+  float even_share;   // 1 / parents if children share themselves evenly, else zero.
   const float* pose;  // Of the window's first capsule, as is `activation`.
   const float* activation;
   const float* weight;       // [children,groups,kPose,lanes]

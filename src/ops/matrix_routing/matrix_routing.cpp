@@ -19,6 +19,7 @@ struct Gaussians {
   at::Tensor centre;
   at::Tensor sharpness;  // Half the precision.
   at::Tensor bias;
+  bool even = false;  // Every child shares itself equally between the parents.
 };
 
 struct Fit {
@@ -40,19 +41,19 @@ class Voters {
         moments_(pose_.is_cpu() && pose_.scalar_type() == at::kFloat && !UseTwins::active() ? vote_moments_forward
                                                                                             : vote_moments_twin) {}
 
-  // With these, every child shares itself equally between the parents.
-  Gaussians flat() const {
+  Gaussians even() const {
     const auto windows = [&](int axis) { return (pose_.sym_size(axis + 1) - weight_.sym_size(axis)) / stride_ + 1; };
     const at::Tensor zeros =
         pose_.new_zeros_symint({pose_.sym_size(0), windows(0), windows(1), kPose, weight_.sym_size(-1)});
-    return {zeros, zeros, zeros.narrow(-2, 0, 1)};
+    return {zeros, zeros, zeros.narrow(-2, 0, 1), true};
   }
 
   // The mean is as if `prior_mass` had voted for zero. Moments are taken about the centre, which is near the mean:
   // about zero, the scatter of votes that agree would be lost to rounding.
   Fit fit(const Gaussians& parents, double prior_mass) const {
     const at::Tensor gaussians = at::cat({parents.centre, parents.sharpness, parents.bias}, -2);
-    const auto moments = moments_(pose_, activation_, weight_, gaussians, coordinates_, stride_).split(kPose, -2);
+    const auto moments =
+        moments_(pose_, activation_, weight_, gaussians, coordinates_, stride_, parents.even).split(kPose, -2);
     const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
     const at::Tensor move = first.sub(parents.centre, prior_mass) / (mass + prior_mass);
     return {mass, parents.centre + move, (second + move * (mass * move).sub(first, 2)).clamp_min(0)};
@@ -88,7 +89,7 @@ Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const a
   const at::IntArrayRef sizes = windows.weight.sizes();
   const double parents_per_child =
       static_cast<double>(sizes[3]) / static_cast<double>(std::max<int64_t>(1, sizes[0] * sizes[1] * sizes[2]));
-  Gaussians parents = voters.flat();
+  Gaussians parents = voters.even();
   {
     // The first centre needs only to be near the mean, and the result does not depend on it.
     const at::NoGradGuard no_grad;
@@ -107,7 +108,7 @@ Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const a
 
 Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
   const Voters voters(windows);
-  Gaussians parents = voters.flat();
+  Gaussians parents = voters.even();
   for (int64_t step = 1;; ++step) {
     const Fit fit = voters.fit(parents, priors.beta0);
     const at::Tensor nu = fit.mass + (priors.nu0 + 1);

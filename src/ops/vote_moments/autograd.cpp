@@ -14,11 +14,12 @@ using torch::autograd::variable_list;
 struct FusedVoteMoments : torch::autograd::Function<FusedVoteMoments> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& pose, const at::Tensor& activation,
                             const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
-                            int64_t stride) {
+                            int64_t stride, bool even) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     context->save_for_backward({pose, activation, weight, gaussians, coordinates});
     context->saved_data["stride"] = stride;
-    return vote_moments_forward(pose, activation, weight, gaussians, coordinates, stride);
+    context->saved_data["even"] = even;
+    return vote_moments_forward(pose, activation, weight, gaussians, coordinates, stride, even);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -26,22 +27,24 @@ struct FusedVoteMoments : torch::autograd::Function<FusedVoteMoments> {
     const auto& [pose, activation, weight, gaussians, coordinates] =
         std::tie(saved[0], saved[1], saved[2], saved[3], saved[4]);
     const int64_t stride = context->saved_data["stride"].toInt();
+    const bool even = context->saved_data["even"].toBool();
     if (at::GradMode::is_enabled()) {
       const NoAutocast no_autocast;
       // The Gaussians come from the other inputs. Views keep that path out of the gradients, which must be partial.
       for (at::Tensor& input : saved) input = input.view_as(input);
-      return differentiable_gradients(vote_moments_twin(pose, activation, weight, gaussians, coordinates, stride),
-                                      grads[0], {pose, activation, weight, gaussians, {}, {}});
+      return differentiable_gradients(vote_moments_twin(pose, activation, weight, gaussians, coordinates, stride, even),
+                                      grads[0],
+                                      {pose, activation, weight, even ? at::Tensor() : gaussians, {}, {}, {}});
     }
     const auto [grad_pose, grad_activation, grad_weight, grad_gaussians] =
-        vote_moments_backward(grads[0], pose, activation, weight, gaussians, coordinates, stride);
-    return {grad_pose, grad_activation, grad_weight, grad_gaussians, {}, {}};
+        vote_moments_backward(grads[0], pose, activation, weight, gaussians, coordinates, stride, even);
+    return {grad_pose, grad_activation, grad_weight, even ? at::Tensor() : grad_gaussians, {}, {}, {}};
   }
 };
 
 at::Tensor forward_autograd(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                            const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
-  return FusedVoteMoments::apply(pose, activation, weight, gaussians, coordinates, stride);
+                            const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
+  return FusedVoteMoments::apply(pose, activation, weight, gaussians, coordinates, stride, even);
 }
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace {
 const float* floats(const at::Tensor& contiguous) { return contiguous.const_data_ptr<float>(); }
 
 at::Tensor forward_cpu(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                       const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
-  const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride);
+                       const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
+  const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride, even);
   at::Tensor moments = pose.new_empty(gaussians.sizes());
   if (pose.numel() == 0 || weight.numel() == 0) return moments.zero_();
   kernels::vote_moments_forward(shape,
@@ -25,8 +25,8 @@ at::Tensor forward_cpu(const at::Tensor& pose, const at::Tensor& activation, con
 
 VoteGradients backward_cpu(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
                            const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
-                           int64_t stride) {
-  const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride);
+                           int64_t stride, bool even) {
+  const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride, even);
   TORCH_CHECK_VALUE(grad_moments.sizes() == gaussians.sizes(), "vote_moments: expected a gradient of ",
                     gaussians.sizes(), ", got ", grad_moments.sizes());
   const at::Tensor grad_pose = pose.new_zeros(pose.sizes());

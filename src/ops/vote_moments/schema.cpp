@@ -9,27 +9,28 @@ namespace {
 at::Tensor empty_as(const at::Tensor& tensor) { return tensor.new_empty_symint(tensor.sym_sizes()); }
 
 at::Tensor forward_meta(const at::Tensor& /*pose*/, const at::Tensor& /*activation*/, const at::Tensor& /*weight*/,
-                        const at::Tensor& gaussians, const at::Tensor& /*coordinates*/, int64_t /*stride*/) {
+                        const at::Tensor& gaussians, const at::Tensor& /*coordinates*/, int64_t /*stride*/,
+                        bool /*even*/) {
   return empty_as(gaussians);
 }
 
 VoteGradients backward_meta(const at::Tensor& /*grad_moments*/, const at::Tensor& pose, const at::Tensor& activation,
                             const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& /*coordinates*/,
-                            int64_t /*stride*/) {
+                            int64_t /*stride*/, bool /*even*/) {
   return {empty_as(pose), empty_as(activation), empty_as(weight), empty_as(gaussians)};
 }
 
 }  // namespace
 
 kernels::VoteShape vote_shape(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                              const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
+                              const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
   const auto require = [&](bool fits) {
     TORCH_CHECK_VALUE(fits, "vote_moments: the shapes ", pose.sizes(), ", ", activation.sizes(), ", ", weight.sizes(),
                       ", ", gaussians.sizes(), " and ", coordinates.sizes(), " do not fit at stride ", stride);
   };
   require(pose.dim() == 5 && weight.dim() == 5 && stride >= 1);
-  const kernels::VoteShape shape{pose.size(0),   pose.size(1),   pose.size(2), pose.size(3),
-                                 weight.size(0), weight.size(1), stride,       weight.size(4)};
+  const kernels::VoteShape shape{pose.size(0),   pose.size(1), pose.size(2),   pose.size(3), weight.size(0),
+                                 weight.size(1), stride,       weight.size(4), even};
   require(
       shape.kernel_height <= shape.height && shape.kernel_width <= shape.width && pose.size(4) == kernels::kPose &&
       activation.sizes() == pose.sizes().slice(0, 4) && weight.sizes().slice(2, 2) == pose.sizes().slice(3) &&
@@ -39,28 +40,28 @@ kernels::VoteShape vote_shape(const at::Tensor& pose, const at::Tensor& activati
 }
 
 at::Tensor vote_moments_forward(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                                const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
+                                const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
   static const auto op =
       c10::Dispatcher::singleton().findSchemaOrThrow("flashcaps::_vote_moments_forward", "").typed<VoteMoments>();
-  return op.call(pose, activation, weight, gaussians, coordinates, stride);
+  return op.call(pose, activation, weight, gaussians, coordinates, stride, even);
 }
 
 VoteGradients vote_moments_backward(const at::Tensor& grad_moments, const at::Tensor& pose,
                                     const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
-                                    const at::Tensor& coordinates, int64_t stride) {
+                                    const at::Tensor& coordinates, int64_t stride, bool even) {
   static const auto op = c10::Dispatcher::singleton()
                              .findSchemaOrThrow("flashcaps::_vote_moments_backward", "")
                              .typed<decltype(vote_moments_backward)>();
-  return op.call(grad_moments, pose, activation, weight, gaussians, coordinates, stride);
+  return op.call(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
   library.def(
       "_vote_moments_forward(Tensor pose, Tensor activation, Tensor weight, Tensor gaussians, Tensor coordinates, "
-      "int stride) -> Tensor");
+      "int stride, bool even=False) -> Tensor");
   library.def(
       "_vote_moments_backward(Tensor grad_moments, Tensor pose, Tensor activation, Tensor weight, Tensor gaussians, "
-      "Tensor coordinates, int stride) -> (Tensor, Tensor, Tensor, Tensor)");
+      "Tensor coordinates, int stride, bool even=False) -> (Tensor, Tensor, Tensor, Tensor)");
   library.impl("_vote_moments_forward", c10::kMeta, &forward_meta);
   library.impl("_vote_moments_backward", c10::kMeta, &backward_meta);
 }

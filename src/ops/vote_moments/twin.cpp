@@ -5,7 +5,7 @@
 namespace flashcaps::ops {
 
 at::Tensor vote_moments_twin(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                             const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride) {
+                             const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
   using kernels::kPose;
   // [B,H,W,T,D] -> [B,OH,OW,N,D]
   const auto windows = [&](const at::Tensor& map) {
@@ -18,9 +18,10 @@ at::Tensor vote_moments_twin(const at::Tensor& pose, const at::Tensor& activatio
   const at::Tensor shift = at::constant_pad_nd(coordinates.flatten(0, 2).unsqueeze(-1), {3, 0, 0, 2}).unsqueeze(-1);
   const at::Tensor products = at::einsum(
       "byxnij,njlk->byxnilk", {windows(pose).unflatten(-1, {4, 4}), weight.flatten(0, 2).unflatten(1, {4, 4})});
-  const std::vector<at::Tensor> parent = gaussians.unsqueeze(3).split(kPose, -2);
+  const std::vector<at::Tensor> parent = (even ? gaussians.detach() : gaussians).unsqueeze(3).split(kPose, -2);
   const at::Tensor deviation = (products + shift).flatten(-3, -2) - parent[0];  // [B,OH,OW,N,16,K]
-  const at::Tensor logits = parent[2] - (parent[1] * deviation * deviation).sum(-2, true);
+  const at::Tensor logits =
+      even ? at::zeros_like(parent[2]) : parent[2] - (parent[1] * deviation * deviation).sum(-2, true);
   const at::Tensor share = logits.softmax(-1) * windows(activation.unsqueeze(-1)).unsqueeze(-1);
   const at::Tensor weighted = share * deviation;
   return at::cat({weighted.sum(3), (weighted * deviation).sum(3), share.sum(3)}, -2);

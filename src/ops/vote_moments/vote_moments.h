@@ -10,11 +10,12 @@ namespace flashcaps::ops {
 // Each child of a window votes pose × weight for each parent, with its coordinates added to the top of the last
 // column. With d = vote - centre, it shares its activation between the parents by softmax(bias - Σ sharpness × d²).
 // The moments are the sums of share × d, share × d² and share. kernels/vote_shape.h gives the order of the rows.
+// With `even`, as in a first iteration, all shares of a child are equal and the centre counts as a constant.
 //
 // pose [B,H,W,T,16], activation [B,H,W,T], weight [kh,kw,T,16,K], gaussians [B,OH,OW,33,K], coordinates [kh,kw,T,2]
 // -> moments [B,OH,OW,33,K]. Differentiable, but for the coordinates.
 using VoteMoments = at::Tensor(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                               const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride);
+                               const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even);
 
 // The definition, in plain ATen. It stores all votes.
 VoteMoments vote_moments_twin;
@@ -24,10 +25,10 @@ VoteMoments vote_moments_forward;
 using VoteGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 VoteGradients vote_moments_backward(const at::Tensor& grad_moments, const at::Tensor& pose,
                                     const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
-                                    const at::Tensor& coordinates, int64_t stride);
+                                    const at::Tensor& coordinates, int64_t stride, bool even);
 
 // For the back ends: the checked sizes of a call.
 kernels::VoteShape vote_shape(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                              const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride);
+                              const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even);
 
 }  // namespace flashcaps::ops
