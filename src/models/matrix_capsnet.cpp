@@ -1,5 +1,7 @@
 #include <ATen/ATen.h>
 
+#include "base/errors.h"
+#include "models/backbones.h"
 #include "models/families.h"
 #include "models/reconstruction.h"
 #include "nn/matrix_capsules.h"
@@ -13,16 +15,32 @@ using nn::MatrixRouting;
 constexpr int64_t kKernel = 5;
 constexpr int64_t kStride = 2;
 constexpr double kLeak = 0.02;
+constexpr int64_t kSmallestDeepSide = 12;
 
 ImageSize after_windows(const ImageSize& size, int64_t kernel) {
   return {(size.height - kernel) / kStride + 1, (size.width - kernel) / kStride + 1};
 }
 
-nn::ConvOptions stem_options(const Task& task, int64_t channels) {
-  nn::ConvOptions options = nn::hidden_conv(task.channels, channels, kKernel, ops::Activation::kNone, false);
-  options.stride = kStride;
-  options.padding = 0;
-  return options;
+// Nothing is padded, so an object has the same features alone and beside another.
+std::unique_ptr<Backbone> make_stem(nn::Parameters& parameters, const Task& task, const Settings& settings) {
+  auto stem = std::make_unique<ConvStack>("matrix.features", task);
+  const int64_t channels = settings.integer("channels");
+  if (settings.text("stem") == "paper") {
+    nn::ConvOptions options = nn::hidden_conv(task.channels, channels, kKernel, ops::Activation::kNone, false);
+    options.stride = kStride;
+    options.padding = 0;
+    stem->add(parameters, "", options);
+    return stem;
+  }
+  if (std::min(task.size.height, task.size.width) < kSmallestDeepSide)
+    throw UsageError("stem=deep needs an image_size of at least {}", kSmallestDeepSide);
+  for (int layer = 0; layer < 3; ++layer) {
+    const int64_t outputs = std::max<int64_t>(1, channels >> (2 - layer));
+    nn::ConvOptions options = nn::hidden_conv(stem->shape.channels, outputs, 3, ops::Activation::kRelu, true);
+    options.padding = 0;
+    stem->add(parameters, std::to_string(layer), options, layer == 0);
+  }
+  return stem;
 }
 
 class MatrixCapsnet final : public Model {
@@ -30,12 +48,12 @@ class MatrixCapsnet final : public Model {
   MatrixCapsnet(const Task& task, const Settings& settings, MatrixRouting routing)
       : Model(task),
         routing_(routing),
-        stem_(parameters, "matrix.features", stem_options(task, settings.integer("channels"))),
+        stem_(make_stem(parameters, task, settings)),
         primary_(parameters, "matrix.primary", settings.integer("channels"), settings.integer("primary_types"), 1, 1) {
     const int64_t children = settings.integer("primary_types");
     const int64_t types = settings.integer("hidden_types");
     const int64_t iterations = settings.integer("iterations");
-    const ImageSize primary_size = after_windows(task.size, kKernel);
+    const ImageSize primary_size = stem_->shape.size;
     const int64_t kernel = std::min({kKernel, primary_size.height, primary_size.width});
     hidden_size_ = after_windows(primary_size, kernel);
     if (settings.text("hidden") == "routed") {
@@ -55,7 +73,7 @@ class MatrixCapsnet final : public Model {
       return static_cast<double>(size.height * size.width) * static_cast<double>(capsules * nn::kMatrixCapsuleChannels);
     };
     floats_per_image_ =
-        8 * floats(primary_size, children) +
+        2 * stem_->floats_per_image + 8 * floats(primary_size, children) +
         12 * static_cast<double>(iterations) * (floats(hidden_size_, types) + floats({1, 1}, task.classes));
   }
 
@@ -90,12 +108,12 @@ class MatrixCapsnet final : public Model {
 
  private:
   MatrixCapsules hidden(const at::Tensor& images, nn::Mode mode) const {
-    const MatrixCapsules primary = primary_(at::leaky_relu(stem_(normalise(images), mode), kLeak), mode);
+    const MatrixCapsules primary = primary_(at::leaky_relu((*stem_)(normalise(images), mode), kLeak), mode);
     return routed_ ? (*routed_)(primary, mode) : (*plain_)(primary, mode);
   }
 
   MatrixRouting routing_;
-  nn::Conv stem_;
+  std::unique_ptr<Backbone> stem_;
   nn::ConvCapsules primary_;
   std::unique_ptr<nn::ConvCapsules> plain_;
   std::unique_ptr<nn::RoutedConvCapsules> routed_;
@@ -108,13 +126,15 @@ class MatrixCapsnet final : public Model {
 template <MatrixRouting kRouting>
 Family matrix_family(const char* name, std::vector<std::string> hidden) {
   return {.name = name,
-          .settings = joined({{Setting::integer("channels", 32, 1, 1e6, "channels of the first convolution"),
-                               Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-                               Setting::choice("hidden", std::move(hidden), "the convolutional capsule layer"),
-                               Setting::integer("hidden_types", 32, 1, 1e5, "its capsules at each position"),
-                               Setting::integer("iterations", 2, 1, 32, "routing iterations"),
-                               Setting::on_off("coordinates", false, "votes for a class carry their child's place")},
-                              Reconstruction::settings(false)}),
+          .settings =
+              joined({{Setting::choice("stem", {"paper", "deep"}, "one 5x5 convolution, or three 3x3 with batch norm"),
+                       Setting::integer("channels", 32, 1, 1e6, "channels that the stem gives"),
+                       Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
+                       Setting::choice("hidden", std::move(hidden), "the convolutional capsule layer"),
+                       Setting::integer("hidden_types", 32, 1, 1e5, "its capsules at each position"),
+                       Setting::integer("iterations", 2, 1, 32, "routing iterations"),
+                       Setting::on_off("coordinates", false, "votes for a class carry their child's place")},
+                      Reconstruction::settings(false)}),
           .smallest_side = 8,
           .default_side = 32,
           .size_settings = "primary_types or hidden_types",

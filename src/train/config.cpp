@@ -41,6 +41,8 @@ Schema make_run_schema() {
       Setting::choice("resize", {"stretch", "crop", "pad"}, "how other proportions are fitted"),
       Setting::choice("augment", {"shift", "none", "flip"}, "flip also shifts"),
       Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side"),
+      Setting::number("decoys", 0.0, 0, 0.5,
+                      "share of the images that are cut in two and must get no class; helps pairs"),
       Setting::number("val_fraction", 0.1, 0, 0.99, "share held out to choose the best epoch"),
       Setting::number("test_fraction", 0.0, 0, 0.99, "share held out for eval, if the data has no test split"),
       Setting::text("fold", nullptr, "I/K holds out the Ith of K folds"),

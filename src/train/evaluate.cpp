@@ -18,9 +18,14 @@ void append(std::vector<Value>& values, const at::Tensor& tensor) {
 
 void Tally::add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms) {
   count_ += labels.size(0);
+  unlabelled_ += (labels < 0).sum().item<int64_t>();
   correct_ += (scores.argmax(1) == labels).sum().item<int64_t>();
   for (const auto& [name, value] : terms)
     term_sums_[name] += value.item<double>() * static_cast<double>(labels.size(0));
+}
+
+double Tally::accuracy() const {
+  return static_cast<double>(correct_) / static_cast<double>(std::max<int64_t>(1, count_ - unlabelled_));
 }
 
 double Tally::loss() const {
@@ -38,6 +43,7 @@ Json Tally::terms() const {
 Tally Tally::from_json(const Json& saved) {
   Tally tally;
   saved.at("count").get_to(tally.count_);
+  tally.unlabelled_ = saved.value("unlabelled", int64_t{0});
   saved.at("correct").get_to(tally.correct_);
   saved.at("sums").get_to(tally.term_sums_);
   return tally;

@@ -12,19 +12,23 @@ class Tally {
   void add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms);
 
   int64_t count() const { return count_; }
-  double accuracy() const { return mean(static_cast<double>(correct_)); }
+  // Over the images that have labels.
+  double accuracy() const;
   double loss() const;
   // {"margin": mean, ...}
   Json terms() const;
 
   // For the state to resume.
-  Json to_json() const { return {{"count", count_}, {"correct", correct_}, {"sums", term_sums_}}; }
+  Json to_json() const {
+    return {{"count", count_}, {"unlabelled", unlabelled_}, {"correct", correct_}, {"sums", term_sums_}};
+  }
   static Tally from_json(const Json& saved);
 
  private:
   double mean(double sum) const { return sum / static_cast<double>(count_); }
 
   int64_t count_ = 0;
+  int64_t unlabelled_ = 0;
   int64_t correct_ = 0;
   std::map<std::string, double> term_sums_;
 };

@@ -139,7 +139,7 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
 }
 
 void keep_features(Plan& plan, const Settings& settings, at::Device device) {
-  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none") return;
+  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none" || settings.number("decoys") > 0) return;
   initialise(plan, settings.integer("seed"), device);
   plan.kept_features.compute(plan.classifier, {plan.division.train, plan.division.val}, device);
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/errors.h"
+#include "data/decoys.h"
 #include "train/compute.h"
 
 namespace flashcaps::train {
@@ -13,6 +14,12 @@ data::Augmentation augmentation(const Settings& settings, const data::Preprocess
   if (settings.text("augment") == "none") return {};
   const double pixels = settings.number("shift") * static_cast<double>(std::min(input.height, input.width));
   return {pixels > 0 ? std::max<int64_t>(1, std::llround(pixels)) : 0, settings.text("augment") == "flip"};
+}
+
+// Least where all scores are zero or, if they sum to one, equal.
+models::LossTerm decoy_loss(const at::Tensor& scores, const at::Tensor& decoys) {
+  constexpr double kWeight = 3;
+  return {"decoys", kWeight * (scores.square().sum(1) * decoys).mean()};
 }
 
 }  // namespace
@@ -26,6 +33,7 @@ Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
       bf16_(settings.text("precision") == "bf16"),
       balanced_(settings.on("balance")),
       augment_(augmentation(settings, plan.classifier.preprocessing)),
+      decoy_share_(settings.number("decoys")),
       optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")),
       batches_([this](int64_t step) {
         return data::load_batch(*plan_.division.train.split, rows_of(step), plan_.classifier.preprocessing);
@@ -43,8 +51,11 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   Stopwatch part;
   const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
 
-  const data::Batch batch = batches_.take(step, steps, device_);
-  const at::Tensor images = augment_(batch.images, batch.rows, random_["augment"][step]);
+  data::Batch batch = batches_.take(step, steps, device_);
+  batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
+  const at::Tensor decoys =
+      decoy_share_ > 0 ? data::make_decoys(batch, decoy_share_, random_["decoys"][step]) : at::Tensor();
+  const at::Tensor& images = batch.images;
   lap(times_.data);
 
   const models::Model& model = *plan_.classifier.model;
@@ -55,8 +66,8 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
         model.from_features(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
                                                         : plan_.kept_features.of(*plan_.division.train.split, batch),
                             nn::Mode::kTrain);
-    const auto terms =
-        model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
+    auto terms = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
+    if (decoys.defined()) terms.push_back(decoy_loss(output.scores, decoys));
     for (const models::LossTerm& term : terms) loss = loss + term.value;
     if (!std::isfinite(loss.item<double>())) throw_diverged("the loss is", step + 1);
     tally.add(output.scores, batch.labels, terms);

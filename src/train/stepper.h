@@ -42,6 +42,7 @@ class Stepper {
   bool bf16_;
   bool balanced_;
   data::Augmentation augment_;
+  double decoy_share_;
   AdamW optimizer_;
   int64_t ordered_epoch_ = -1;
   std::vector<int64_t> order_;
