@@ -75,10 +75,19 @@ def routed(children: Tensor, weights: Weights, name: str, iterations: int) -> tu
     return pose.flatten(2), mass / mass.sum(1, keepdim=True)
 
 
+def matrix_stem(x: Tensor, weights: Weights) -> Tensor:
+    if "matrix.features.weight" in weights:
+        return F.leaky_relu(F.conv2d(x, weights["matrix.features.weight"], weights["matrix.features.bias"], 2), 0.02)
+    for layer in range(3):
+        name = f"matrix.features.{layer}"
+        x = batch_norm(F.conv2d(x, weights[f"{name}.weight"]), weights, f"{name}.norm").relu()
+        x = F.max_pool2d(x, 2) if layer == 0 else x
+    return x
+
+
 def matrix_capsnet(images: Tensor, weights: Weights, iterations: int) -> tuple[Tensor, Tensor]:
     """The class poses and scores of vb-capsnet or em-capsnet, whichever the weights are."""
-    x = F.conv2d(normalised(images, weights), weights["matrix.features.weight"], weights["matrix.features.bias"], 2)
-    primary = conv_capsules(F.leaky_relu(x, 0.02), weights, "matrix.primary", 1)
+    primary = conv_capsules(matrix_stem(normalised(images, weights), weights), weights, "matrix.primary", 1)
     if "matrix.hidden.norm.weight" in weights:
         scaled = torch.cat([primary[..., :16] * primary[..., 16:], primary[..., 16:]], -1)
         hidden = conv_capsules(scaled.flatten(3).permute(0, 3, 1, 2), weights, "matrix.hidden", 2)

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from flashcaps import _native
-from helpers import NARROW, SAMPLE, fail, patterns, run, sample_images, settings, succeed, write_idx
+from helpers import NARROW, SAMPLE, fail, patterns, rows, run, sample_images, settings, succeed, write_idx
 
 
 def write_sample(folder, images, labels):
@@ -54,6 +54,30 @@ def test_predict_names_both_objects(data, tmp_path):
         Image.fromarray(np.concatenate(images[[3, 1]], axis).squeeze()).save(tmp_path / "two.png")
         (prediction,) = succeed("predict", tmp_path / "run", tmp_path / "two.png", "--topk", 2, "--image-size", size)
         assert set(prediction["scores"]) == {"1", "3"}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        NARROW,
+        settings(model="cnn", width=8),
+        settings(model="vb-capsnet", stem="deep", primary_types=2, hidden_types=4),
+    ],
+    ids=["length", "softmax", "share"],
+)
+def test_decoys_quieten_windows_between_objects(data, tmp_path, model):
+    whole = torch.tensor(patterns(40)[0]).permute(0, 3, 1, 2) / 255
+    straddling = torch.cat([whole[:-1, :, 8:], whole[1:, :, :8]], 2)
+
+    def contrast(share):
+        out = tmp_path / str(share)
+        chosen = settings(decoys=share, steps=150, batch_size=32, lr=0.003, precision="fp32")
+        succeed("train", "--data", data, "--out", out, *model, *chosen)
+        assert float(rows(out / "metrics.csv")[-1]["accuracy"]) > 0.9, "decoys do not count as mistakes"
+        forward = _native.Classifier(str(out)).forward
+        return forward(whole)["scores"].amax(1).mean() - forward(straddling)["scores"].amax(1).mean()
+
+    assert contrast(0.3) > contrast(0) + 0.1
 
 
 @pytest.mark.parametrize("size", ["20", "56x27", "5000x28"])

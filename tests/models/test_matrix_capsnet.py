@@ -5,10 +5,11 @@ from safetensors.torch import load_file
 import capsules
 import networks
 from flashcaps import _native
-from helpers import patterns, relative_error, resave, rows, settings, succeed, write_idx
+from helpers import fail, patterns, relative_error, resave, rows, settings, succeed, write_idx
 
 NARROW = settings(channels=8, primary_types=3, hidden_types=5, batch_size=16, precision="fp32")
-VARIANTS = [(f"{kind}-capsnet", hidden) for kind in ("vb", "em") for hidden in ("plain", "routed")]
+VARIANTS = [(f"{kind}-capsnet", hidden, "paper") for kind in ("vb", "em") for hidden in ("plain", "routed")]
+VARIANTS += [("vb-capsnet", "plain", "deep")]
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +19,11 @@ def digits(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=VARIANTS, ids="-".join)
 def trained(request, digits, tmp_path_factory):
-    model, hidden = request.param
+    model, hidden, stem = request.param
     out = tmp_path_factory.mktemp("run")
-    succeed("train", "--data", digits, "--out", out, *NARROW, *settings(model=model, hidden=hidden, steps=60))
+    succeed(
+        "train", "--data", digits, "--out", out, *NARROW, *settings(model=model, hidden=hidden, stem=stem, steps=60)
+    )
     return out
 
 
@@ -43,10 +46,18 @@ def test_is_the_published_network(trained, size):
     assert relative_error(output["capsules"], poses) < 1e-3
     assert relative_error(output["scores"], scores) < 1e-3
     assert relative_error(ours, loss) < 1e-3
-    names = ["matrix.features.weight", "matrix.hidden.weight", "classes.weight"]
+    first = "matrix.features.weight" if "matrix.features.weight" in weights else "matrix.features.0.weight"
+    names = [first, "matrix.hidden.weight", "classes.weight"]
     gradients = torch.autograd.grad(ours, [classifier.parameters()[name] for name in names])
     exact = torch.autograd.grad(loss, [weights[name] for name in names])
     assert max(map(relative_error, gradients, exact)) < 1e-3
+
+
+def test_a_neighbour_leaves_an_objects_features_alone(trained):
+    upper, lower = torch.rand(2, 3, 1, 28, 28, generator=torch.Generator().manual_seed(0))
+    features = _native.Classifier(str(trained)).features
+    alone, beside = features(lower), features(torch.cat([upper, lower], 2))
+    assert relative_error(beside[:, :, 7:], alone.double()) < 1e-4
 
 
 def test_eval_counts_the_parents_that_carry_mass(trained, digits):
@@ -94,3 +105,9 @@ def test_trains_on_single_tiny_images(tmp_path, model):
     chosen = settings(model=model, primary_types=2, hidden_types=2, batch_size=1, steps=5)
     succeed("train", "--data", data, "--out", tmp_path / "run", *chosen)
     assert all(x.isfinite().all() for x in load_file(tmp_path / "run/last.safetensors").values())
+
+
+def test_the_deep_stem_names_its_smallest_image(data, tmp_path):
+    arguments = ["train", "--data", data, *NARROW, *settings(model="vb-capsnet", stem="deep", channels=2, steps=2)]
+    assert "at least 12" in fail(*arguments, "--image-size", "11x16", "--out", tmp_path / "small", code=2)
+    succeed(*arguments, "--image-size", 12, "--out", tmp_path / "fits")

@@ -153,6 +153,8 @@ def test_kept_features_train_as_computed_ones_do(data, extractor, tmp_path):
     ]
     assert "features once" in run(*common, "--out", tmp_path / "kept", "--augment", "none").stderr
     assert "features once" not in run(*common, "--out", tmp_path / "computed", "--set", "shift=0").stderr
+    with_decoys = run(*common, "--out", tmp_path / "decoys", *settings(augment="none", decoys=0.2))
+    assert (with_decoys.returncode, "features once" in with_decoys.stderr) == (0, False)
     kept, computed = (
         [[float(row["loss"]), float(row["val_loss"])] for row in rows(tmp_path / name / "metrics.csv")]
         for name in ("kept", "computed")
