@@ -1,4 +1,4 @@
-add_executable(flashcaps_cli main.cpp command.cpp train.cpp eval.cpp predict.cpp inspect.cpp bench.cpp)
+add_executable(flashcaps_cli main.cpp command.cpp train.cpp eval.cpp predict.cpp search.cpp inspect.cpp bench.cpp)
 target_link_libraries(flashcaps_cli PRIVATE flashcaps CLI11::CLI11)
 target_compile_options(flashcaps_cli PRIVATE -O1)
 # As one unit, CLI11's header is compiled once.

@@ -9,6 +9,8 @@ namespace flashcaps::cli {
 void add_train(CLI::App& app);
 void add_eval(CLI::App& app);
 void add_predict(CLI::App& app);
+void add_embed(CLI::App& app);
+void add_neighbors(CLI::App& app);
 void add_inspect(CLI::App& app);
 void add_bench(CLI::App& app);
 

@@ -41,11 +41,11 @@ void refuse_unknown_words(const CLI::App& app) {
 }
 
 ExitCode run(int argc, char** argv) {
-  CLI::App app("Fast capsule networks: train on images, evaluate and predict.", "flashcaps");
+  CLI::App app("Fast capsule networks: train on images, evaluate, predict and search.", "flashcaps");
   app.set_version_flag("--version", fmt::format("flashcaps {} ({})", version(), commit()));
   app.require_subcommand(1);
   app.get_formatter()->enable_footer_formatting(false);
-  for (const auto add : {add_train, add_eval, add_predict, add_inspect, add_bench}) add(app);
+  for (const auto add : {add_train, add_eval, add_predict, add_embed, add_neighbors, add_inspect, add_bench}) add(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -26,7 +26,7 @@ add_custom_target(flashcaps_commit
   BYPRODUCTS version.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-list_sources(library_sources base nn models io data train api)
+list_sources(library_sources base nn models io data train search api)
 add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops fmt::fmt nlohmann_json::nlohmann_json

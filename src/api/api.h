@@ -63,6 +63,33 @@ struct PredictRequest {
 };
 Json predict(const PredictRequest& request);
 
+// Some images of a data set, which need not have labels.
+struct Collection {
+  std::string data;
+  std::optional<std::string> split;  // By default, all.
+  int64_t limit = 0;                 // 0 takes all images.
+};
+
+struct EmbedRequest {
+  Path model;
+  Collection images;
+  Path out;
+  Reading reading;
+  Compute compute;
+};
+Json embed(const EmbedRequest& request);
+
+struct NeighborsRequest {
+  Path model;
+  std::vector<Path> queries;  // As the paths of `predict`.
+  Collection images;          // Its data may also be a file that `embed` wrote.
+  int64_t topk = 9;
+  std::optional<Path> grid;
+  Reading reading;
+  Compute compute;
+};
+Json neighbors(const NeighborsRequest& request);
+
 struct InspectRequest {
   std::string path;  // A data set, a model file or a run folder.
   Reading reading;

@@ -22,7 +22,7 @@ struct Catalog {
   struct Entry {
     int32_t source;
     int32_t index;  // In its source.
-    int32_t label;
+    int32_t label;  // -1 if the data has none.
     int32_t group;  // -1 for none.
     Role role;
   };

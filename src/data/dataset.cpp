@@ -14,6 +14,7 @@ constexpr size_t kMostNamedFailures = 50;
 // Turns the samples' labels from the catalog's numbers into positions among the classes that are left.
 void number_classes(const Catalog& catalog, Dataset& dataset) {
   const std::vector<std::string>& names = catalog.labels.all();
+  if (names.empty()) return;
   std::set<int32_t> present;
   for (const auto& [name, split] : dataset.splits) {
     for (const Sample& sample : split.samples) present.insert(sample.label);
@@ -68,7 +69,8 @@ Subset Subset::whole(const Split& split) {
 
 Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   const io::Path path = locate_data(data);
-  Catalog catalog = read_layout(path, options.reading);
+  Catalog catalog = options.labels_optional ? read_layout_or_images(path, options.reading, options.strict)
+                                            : read_layout(path, options.reading);
   for (const std::string& warning : catalog.warnings) warn(warning);
   const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
 

@@ -6,7 +6,7 @@ namespace flashcaps::data {
 
 struct Sample {
   const StoredImage* image;
-  int32_t label;       // A position in Dataset::classes.
+  int32_t label;       // A position in Dataset::classes, or -1 if the data has none.
   int32_t group = -1;  // A position in Dataset::groups, or -1.
   int32_t source = 0;
   int32_t index = 0;
@@ -56,6 +56,7 @@ struct LoadOptions {
   Geometry geometry;  // Images too large to keep their size are fitted to it.
   ReadOptions reading;
   bool strict = false;  // What would be a warning about the data is an error.
+  bool labels_optional = false;
 };
 
 // `data` is a path, whose layout is recognised, or a known name.

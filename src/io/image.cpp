@@ -21,10 +21,13 @@ constexpr int64_t kChannelLimit = 4096;
 constexpr int64_t kLeastShrunkSide = 256;
 
 void start_vips() {
-  if (VIPS_INIT("flashcaps") != 0) throw Error("cannot start libvips: {}", trimmed(vips_error_buffer()));
-  vips_concurrency_set(1);  // We decode one file a thread instead.
-  vips_cache_set_max(0);
-  g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
+  static std::once_flag started;
+  std::call_once(started, [] {
+    if (VIPS_INIT("flashcaps") != 0) throw Error("cannot start libvips: {}", trimmed(vips_error_buffer()));
+    vips_concurrency_set(1);  // We decode one file a thread instead.
+    vips_cache_set_max(0);
+    g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
+  });
 }
 
 // The libvips operation for a file's first bytes. Left to choose, libvips would also render an SVG or a PDF.
@@ -170,8 +173,7 @@ void require_image_shape(const std::string& name, int64_t height, int64_t width,
 }
 
 Image read_image(const Path& path, int64_t wanted_side) {
-  static std::once_flag started;
-  std::call_once(started, start_vips);
+  start_vips();
   Pipeline pipeline(path);
   const auto size = [&] {
     return ImageSize{vips_image_get_height(pipeline.image()), vips_image_get_width(pipeline.image())};
@@ -205,6 +207,20 @@ Image read_image(const Path& path, int64_t wanted_side) {
   if (plain_inks) return {from_perfect_inks(pixels, white), full_size};
   if (declared == 0 || declared == white) return {pixels, full_size};
   return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
+}
+
+void write_png(const Path& path, const at::Tensor& pixels) {
+  start_vips();
+  const at::Tensor dense = pixels.contiguous();
+  const auto side = [&](int axis) { return static_cast<int>(dense.size(axis)); };
+  const Owned<VipsImage> image(
+      vips_image_new_from_memory(dense.const_data_ptr(), dense.numel(), side(1), side(0), side(2), VIPS_FORMAT_UCHAR));
+  void* bytes = nullptr;
+  size_t size = 0;
+  if (image == nullptr || vips_pngsave_buffer(image.get(), &bytes, &size, nullptr) != 0)
+    throw Error("cannot make {}: {}", path.string(), trimmed(vips_error_buffer()));
+  const std::unique_ptr<void, void (*)(void*)> owner(bytes, g_free);
+  write_atomically(path, {{static_cast<const char*>(bytes), size}});
 }
 
 }  // namespace flashcaps::io

@@ -112,14 +112,15 @@ ByRole find_arrays(const Bundle& bundle, const std::vector<std::string>& names) 
   return found;
 }
 
+template <class Failure = Error>
 [[noreturn]] void throw_not_found(const Bundle& bundle, const char* what) {
   constexpr size_t kMostListed = 12;
   std::vector<std::string> listed;
   for (const auto& [key, found] : bundle.arrays) {
     if (listed.size() < kMostListed) listed.push_back(fmt::format("{} {}", key, found.array.shape));
   }
-  throw Error("found no {0} in {1}, which holds {2}; name them with --set {0}_key=NAME", what, bundle.name,
-              listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")));
+  throw Failure("found no {0} in {1}, which holds {2}; name them with --set {0}_key=NAME", what, bundle.name,
+                listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")));
 }
 
 // By name; or else the only array with enough axes.
@@ -172,7 +173,7 @@ void add_parts(const Bundle& bundle, const ReadOptions& options, std::vector<Lab
     if (!key_role && images.contains(Role::kTrain)) continue;  // All the images once more, beside their splits.
     const Role role = key_role.value_or(bundle.role.value_or(Role::kTrain));
     if (!labels.contains(key_role)) {
-      if (role != Role::kTest || parts.empty()) throw_not_found(bundle, "labels");
+      if (role != Role::kTest || parts.empty()) throw_not_found<MissingLabels>(bundle, "labels");
       warnings.push_back(fmt::format("{} has no labels; left out", found.name));
       continue;
     }

@@ -11,6 +11,16 @@ using Paths = std::vector<io::Path>;
 // Recognises the layout of a file, a folder or an archive.
 Catalog read_layout(const io::Path& path, const ReadOptions& options);
 
+// The same, but a folder of images or a file of arrays may lack labels. Unless `strict`, so may one whose labels
+// cannot be read.
+Catalog read_layout_or_images(const io::Path& path, const ReadOptions& options, bool strict);
+
+// What a layout throws when it finds images and no labels.
+class MissingLabels : public Error {
+ public:
+  using Error::Error;
+};
+
 // CLASS/* or SPLIT/CLASS/*. `images` are all those under `root`, relative to it.
 std::optional<Catalog> read_class_folders(const io::Path& root, const std::vector<std::string>& images,
                                           const ReadOptions& options);
@@ -24,7 +34,7 @@ std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const
 
 Catalog read_tables(const Paths& tables, const ReadOptions& options);
 
-// For `predict`: the images in an IDX or array file, with or without labels. None if it is neither.
+// The images in an IDX or array file, with or without labels. None if it is neither.
 std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options);
 
 // For "train-images-idx3-ubyte.gz", the "train-" that its labels file shares, and which of the two it is.

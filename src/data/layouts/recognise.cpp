@@ -142,7 +142,7 @@ Catalog read_layout(const io::Path& path, const ReadOptions& options) {
     throw Error("found no column or array {:?} for the groups in {}", options.given.groups_key, path.string());
   }
   if (fs::is_directory(path) && !io::list_images(path).empty()) {
-    throw Error(
+    throw MissingLabels(
         "{} has images but no labels: put them in a folder for each class, or list their paths and labels in "
         "labels.csv",
         path.string());

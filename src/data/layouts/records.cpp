@@ -44,7 +44,7 @@ std::optional<Catalog> read_idx_files(const Paths& files, const ReadOptions& opt
   std::vector<LabelledArray> parts;
   std::set<Role> roles;
   for (const auto& [prefix, pair] : pairs) {
-    if (pair.labels.empty()) throw Error("{} has no labels file beside it", pair.images.string());
+    if (pair.labels.empty()) throw MissingLabels("{} has no labels file beside it", pair.images.string());
     if (pair.images.empty()) throw Error("{} has no images file beside it", pair.labels.string());
     const Role role = role_in_name(prefix).value_or(Role::kTrain);
     if (!roles.insert(role).second) {

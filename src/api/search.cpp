@@ -1,0 +1,173 @@
+// `embed` and `neighbors`.
+#include <ATen/ATen.h>
+
+#include "api/inputs.h"
+#include "api/selection.h"
+#include "data/known.h"
+#include "search/embedding.h"
+#include "search/grid.h"
+#include "search/nearest.h"
+#include "train/compute.h"
+
+namespace flashcaps::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostGridImages = 2500;
+
+// The images that an origin names.
+class Gallery {
+ public:
+  Gallery(const train::Classifier& classifier, search::Origin origin, bool strict)
+      : classifier_(classifier), origin_(std::move(origin)) {
+    data::LoadOptions options = classifier.load_options(origin_.reading, strict);
+    options.labels_optional = true;
+    dataset_ = data::load_dataset(origin_.data, options);
+    subsets_ = select_images(dataset_, classifier.provenance, origin_.split, origin_.limit).subsets;
+    if (!data::is_known_data(origin_.data)) origin_.data = fs::canonical(origin_.data);
+  }
+  // The subsets point into the data set.
+  Gallery(const Gallery&) = delete;
+  Gallery& operator=(const Gallery&) = delete;
+
+  std::string digest() const { return search::images_digest(subsets_); }
+
+  search::Embedding embed(int64_t batch_size, at::Device device) const {
+    search::Embedding embedding = search::embed_images(classifier_, dataset_, subsets_, batch_size, device);
+    embedding.origin = origin_;
+    return embedding;
+  }
+
+  // As the model sees it.
+  at::Tensor image(int64_t index) const {
+    auto subset = subsets_.begin();
+    for (; index >= subset->size(); ++subset) index -= subset->size();
+    return classifier_.preprocessing(subset->split->picture(subset->rows[index]));
+  }
+
+ private:
+  const train::Classifier& classifier_;
+  search::Origin origin_;
+  data::Dataset dataset_;
+  std::vector<data::Subset> subsets_;
+};
+
+search::Origin origin_of(const Collection& images, const Reading& reading) {
+  return {images.data, images.split.value_or("all"), images.limit, reading.settings};
+}
+
+// Called before the work, so that a mistyped path does not waste it.
+void prepare_output(const Path& path, const char* flag, const char* extension) {
+  if (path.extension() != extension) throw UsageError("{} must end in {}", flag, extension);
+  if (fs::is_directory(path)) throw Error("{} is a folder", path.string());
+  io::make_folder(fs::absolute(path).parent_path());
+}
+
+search::Embedding open_saved(const NeighborsRequest& request, const train::Classifier& classifier) {
+  if (request.images.split || request.images.limit > 0)
+    throw UsageError("a saved embedding is searched whole; give --split and --limit to embed");
+  search::Embedding embedding = search::load_embedding(request.images.data);
+  if (embedding.model_digest != search::model_digest(classifier)) {
+    throw Error("{} was made by another model than {}; embed again with this one", request.images.data,
+                request.model.string());
+  }
+  return embedding;
+}
+
+std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const train::Classifier& classifier) {
+  const std::string& data = saved.origin.data;
+  const bool exists = data::is_known_data(data) || fs::exists(data);
+  auto gallery = exists ? std::make_unique<Gallery>(classifier, saved.origin, false) : nullptr;
+  if (!exists || gallery->digest() != saved.images_digest) {
+    throw Error("--grid needs the embedding's images, and {} has {}; embed again, or give the images as --data", data,
+                exists ? "changed" : "gone");
+  }
+  return gallery;
+}
+
+Json describe(const std::vector<search::Neighbor>& neighbors, const search::Embedding& embedding) {
+  Json rows = Json::array();
+  for (const auto& [index, distance] : neighbors) {
+    rows.push_back({{"index", index},
+                    {"path", embedding.paths[index]},
+                    {"label", embedding.labels.empty() ? Json() : Json(embedding.labels[index])},
+                    {"distance", distance}});
+  }
+  return rows;
+}
+
+struct Queries {
+  std::vector<std::string> names;
+  std::vector<at::Tensor> vectors;
+  std::vector<at::Tensor> images;  // Only for a grid.
+};
+
+Queries read_queries(const NeighborsRequest& request, const train::Classifier& classifier, at::Device device) {
+  Queries queries;
+  const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
+    std::ranges::copy(names, std::back_inserter(queries.names));
+    if (request.grid && std::ssize(queries.names) * (1 + request.topk) > kMostGridImages)
+      throw UsageError("a grid holds at most {} images; give fewer queries or a lower --topk", kMostGridImages);
+    std::ranges::move(search::embed_batch(classifier, images.to(device)).contiguous().unbind(),
+                      std::back_inserter(queries.vectors));
+    if (request.grid) std::ranges::move(images.unbind(), std::back_inserter(queries.images));
+  };
+  for_each_input_batch(request.queries, classifier, request.reading, request.compute.batch_size, add);
+  return queries;
+}
+
+}  // namespace
+
+Json embed(const EmbedRequest& request) {
+  prepare_output(request.out, "--out", ".npy");
+  if (fs::exists(request.out) && !search::is_saved_embedding(request.out))
+    throw Error("{} exists and is not an embedding, so it is not replaced", request.out.string());
+  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = train::Classifier::load(request.model, device);
+  const Gallery gallery(classifier, origin_of(request.images, request.reading), request.reading.strict);
+  const search::Embedding embedding = gallery.embed(request.compute.batch_size, device);
+  search::save_embedding(request.out, embedding);
+  return {{"out", request.out.string()},
+          {"description", search::description_of(request.out).string()},
+          {"split", embedding.origin.split},
+          {"count", embedding.vectors.size(0)},
+          {"dims", embedding.vectors.size(1)}};
+}
+
+Json neighbors(const NeighborsRequest& request) {
+  if (request.grid) prepare_output(*request.grid, "--grid", ".png");
+  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = train::Classifier::load(request.model, device);
+  const Queries queries = read_queries(request, classifier, device);
+  const auto is_grid = [&](const std::string& name) {
+    std::error_code absent;
+    return request.grid && fs::equivalent(name, *request.grid, absent);
+  };
+  if (std::ranges::any_of(queries.names, is_grid)) throw UsageError("--grid would replace one of the queries");
+
+  std::unique_ptr<Gallery> gallery;
+  search::Embedding embedding;
+  if (search::is_saved_embedding(request.images.data)) {
+    embedding = open_saved(request, classifier);
+    if (request.grid) gallery = reopen_images(embedding, classifier);
+  } else {
+    gallery = std::make_unique<Gallery>(classifier, origin_of(request.images, request.reading), request.reading.strict);
+    embedding = gallery->embed(request.compute.batch_size, device);
+  }
+
+  Json result = Json::array();
+  std::vector<at::Tensor> cells;
+  for (size_t query = 0; query < queries.names.size(); ++query) {
+    const auto found = search::nearest(queries.vectors[query], embedding.vectors, request.topk);
+    result.push_back({{"query", queries.names[query]}, {"neighbors", describe(found, embedding)}});
+    if (!request.grid) continue;
+    cells.push_back(queries.images[query]);
+    for (const search::Neighbor& neighbor : found) cells.push_back(gallery->image(neighbor.index));
+  }
+  if (request.grid)
+    io::write_png(*request.grid, search::draw_grid(at::stack(cells).unflatten(0, {std::ssize(queries.names), -1})));
+  return result;
+}
+
+}  // namespace flashcaps::api

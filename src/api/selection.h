@@ -1,0 +1,18 @@
+// Which images of a data set a command takes.
+#pragma once
+
+#include "train/provenance.h"
+
+namespace flashcaps::api {
+
+struct Selection {
+  std::string split;
+  std::vector<data::Subset> subsets;
+};
+
+// `split` is "all", one of the data's own, or one that the model's run made; by default the test or held-out images.
+// A `limit` above zero takes a seeded sample.
+Selection select_images(const data::Dataset& dataset, const train::Provenance& provenance,
+                        const std::optional<std::string>& split, int64_t limit);
+
+}  // namespace flashcaps::api

@@ -1,0 +1,124 @@
+#include "search/embedding.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
+
+#include "base/hash.h"
+#include "base/progress.h"
+#include "data/batches.h"
+#include "io/npy.h"
+#include "io/tensor.h"
+
+namespace flashcaps::search {
+namespace {
+
+constexpr io::ElementType kFloat32{'f', 4};
+
+// JSON's readers would round a number this large.
+std::string as_text(uint64_t digest) { return fmt::format("{:016x}", digest); }
+
+// `tensor` must be contiguous fp32 on the CPU.
+std::string_view values_of(const at::Tensor& tensor) {
+  return bytes_of(tensor.const_data_ptr<float>(), tensor.numel());
+}
+
+Embedding read_embedding(const io::Path& path, const Json& description) {
+  if (description.at("flashcaps") != "embedding")
+    throw Error("{} does not describe a flashcaps embedding", description_of(path).string());
+  io::require_format_version(description_of(path), description.at("format_version"), kEmbeddingFormat);
+  Embedding embedding{.paths = description.at("paths"),
+                      .model_digest = description.at("model_digest"),
+                      .images_digest = description.at("images_digest"),
+                      .origin = description.at("origin")};
+  if (!description.at("labels").is_null()) description.at("labels").get_to(embedding.labels);
+  const io::Array array = io::parse_npy(io::map_file(path), path);
+  const bool fits = array.type == kFloat32 && array.rank() == 2 && array.shape[0] == std::ssize(embedding.paths) &&
+                    (embedding.labels.empty() || embedding.labels.size() == embedding.paths.size());
+  if (fits) embedding.vectors = io::to_tensor(array);
+  if (!fits || description.at("vectors_digest") != as_text(hash_bytes(values_of(embedding.vectors))))
+    throw Error("{} is not the array that {} describes; embed again", path.string(), description_of(path).string());
+  return embedding;
+}
+
+}  // namespace
+
+at::Tensor embed_batch(const train::Classifier& classifier, const at::Tensor& images) {
+  const at::NoGradGuard no_grad;
+  return classifier.model->forward(images).capsules.flatten(1).cpu();
+}
+
+Embedding embed_images(const train::Classifier& classifier, const data::Dataset& dataset,
+                       const std::vector<data::Subset>& subsets, int64_t batch_size, at::Device device) {
+  Embedding embedding{.model_digest = model_digest(classifier), .images_digest = images_digest(subsets)};
+  data::RangeWatch range(classifier.preprocessing);
+  for (const data::Subset& subset : subsets) {
+    classifier.preprocessing.require_channels(dataset, subset);
+    for (const int64_t row : subset.rows) {
+      const data::Sample& sample = subset.split->samples[row];
+      range.add(sample.facts());
+      embedding.paths.push_back(dataset.name_of(sample));
+      if (sample.label >= 0) embedding.labels.push_back(dataset.classes[sample.label]);
+    }
+  }
+  range.report();
+
+  const int64_t count = std::ssize(embedding.paths);
+  Progress progress("image", 0, count, 1);
+  int64_t done = 0;
+  for (const data::Subset& subset : subsets) {
+    data::for_each_batch(subset, batch_size, classifier.preprocessing, device, [&](const data::Batch& batch) {
+      const at::Tensor vectors = embed_batch(classifier, batch.images);
+      if (done == 0) embedding.vectors = at::empty({count, vectors.size(1)});
+      embedding.vectors.narrow(0, done, vectors.size(0)).copy_(vectors);
+      progress.advance(done += vectors.size(0));
+    });
+  }
+  return embedding;
+}
+
+std::string model_digest(const train::Classifier& classifier) {
+  // Settings stay out, since later releases add to them. Runs that differ in one also differ in their weights.
+  uint64_t digest = 0;
+  for (const auto& [name, tensor] : classifier.model->parameters.tensors())
+    digest = hash_bytes(values_of(tensor.cpu().contiguous()), digest);
+  return as_text(digest);
+}
+
+std::string images_digest(const std::vector<data::Subset>& subsets) {
+  uint64_t digest = 0;
+  for (const data::Subset& subset : subsets) {
+    for (const int64_t row : subset.rows)
+      digest = hash_bytes(bytes_of(&subset.split->samples[row].facts().digest, 1), digest);
+  }
+  return as_text(digest);
+}
+
+io::Path description_of(const io::Path& vectors) { return io::Path(vectors).concat(".json"); }
+
+bool is_saved_embedding(const io::Path& path) {
+  return path.extension() == ".npy" && std::filesystem::exists(description_of(path));
+}
+
+void save_embedding(const io::Path& path, const Embedding& embedding) {
+  const std::string_view values = values_of(embedding.vectors);
+  // The description goes first: a crash in between then leaves files that `embed` knows for its own.
+  io::write_json(description_of(path), {{"flashcaps", "embedding"},
+                                        {"format_version", kEmbeddingFormat},
+                                        {"model_digest", embedding.model_digest},
+                                        {"images_digest", embedding.images_digest},
+                                        {"vectors_digest", as_text(hash_bytes(values))},
+                                        {"origin", embedding.origin},
+                                        {"paths", embedding.paths},
+                                        {"labels", embedding.labels.empty() ? Json() : Json(embedding.labels)}});
+  io::write_atomically(path, {io::npy_header(kFloat32, embedding.vectors.sizes().vec(), false), values});
+}
+
+Embedding load_embedding(const io::Path& path) {
+  try {
+    return read_embedding(path, Json::parse(io::map_text(description_of(path)).view));
+  } catch (const Json::exception&) {
+    throw Error("{} is damaged; embed again", description_of(path).string());
+  }
+}
+
+}  // namespace flashcaps::search

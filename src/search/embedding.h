@@ -1,0 +1,44 @@
+// What a model makes of many images, and its two files: NAME.npy, and the description NAME.npy.json.
+#pragma once
+
+#include "train/classifier.h"
+
+namespace flashcaps::search {
+
+inline constexpr int kEmbeddingFormat = 1;
+
+// Enough to find the images again.
+struct Origin {
+  std::string data;
+  std::string split;
+  int64_t limit = 0;
+  std::map<std::string, std::string> reading;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, data, split, limit, reading)
+
+struct Embedding {
+  at::Tensor vectors;  // [images,dims], fp32, on the CPU
+  std::vector<std::string> paths;
+  std::vector<std::string> labels;  // Empty if the data has none.
+  std::string model_digest;
+  std::string images_digest;
+  Origin origin;
+};
+
+// images [B,channels,height,width] -> [B,dims] on the CPU: the class capsules, one after another.
+at::Tensor embed_batch(const train::Classifier& classifier, const at::Tensor& images);
+
+// Leaves the origin to the caller.
+Embedding embed_images(const train::Classifier& classifier, const data::Dataset& dataset,
+                       const std::vector<data::Subset>& subsets, int64_t batch_size, at::Device device);
+
+// Of the weights, and of the pixels in their order. Saved embeddings hold them, so their values must never change.
+std::string model_digest(const train::Classifier& classifier);
+std::string images_digest(const std::vector<data::Subset>& subsets);
+
+io::Path description_of(const io::Path& vectors);
+bool is_saved_embedding(const io::Path& path);
+void save_embedding(const io::Path& path, const Embedding& embedding);
+Embedding load_embedding(const io::Path& path);
+
+}  // namespace flashcaps::search

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace flashcaps::search {
+
+// A row for each query: the query, a wider gap, then its neighbours. Small images are enlarged by a whole factor, and
+// bands other than RGB are averaged.
+// images [queries,1 + neighbours,channels,height,width] in 0..1 -> uint8 [height,width,1 or 3]
+at::Tensor draw_grid(const at::Tensor& images);
+
+}  // namespace flashcaps::search
