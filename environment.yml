@@ -9,6 +9,8 @@ dependencies:
   - ninja
   - ccache
   - pkg-config
+  - scikit-build-core
+  - pip
   - clang-tools
   - clangxx=22 # with compiler-rt, for libFuzzer
   - compiler-rt=22
@@ -20,6 +22,7 @@ dependencies:
   - cli11
   - nlohmann_json
   - fmt
+  - inja
   - libvips
   - glib # libvips's pkg-config file needs glib's and expat's
   - expat
@@ -40,3 +43,12 @@ dependencies:
   - tifffile
   - ruff
   - mypy
+  - firefox # with the next four, to test the report in a browser
+  - gtk3
+  - alsa-lib
+  - geckodriver
+  - selenium
+  - pip: # conda-forge's ONNX Runtime does not resolve beside its PyTorch
+      - onnx
+      - onnxscript
+      - onnxruntime
