@@ -37,6 +37,11 @@ void add_reading_options(CLI::App& command, api::Reading& reading) {
   command.add_flag("--strict", reading.strict, "Stop at an unreadable image, instead of skipping it");
 }
 
+void add_features_option(CLI::App& command, std::optional<std::string>& features) {
+  command.add_option("--features", features, "capsules, or the global code, which is the default without labels")
+      ->type_name("capsules|global");
+}
+
 void add_threads_option(CLI::App& command, int64_t& threads) {
   command.add_option("--threads", threads, "CPU threads; by default all cores")
       ->check(CLI::Range(1, 1024).description(""));

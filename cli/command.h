@@ -24,6 +24,8 @@ void add_set_option(CLI::App& command, Json& settings, const std::string& help);
 // --set and --strict.
 void add_reading_options(CLI::App& command, api::Reading& reading);
 
+void add_features_option(CLI::App& command, std::optional<std::string>& features);
+
 void add_threads_option(CLI::App& command, int64_t& threads);
 
 // --device and --threads.

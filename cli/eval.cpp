@@ -74,9 +74,18 @@ void print_robustness(const Json& warps) {
   }
 }
 
+void print_probes(const Json& probes) {
+  const Json& fitted = probes["fitted_on"];
+  fmt::print("\nprobes of the {} features, {}\nlinear {}, {} nearest neighbours {}\n",
+             probes["features"] == "global" ? "global" : "capsule",
+             fitted.is_null() ? "cross-validated" : fmt::format("fitted on {} training images", fitted.dump()),
+             percent(probes["linear_accuracy"]), probes["neighbors"].dump(), percent(probes["knn_accuracy"]));
+}
+
 void print_result(const Json& result) {
   (result.contains("singles") ? print_pairs : print_score)(result);
   print_mass(result["mass"]);
+  if (result.contains("probes")) print_probes(result["probes"]);
   if (result.contains("robustness")) print_robustness(result["robustness"]);
 }
 
@@ -91,6 +100,9 @@ void add_eval(CLI::App& app) {
   command->add_option("--split", request->split, "train, val, test or all; by default the test or held-out images");
   command->add_flag("--pairs", request->pairs, "Stack images of different classes in twos, and ask for both labels");
   command->add_flag("--robustness", request->robustness, "Also score rotated, shifted, scaled and sheared images");
+  command->add_flag("--probes", request->probes,
+                    "Also score nearest neighbours and a linear probe on the model's features");
+  add_features_option(*command, request->features);
   command->add_option("--limit", request->limit, "Score a seeded sample of this many images")->check(positive());
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_reading_options(*command, request->reading);

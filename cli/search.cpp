@@ -27,6 +27,7 @@ void add_shared_options(CLI::App& command, Request& request) {
   command.add_option("--split", request.images.split, "train, val, test or all, which is the default");
   command.add_option("--limit", request.images.limit, "Take a seeded sample of this many images")->check(positive());
   command.add_option("--batch-size", request.compute.batch_size, "Images at a time")->check(positive());
+  add_features_option(command, request.features);
   add_reading_options(command, request.reading);
   add_compute_options(command, request.compute);
 }

@@ -14,6 +14,9 @@ void print_training(const Json& summary) {
   if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
     fmt::print("best validation accuracy {:.2f}%, after epoch {}\n", 100 * best["val_accuracy"].get<double>(),
                best["epoch"].get<int64_t>());
+  } else if (best.contains("val_loss")) {
+    fmt::print("best validation loss {:.4f}, after epoch {}\n", best["val_loss"].get<double>(),
+               best["epoch"].get<int64_t>());
   }
   if (summary.contains("result"))
     fmt::print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
@@ -27,6 +30,7 @@ struct SettingFlag {
 };
 constexpr std::array kSettingFlags{
     SettingFlag{"data", "DATA", "A folder, file or archive, or a known name such as cifar10"},
+    SettingFlag{"unlabeled", "DATA", "More images, without labels, for infomax-capsnet"},
     SettingFlag{"model", "NAME", "The kind of network"},
     SettingFlag{"weights", "WEIGHTS", "Start from a model, tiny-imagenet or hf-hub:timm/resnet18.a1_in1k"},
     SettingFlag{"epochs", "N", "Train for N passes over the data,"},

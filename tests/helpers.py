@@ -16,6 +16,7 @@ SAMPLE = Path(__file__).parent.parent / "examples" / "fashion-sample"
 
 # A capsnet that takes a step in a few milliseconds.
 NARROW = ["--set", "channels=16", "--set", "primary_types=4", "--set", "decoder=off", "--batch-size", "32"]
+SMALL_INFOMAX = ["--model", "infomax-capsnet", "--set", "width=8", "--set", "code_dims=32", "--batch-size", "32"]
 
 
 def command(*arguments):

@@ -48,6 +48,8 @@ struct EvalRequest {
   int64_t limit = 0;  // 0 scores all images.
   bool pairs = false;
   bool robustness = false;
+  bool probes = false;                  // Always, for a model trained without labels.
+  std::optional<std::string> features;  // Of the probes; as in EmbedRequest.
   Reading reading;
   Compute compute;
 };
@@ -74,6 +76,7 @@ struct EmbedRequest {
   Path model;
   Collection images;
   Path out;
+  std::optional<std::string> features;  // "capsules" or "global"; by default the second only without labels.
   Reading reading;
   Compute compute;
 };
@@ -85,6 +88,7 @@ struct NeighborsRequest {
   Collection images;          // Its data may also be a file that `embed` wrote.
   int64_t topk = 9;
   std::optional<Path> grid;
+  std::optional<std::string> features;
   Reading reading;
   Compute compute;
 };

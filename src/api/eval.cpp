@@ -1,5 +1,5 @@
 #include "api/api.h"
-#include "api/selection.h"
+#include "api/readouts.h"
 #include "train/compute.h"
 #include "train/probes.h"
 
@@ -25,14 +25,9 @@ std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vect
   return class_map;
 }
 
-}  // namespace
-
-Json eval(const EvalRequest& request) {
-  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = train::Classifier::load(request.model, device);
-  const data::Dataset dataset =
-      data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
-  const auto [name, subsets] = select_images(dataset, classifier.provenance, request.split, request.limit);
+Json score_classifier(const EvalRequest& request, const train::Classifier& classifier, const data::Dataset& dataset,
+                      const Selection& selection, at::Device device) {
+  const std::vector<data::Subset>& subsets = selection.subsets;
   const train::Probe probe{classifier, subsets, match_classes(dataset, subsets, classifier), request.compute.batch_size,
                            device};
 
@@ -56,7 +51,7 @@ Json eval(const EvalRequest& request) {
     warn(fmt::format("the model predicts {:?} for every image; train for longer, or with --set balance=on",
                      classifier.classes[*only]));
   }
-  Json result{{"split", name}};
+  Json result{{"split", selection.split}};
   if (request.pairs) {
     result.update(train::score_pairs(probe));
     result["singles"] = metrics.to_json(classifier.classes);
@@ -65,6 +60,29 @@ Json eval(const EvalRequest& request) {
   }
   result["mass"] = train::count_carrying_parents(probe);
   if (request.robustness) result["robustness"] = train::score_robustness(probe);
+  return result;
+}
+
+}  // namespace
+
+Json eval(const EvalRequest& request) {
+  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = train::Classifier::load(request.model, device);
+  if (request.pairs || request.robustness) classifier.require_classes(request.pairs ? "--pairs" : "--robustness");
+  const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
+  const data::Dataset dataset =
+      data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
+  const Selection selection = select_images(dataset, classifier.provenance, request.split, request.limit);
+  const bool labelled = !classifier.classes.empty();
+  Json result = labelled ? score_classifier(request, classifier, dataset, selection, device)
+                         : Json{{"split", selection.split}, {"mass", Json::array()}};
+  if (labelled && !request.probes && !request.features) return result;
+  const Readouts readouts = score_readouts(embedder, dataset, selection, request.limit);
+  if (!labelled) {
+    note("the model was trained without labels, so the scores are a linear probe's");
+    result.update(readouts.linear.to_json(dataset.classes));
+  }
+  result["probes"] = readouts.to_json(embedder.features());
   return result;
 }
 

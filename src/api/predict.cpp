@@ -37,6 +37,7 @@ Json predict(const PredictRequest& request) {
   const at::NoGradGuard no_grad;
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   auto classifier = train::Classifier::load(request.model, device);
+  classifier.require_classes("predict");
   if (request.image_size) enlarge(classifier.preprocessing, parse_image_size(*request.image_size));
   Json predictions = Json::array();
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {

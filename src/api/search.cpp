@@ -22,7 +22,7 @@ class Gallery {
   Gallery(const train::Classifier& classifier, search::Origin origin, bool strict)
       : classifier_(classifier), origin_(std::move(origin)) {
     data::LoadOptions options = classifier.load_options(origin_.reading, strict);
-    options.labels_optional = true;
+    options.labels = data::Labels::kOptional;
     dataset_ = data::load_dataset(origin_.data, options);
     subsets_ = select_images(dataset_, classifier.provenance, origin_.split, origin_.limit).subsets;
     if (!data::is_known_data(origin_.data)) origin_.data = fs::canonical(origin_.data);
@@ -33,8 +33,8 @@ class Gallery {
 
   std::string digest() const { return search::images_digest(subsets_); }
 
-  search::Embedding embed(int64_t batch_size, at::Device device) const {
-    search::Embedding embedding = search::embed_images(classifier_, dataset_, subsets_, batch_size, device);
+  search::Embedding embed(const search::Embedder& embedder) const {
+    search::Embedding embedding = embedder(dataset_, subsets_);
     embedding.origin = origin_;
     return embedding;
   }
@@ -72,6 +72,9 @@ search::Embedding open_saved(const NeighborsRequest& request, const train::Class
     throw Error("{} was made by another model than {}; embed again with this one", request.images.data,
                 request.model.string());
   }
+  if (request.features && *request.features != embedding.features)
+    throw UsageError("{} holds the features {:?}; drop --features, or embed again", request.images.data,
+                     embedding.features);
   return embedding;
 }
 
@@ -103,14 +106,14 @@ struct Queries {
   std::vector<at::Tensor> images;  // Only for a grid.
 };
 
-Queries read_queries(const NeighborsRequest& request, const train::Classifier& classifier, at::Device device) {
+Queries read_queries(const NeighborsRequest& request, const train::Classifier& classifier,
+                     const search::Embedder& embedder) {
   Queries queries;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     std::ranges::copy(names, std::back_inserter(queries.names));
     if (request.grid && std::ssize(queries.names) * (1 + request.topk) > kMostGridImages)
       throw UsageError("a grid holds at most {} images; give fewer queries or a lower --topk", kMostGridImages);
-    std::ranges::move(search::embed_batch(classifier, images.to(device)).contiguous().unbind(),
-                      std::back_inserter(queries.vectors));
+    std::ranges::move(embedder(images).unbind(), std::back_inserter(queries.vectors));
     if (request.grid) std::ranges::move(images.unbind(), std::back_inserter(queries.images));
   };
   for_each_input_batch(request.queries, classifier, request.reading, request.compute.batch_size, add);
@@ -125,21 +128,24 @@ Json embed(const EmbedRequest& request) {
     throw Error("{} exists and is not an embedding, so it is not replaced", request.out.string());
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = train::Classifier::load(request.model, device);
+  const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
   const Gallery gallery(classifier, origin_of(request.images, request.reading), request.reading.strict);
-  const search::Embedding embedding = gallery.embed(request.compute.batch_size, device);
+  const search::Embedding embedding = gallery.embed(embedder);
   search::save_embedding(request.out, embedding);
-  return {{"out", request.out.string()},
-          {"description", search::description_of(request.out).string()},
-          {"split", embedding.origin.split},
-          {"count", embedding.vectors.size(0)},
-          {"dims", embedding.vectors.size(1)}};
+  return {{"out", request.out.string()},        {"description", search::description_of(request.out).string()},
+          {"split", embedding.origin.split},    {"features", embedding.features},
+          {"count", embedding.vectors.size(0)}, {"dims", embedding.vectors.size(1)}};
 }
 
 Json neighbors(const NeighborsRequest& request) {
   if (request.grid) prepare_output(*request.grid, "--grid", ".png");
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = train::Classifier::load(request.model, device);
-  const Queries queries = read_queries(request, classifier, device);
+  const bool saved = search::is_saved_embedding(request.images.data);
+  search::Embedding embedding = saved ? open_saved(request, classifier) : search::Embedding();
+  const search::Embedder embedder(classifier, saved ? embedding.features : request.features, request.compute.batch_size,
+                                  device);
+  const Queries queries = read_queries(request, classifier, embedder);
   const auto is_grid = [&](const std::string& name) {
     std::error_code absent;
     return request.grid && fs::equivalent(name, *request.grid, absent);
@@ -147,13 +153,11 @@ Json neighbors(const NeighborsRequest& request) {
   if (std::ranges::any_of(queries.names, is_grid)) throw UsageError("--grid would replace one of the queries");
 
   std::unique_ptr<Gallery> gallery;
-  search::Embedding embedding;
-  if (search::is_saved_embedding(request.images.data)) {
-    embedding = open_saved(request, classifier);
+  if (saved) {
     if (request.grid) gallery = reopen_images(embedding, classifier);
   } else {
     gallery = std::make_unique<Gallery>(classifier, origin_of(request.images, request.reading), request.reading.strict);
-    embedding = gallery->embed(request.compute.batch_size, device);
+    embedding = gallery->embed(embedder);
   }
 
   Json result = Json::array();

@@ -60,7 +60,7 @@ Selection select_images(const data::Dataset& dataset, const train::Provenance& p
   const std::string name = split.value_or(candidates.preferred);
   std::vector<data::Subset> subsets = choose(dataset, candidates, name);
   apply_limit(subsets, limit);
-  return {name, subsets};
+  return {name, subsets, candidates.subsets.contains("train") ? candidates.subsets.at("train") : data::Subset()};
 }
 
 }  // namespace flashcaps::api

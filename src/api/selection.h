@@ -8,6 +8,7 @@ namespace flashcaps::api {
 struct Selection {
   std::string split;
   std::vector<data::Subset> subsets;
+  data::Subset training;  // What the split "train" would give; empty if there is none.
 };
 
 // `split` is "all", one of the data's own, or one that the model's run made; by default the test or held-out images.

@@ -2,11 +2,13 @@
 #include <fmt/ranges.h>
 
 #include "api/api.h"
+#include "api/readouts.h"
 #include "base/errors.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "data/known.h"
+#include "data/layouts/layouts.h"
 #include "kernels/cpu/simd_targets.h"
 #include "ops/conv2d/conv2d.h"
 #include "train/budget.h"
@@ -31,9 +33,9 @@ std::vector<Json> setting_layers(const TrainRequest& request, const std::optiona
   }
   if (request.config || request.out) throw UsageError("--resume takes its folder and settings from the run");
   for (const auto& [name, value] : request.settings.items()) {
-    if (name != "data" && name != "weights" && name != "device" && name != "threads") {
-      throw UsageError("--resume cannot change {}; only data and weights (if they have moved), device and threads",
-                       name);
+    if (name != "data" && name != "unlabeled" && name != "weights" && name != "device" && name != "threads") {
+      throw UsageError(
+          "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device and threads", name);
     }
   }
   return {resumed->read_config(), request.settings};
@@ -44,8 +46,17 @@ Json presets_of(const train::Weights& weights, std::vector<Json> layers) {
   return weights.presets_for(train::peek_setting(layers, "model"));
 }
 
+data::Dataset load_training_data(const Settings& settings, const std::optional<train::Weights>& weights) {
+  try {
+    return data::load_dataset(settings.text("data"), train::load_options(settings, weights));
+  } catch (const data::MissingLabels& error) {
+    throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
+  }
+}
+
 // The images that a recorded result is scored on.
 data::Subset test_images(const data::Dataset& dataset, const Plan& plan) {
+  if (dataset.classes.empty()) throw UsageError("--result needs data with labels");
   if (dataset.splits.size() > 1 && dataset.splits.contains("test"))
     return data::Subset::whole(dataset.splits.at("test"));
   if (plan.division.test.size() == 0) throw UsageError("--result needs data with a test split, or --test-fraction");
@@ -60,6 +71,9 @@ void describe(const data::Dataset& dataset, const Plan& plan, const Settings& se
   note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
                    plan.division.train.size(), plan.division.val.size(), plan.classifier.classes.size(),
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
+  if (const int64_t labelled = plan.training.labelled.size(); labelled < plan.training.size())
+    note(fmt::format("       learning from {} images with labels and {} without", labelled,
+                     plan.training.size() - labelled));
   note(fmt::format(
       "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
       kept ? "their own size" : "resized by " + input.resize,
@@ -95,8 +109,8 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"split_seed", settings.integer("split_seed")},
           {"precision", settings.text("precision")},
           {"batch_norm", batch_norm},
-          {"hardware",
-           fmt::format("{}, {}, {} threads", cpu_name(), kernels::simd_targets().front(), settings.integer("threads"))},
+          {"hardware", fmt::format("{}, {}, {} thread{}", cpu_name(), kernels::simd_targets().front(),
+                                   settings.integer("threads"), settings.integer("threads") == 1 ? "" : "s")},
           {"commit", commit()}};
 }
 
@@ -113,13 +127,23 @@ Json train(const TrainRequest& request) {
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
-  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings, weights));
+  const data::Dataset dataset = load_training_data(settings, weights);
   Plan plan = train::make_plan(dataset, settings, weights);
+  data::Dataset unlabelled;
+  if (settings.has("unlabeled")) {
+    data::LoadOptions options = plan.classifier.load_options(Json::object(), settings.on("strict"));
+    options.labels = data::Labels::kOptional;
+    unlabelled = data::load_dataset(settings.text("unlabeled"), options);
+    train::add_unlabelled(plan, dataset, unlabelled, settings);
+  }
+  if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
   const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();
 
   // config.json holds definite values, so that it repeats the run from anywhere.
-  if (!data::is_known_data(settings.text("data")))
-    settings.set("data", std::filesystem::canonical(settings.text("data")).string());
+  for (const char* key : {"data", "unlabeled"}) {
+    if (settings.has(key) && !data::is_known_data(settings.text(key)))
+      settings.set(key, std::filesystem::canonical(settings.text(key)).string());
+  }
   if (weights) settings.set("weights", weights->name);
   settings.set("threads", at::get_num_threads());
   settings.set("precision", train::resolve_precision(settings.text("precision"), device));
@@ -128,7 +152,9 @@ Json train(const TrainRequest& request) {
   if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
   folder->write_config(settings);  // From here on the run can be resumed.
   describe(dataset, plan, settings, *folder);
-  const int64_t steps = train::count_steps(plan, settings, device, request.since_start, test.size());
+  // A result without labels is a probe's, which is fitted on the training images.
+  const int64_t probed = request.result && plan.classifier.classes.empty() ? plan.division.train.size() : 0;
+  const int64_t steps = train::count_steps(plan, settings, device, request.since_start, test.size() + probed);
   settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
   folder->write_config(settings);
   folder->write_split(dataset, plan.division);
@@ -143,10 +169,15 @@ Json train(const TrainRequest& request) {
   if (weights) summary["weights"] = plan.transfer.to_json();
   if (request.result) {
     const Stopwatch scoring;
+    const auto best = train::Classifier::load(folder->path(), device);
+    std::optional<Readouts> readouts;
+    const search::Embedder embedder(best, {}, plan.batch_size, device);
+    if (best.classes.empty()) readouts = score_readouts(embedder, dataset, {"test", {test}, plan.division.train}, 0);
     const train::Metrics metrics =
-        train::evaluate(train::Classifier::load(folder->path(), device), test, {plan.batch_size, device}).metrics();
+        readouts ? readouts->linear : train::evaluate(best, test, {plan.batch_size, device}).metrics();
     summary["result"] =
         result_record(request, settings, plan, metrics, seconds_before + outcome.seconds + scoring.seconds());
+    if (readouts) summary["result"]["probes"] = readouts->to_json(embedder.features());
     std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
     io::write_json(*request.result, summary["result"]);
   }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +25,11 @@ class Random {
 
   uint64_t bits() const { return bits_; }
   int64_t below(int64_t limit) const { return static_cast<int64_t>(bits_ % static_cast<uint64_t>(limit)); }
+  // From N(0, 1), by the Box-Muller transform.
+  double normal() const {
+    const auto unit = [](uint64_t half) { return (static_cast<double>(half & UINT32_MAX) + 0.5) * 0x1p-32; };
+    return std::sqrt(-2 * std::log(unit(bits_))) * std::cos(2 * std::numbers::pi * unit(bits_ >> 32));
+  }
 
   std::vector<int64_t> shuffled(std::vector<int64_t> values) const {
     for (auto last = std::ssize(values) - 1; last > 0; --last) {

@@ -15,15 +15,22 @@ void work_alone() {
 
 }  // namespace
 
-Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
+Batch make_batch(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                 const std::function<std::pair<Picture, int64_t>(int64_t)>& read) {
   const at::Tensor images =
       at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width});
   std::vector<int64_t> labels;
   for (const int64_t row : rows) {
-    images[std::ssize(labels)].copy_(preprocessing(split.picture(row)));
-    labels.push_back(split.samples[row].label);
+    const auto [picture, label] = read(row);
+    images[std::ssize(labels)].copy_(preprocessing(picture));
+    labels.push_back(label);
   }
   return {images, at::tensor(labels), {rows.begin(), rows.end()}};
+}
+
+Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
+  return make_batch(rows, preprocessing,
+                    [&](int64_t row) { return std::pair(split.picture(row), int64_t{split.samples[row].label}); });
 }
 
 Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
@@ -48,21 +55,6 @@ void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessin
   });
   const int64_t count = (subset.size() + batch_size - 1) / batch_size;
   for (int64_t number = 0; number < count; ++number) visit(batches.take(number, count, device));
-}
-
-std::vector<int64_t> epoch_order(const Subset& subset, bool balanced, const Random& random) {
-  std::vector<int64_t> shuffled = random.shuffled(subset.rows);
-  if (!balanced) return shuffled;
-  std::map<int32_t, std::vector<int64_t>> by_class;
-  for (const int64_t row : shuffled) by_class[subset.split->samples[row].label].push_back(row);
-  // The classes take turns. A small one comes round again, and a large one shows other images in the next epoch.
-  std::vector<int64_t> order;
-  for (size_t turn = 0; order.size() < shuffled.size(); ++turn) {
-    for (const auto& [label, rows] : by_class) order.push_back(rows[turn % rows.size()]);
-  }
-  order = random["balanced"].shuffled(order);
-  order.resize(shuffled.size());
-  return order;
 }
 
 }  // namespace flashcaps::data

@@ -14,6 +14,9 @@ struct Batch {
   std::vector<int64_t> rows;
 };
 
+// `read` gives a row's picture and label.
+Batch make_batch(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                 const std::function<std::pair<Picture, int64_t>(int64_t)>& read);
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing);
 
 // Hands out numbered batches, and prepares the next one on another thread while this one is used.
@@ -34,8 +37,5 @@ class Prefetcher {
 // Calls visit(batch) on a subset's images in order.
 void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
                     const std::function<void(const Batch&)>& visit);
-
-// As many rows as the subset has, in random order. If `balanced`, each class comes equally often.
-std::vector<int64_t> epoch_order(const Subset& subset, bool balanced, const Random& random);
 
 }  // namespace flashcaps::data

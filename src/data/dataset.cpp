@@ -69,8 +69,10 @@ Subset Subset::whole(const Split& split) {
 
 Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   const io::Path path = locate_data(data);
-  Catalog catalog = options.labels_optional ? read_layout_or_images(path, options.reading, options.strict)
-                                            : read_layout(path, options.reading);
+  Catalog catalog =
+      options.labels == Labels::kRequired
+          ? read_layout(path, options.reading)
+          : read_layout_or_images(path, options.reading, options.strict || options.labels == Labels::kMayBeAbsent);
   for (const std::string& warning : catalog.warnings) warn(warning);
   const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
 

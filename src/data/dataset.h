@@ -52,11 +52,15 @@ struct Subset {
   static Subset whole(const Split& split);
 };
 
+// What becomes of data whose labels cannot be read: kMayBeAbsent takes it only if it has none at all, and kOptional
+// also, with a warning, if they are faulty.
+enum class Labels : uint8_t { kRequired, kMayBeAbsent, kOptional };
+
 struct LoadOptions {
   Geometry geometry;  // Images too large to keep their size are fitted to it.
   ReadOptions reading;
   bool strict = false;  // What would be a warning about the data is an error.
-  bool labels_optional = false;
+  Labels labels = Labels::kRequired;
 };
 
 // `data` is a path, whose layout is recognised, or a known name.

@@ -15,7 +15,7 @@ void ConvStack::add(nn::Parameters& parameters, const std::string& name, const n
       layers_.emplace_back(nn::Conv(parameters, name.empty() ? group : group + "." + name, options), pooled).first;
   shape = {options.outputs, {conv.output_side(shape.size.height), conv.output_side(shape.size.width)}};
   activation = options.activation;
-  floats_per_image += static_cast<double>(shape.count()) * (options.batch_norm ? 2 : 1);
+  floats_per_image += static_cast<double>(shape.count()) * ((options.batch_norm ? 2 : 1) + (options.pool ? 6 : 0));
   if (pooled) shape.size = {shape.size.height / 2, shape.size.width / 2};
 }
 
@@ -52,6 +52,23 @@ std::unique_ptr<Backbone> make_extractor(nn::Parameters& parameters, const Task&
                                  chosen_activation(settings), settings.on("batch_norm")),
                  layer == 2);
     }
+  }
+  return stack;
+}
+
+Schema cnn_settings(int64_t width) {
+  return {Setting::integer("width", width, 1, 1e5, "channels of the first of three convolutions; each doubles"),
+          Setting::on_off("batch_norm", true, "after each convolution")};
+}
+
+std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const Task& task, const Settings& settings,
+                                   PoolPlace pool) {
+  auto stack = std::make_unique<ConvStack>("cnn", task);
+  for (int layer = 0; layer < 3; ++layer) {
+    nn::ConvOptions options = nn::hidden_conv(stack->shape.channels, settings.integer("width") << layer, 3,
+                                              ops::Activation::kRelu, settings.on("batch_norm"));
+    options.pool = pool == PoolPlace::kBeforeNorm;
+    stack->add(parameters, std::to_string(layer), options, !options.pool);
   }
   return stack;
 }

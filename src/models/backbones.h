@@ -46,6 +46,12 @@ ops::Activation chosen_activation(const Settings& settings);
 Schema extractor_settings(int64_t stages);
 std::unique_ptr<Backbone> make_extractor(nn::Parameters& parameters, const Task& task, const Settings& settings);
 
+// Three convolutions that each halve the side and double the channels.
+enum class PoolPlace : uint8_t { kAfterActivation, kBeforeNorm };
+Schema cnn_settings(int64_t width);
+std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const Task& task, const Settings& settings,
+                                   PoolPlace pool);
+
 // ResNet-18 without its pooling and classifier.
 Schema resnet_settings();
 std::unique_ptr<Backbone> make_resnet18(nn::Parameters& parameters, const Task& task, const Settings& settings);

@@ -11,6 +11,8 @@ Family attention_capsnet_family();
 // Matrix capsules, by variational or EM routing.
 Family vb_capsnet_family();
 Family em_capsnet_family();
+// An autoencoder that also maximises mutual information, and so needs few labels or none.
+Family infomax_capsnet_family();
 
 // Networks without capsules: the one that pretrains attention-capsnet's backbone, and two controls.
 Family extractor_family();

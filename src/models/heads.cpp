@@ -29,6 +29,9 @@ class CapsuleHead final : public Head {
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
       output.intermediates["couplings"] = routing_.couplings(children);
+      output.intermediates["coupling_map"] =
+          nn::coupling_map(output.intermediates["couplings"], children, primary_.output_side(pooling_.grid.height),
+                           primary_.output_side(pooling_.grid.width));
       if (reconstruction_) reconstruction_->show(output);
     }
     return output;
@@ -85,11 +88,15 @@ at::Tensor Pooling::operator()(const at::Tensor& features) const {
   return rms ? nn::root_mean_square(features, average) : average(features);
 }
 
+Schema routing_settings() {
+  return {Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
+          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing")};
+}
+
 Schema capsule_head_settings() {
   return joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-                  Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule"),
-                  Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
-                  Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing")},
+                  Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule")},
+                 routing_settings(),
                  Reconstruction::settings(true)});
 }
 

@@ -26,6 +26,9 @@ class Head {
   double floats_per_image = 0;
 };
 
+// Of dynamic routing to the class capsules.
+Schema routing_settings();
+
 // Primary capsules, dynamic routing and the decoder. The settings fix the outputs of `primary`.
 Schema capsule_head_settings();
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,

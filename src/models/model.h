@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
+#include "base/random.h"
 #include "base/settings.h"
 #include "nn/layers.h"
 
@@ -11,7 +13,7 @@ namespace flashcaps::models {
 struct Task {
   int64_t channels;
   ImageSize size;
-  int64_t classes;
+  int64_t classes;  // 0 without labels.
 };
 
 struct Output {
@@ -19,6 +21,8 @@ struct Output {
   at::Tensor capsules;             // [B,classes,dims]; for a linear head, what it sees, [B,1,features]
   nn::NamedTensors intermediates;  // Only for Mode::kInspect.
   at::Tensor logits;               // [B,classes], if the scores are their softmax
+  at::Tensor code;                 // [B,dims], if the model has a global code
+  nn::NamedTensors for_losses;     // What else the model's own losses need.
 };
 
 // Already weighted: the loss is the terms' sum.
@@ -54,6 +58,11 @@ class Model {
   // The two halves of forward(). The first is the backbone, whose result can be kept while it is frozen.
   virtual at::Tensor features(const at::Tensor& images, nn::Mode mode) const = 0;
   virtual Output from_features(const at::Tensor& features, nn::Mode mode) const = 0;
+  // from_features() in a training step. A model that samples takes each image's noise from its draw; the draws of an
+  // image that is in the batch twice are equal.
+  virtual Output in_training(const at::Tensor& features, std::span<const Random> /*draws*/) const {
+    return from_features(features, nn::Mode::kTrain);
+  }
   // The group of parameters that features() uses.
   virtual std::string backbone_group() const = 0;
 
@@ -63,6 +72,7 @@ class Model {
   // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
   at::Tensor best_window_scores(const at::Tensor& features) const;
 
+  virtual bool has_global_code() const { return false; }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
 
   // "length", "softmax", "share" or "activation"
@@ -94,6 +104,7 @@ struct Family {
   std::string size_settings;  // The settings that shrink it, for the message when it does not fit.
   // Declares the parameters but does not allocate them.
   std::unique_ptr<Model> (*build)(const Task& task, const Settings& settings);
+  bool learns_without_labels = false;
 };
 
 const std::vector<Family>& families();

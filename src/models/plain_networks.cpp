@@ -4,15 +4,8 @@
 namespace flashcaps::models {
 namespace {
 
-std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const Task& task, const Settings& settings) {
-  auto stack = std::make_unique<ConvStack>("cnn", task);
-  for (int layer = 0; layer < 3; ++layer) {
-    stack->add(parameters, std::to_string(layer),
-               nn::hidden_conv(stack->shape.channels, settings.integer("width") << layer, 3, ops::Activation::kRelu,
-                               settings.on("batch_norm")),
-               true);
-  }
-  return stack;
+std::unique_ptr<Backbone> make_plain_cnn(nn::Parameters& parameters, const Task& task, const Settings& settings) {
+  return make_cnn(parameters, task, settings, PoolPlace::kAfterActivation);
 }
 
 // A linear layer sees the backbone's map, averaged down to at most `kGrid` a side.
@@ -38,14 +31,12 @@ Family extractor_family() {
 }
 
 Family cnn_family() {
-  return {
-      .name = "cnn",
-      .settings = {Setting::integer("width", 32, 1, 1e5, "channels of the first of three convolutions; each doubles"),
-                   Setting::on_off("batch_norm", true, "after each convolution")},
-      .smallest_side = 8,
-      .default_side = 32,
-      .size_settings = "width",
-      .build = build<make_cnn, 4>};
+  return {.name = "cnn",
+          .settings = cnn_settings(32),
+          .smallest_side = 8,
+          .default_side = 32,
+          .size_settings = "width",
+          .build = build<make_plain_cnn, 4>};
 }
 
 Family resnet18_family() {

@@ -44,6 +44,10 @@ at::Tensor RoutedCapsules::couplings(const at::Tensor& children) const {
   return ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings;
 }
 
+at::Tensor coupling_map(const at::Tensor& couplings, const at::Tensor& children, int64_t height, int64_t width) {
+  return (couplings * at::linalg_vector_norm(children, 2, -1).unsqueeze(1)).unflatten(2, {height, width, -1}).mean(4);
+}
+
 Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classes, int64_t dims, int64_t pixels)
     : first_(parameters, name + ".0", classes * dims, 512, {.per_class = true}),
       second_(parameters, name + ".1", 512, 1024),

@@ -33,6 +33,10 @@ class RoutedCapsules {
   const Parameter& weight_;
 };
 
+// What each position of a map sends to each parent: its children's couplings, weighted by their lengths.
+// couplings [B,parents,H × W × types], children [B,H × W × types,dims] -> [B,parents,H,W]
+at::Tensor coupling_map(const at::Tensor& couplings, const at::Tensor& children, int64_t height, int64_t width);
+
 // Draws the image from one class capsule.
 class Decoder {
  public:

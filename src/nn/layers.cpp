@@ -26,6 +26,10 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
 
 at::Tensor Linear::operator()(const at::Tensor& x) const { return at::linear(x, weight_.value, bias_.value); }
 
+LinearOptions hidden_linear(int64_t inputs) {
+  return {.gain = std::sqrt(3), .rate = std::sqrt(300 / static_cast<double>(inputs))};
+}
+
 ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, Activation activation, bool batch_norm) {
   // At the preset lr, a step moves a weight by 2% of its first size; batch norm bears twice that.
   const double rate = std::sqrt(300 / static_cast<double>(inputs * kernel * kernel)) * (batch_norm ? 2 : 1);
@@ -55,10 +59,13 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
 }
 
 at::Tensor Conv::operator()(const at::Tensor& x, Mode mode) const {
-  if (!norm_) {
-    return convolve(x, weight_.value, bias_ != nullptr ? std::optional(bias_->value) : std::nullopt,
-                    options_.activation);
+  const std::optional<at::Tensor> own_bias = bias_ != nullptr ? std::optional(bias_->value) : std::nullopt;
+  if (options_.pool) {
+    // The norm cannot be folded in: a negative scale would turn the maximum into the minimum.
+    const at::Tensor pooled = at::max_pool2d(convolve(x, weight_.value, own_bias, Activation::kNone), 2);
+    return activate_in_place(norm_ ? (*norm_)(pooled, mode) : pooled, options_.activation);
   }
+  if (!norm_) return convolve(x, weight_.value, own_bias, options_.activation);
   // One value a channel has no spread to normalise by.
   if (norm_->learns(mode) && x.size(0) * output_side(x.size(2)) * output_side(x.size(3)) > 1) {
     return activate_in_place(norm_->on_batch(convolve(x, weight_.value, {}, Activation::kNone)), options_.activation);

@@ -11,6 +11,9 @@ struct LinearOptions {
   bool per_class = false;
 };
 
+// For a layer inside a network, whose rate follows the size of its weights.
+LinearOptions hidden_linear(int64_t inputs);
+
 class Linear {
  public:
   Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
@@ -34,6 +37,7 @@ struct ConvOptions {
   ops::Activation activation = ops::Activation::kNone;
   bool bias = true;
   bool batch_norm = false;  // Before the activation, and in place of the bias. It is named NAME.norm.
+  bool pool = false;        // A 2×2 max-pool before the batch norm, which so has a quarter of the work.
   double gain = 1;          // The outputs' initial spread, for inputs of unit power.
   double rate = 1;          // Multiplies the learning rate.
 };
@@ -48,7 +52,8 @@ class Conv {
   // [B,inputs,H,W] -> [B,outputs,output_side(H),output_side(W)]
   at::Tensor operator()(const at::Tensor& x, Mode mode) const;
   int64_t output_side(int64_t side) const {
-    return (side + 2 * options_.padding - options_.dilation * (options_.kernel - 1) - 1) / options_.stride + 1;
+    const int64_t span = options_.dilation * (options_.kernel - 1) + 1;
+    return ((side + 2 * options_.padding - span) / options_.stride + 1) / (options_.pool ? 2 : 1);
   }
 
  private:

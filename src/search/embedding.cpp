@@ -26,7 +26,9 @@ Embedding read_embedding(const io::Path& path, const Json& description) {
   if (description.at("flashcaps") != "embedding")
     throw Error("{} does not describe a flashcaps embedding", description_of(path).string());
   io::require_format_version(description_of(path), description.at("format_version"), kEmbeddingFormat);
-  Embedding embedding{.paths = description.at("paths"),
+  // Version 1 held only capsules.
+  Embedding embedding{.features = description.at("format_version") == 1 ? "capsules" : description.at("features"),
+                      .paths = description.at("paths"),
                       .model_digest = description.at("model_digest"),
                       .images_digest = description.at("images_digest"),
                       .origin = description.at("origin")};
@@ -42,17 +44,30 @@ Embedding read_embedding(const io::Path& path, const Json& description) {
 
 }  // namespace
 
-at::Tensor embed_batch(const train::Classifier& classifier, const at::Tensor& images) {
-  const at::NoGradGuard no_grad;
-  return classifier.model->forward(images).capsules.flatten(1).cpu();
+Embedder::Embedder(const train::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
+                   at::Device device)
+    : classifier_(classifier),
+      features_(features.value_or(classifier.classes.empty() ? "global" : "capsules")),
+      batch_size_(batch_size),
+      device_(device) {
+  if (features_ != "capsules" && features_ != "global")
+    throw unknown_name("features", features_, {"capsules", "global"});
+  if (features_ == "global" && !classifier.model->has_global_code())
+    throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet", classifier.family->name);
 }
 
-Embedding embed_images(const train::Classifier& classifier, const data::Dataset& dataset,
-                       const std::vector<data::Subset>& subsets, int64_t batch_size, at::Device device) {
-  Embedding embedding{.model_digest = model_digest(classifier), .images_digest = images_digest(subsets)};
-  data::RangeWatch range(classifier.preprocessing);
+at::Tensor Embedder::operator()(const at::Tensor& images) const {
+  const at::NoGradGuard no_grad;
+  const models::Output output = classifier_.model->forward(images.to(device_));
+  return (features_ == "global" ? output.code : output.capsules.flatten(1)).cpu().contiguous();
+}
+
+Embedding Embedder::operator()(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) const {
+  Embedding embedding{
+      .features = features_, .model_digest = model_digest(classifier_), .images_digest = images_digest(subsets)};
+  data::RangeWatch range(classifier_.preprocessing);
   for (const data::Subset& subset : subsets) {
-    classifier.preprocessing.require_channels(dataset, subset);
+    classifier_.preprocessing.require_channels(dataset, subset);
     for (const int64_t row : subset.rows) {
       const data::Sample& sample = subset.split->samples[row];
       range.add(sample.facts());
@@ -66,8 +81,8 @@ Embedding embed_images(const train::Classifier& classifier, const data::Dataset&
   Progress progress("image", 0, count, 1);
   int64_t done = 0;
   for (const data::Subset& subset : subsets) {
-    data::for_each_batch(subset, batch_size, classifier.preprocessing, device, [&](const data::Batch& batch) {
-      const at::Tensor vectors = embed_batch(classifier, batch.images);
+    data::for_each_batch(subset, batch_size_, classifier_.preprocessing, device_, [&](const data::Batch& batch) {
+      const at::Tensor vectors = (*this)(batch.images);
       if (done == 0) embedding.vectors = at::empty({count, vectors.size(1)});
       embedding.vectors.narrow(0, done, vectors.size(0)).copy_(vectors);
       progress.advance(done += vectors.size(0));
@@ -104,6 +119,7 @@ void save_embedding(const io::Path& path, const Embedding& embedding) {
   // The description goes first: a crash in between then leaves files that `embed` knows for its own.
   io::write_json(description_of(path), {{"flashcaps", "embedding"},
                                         {"format_version", kEmbeddingFormat},
+                                        {"features", embedding.features},
                                         {"model_digest", embedding.model_digest},
                                         {"images_digest", embedding.images_digest},
                                         {"vectors_digest", as_text(hash_bytes(values))},

@@ -5,7 +5,7 @@
 
 namespace flashcaps::search {
 
-inline constexpr int kEmbeddingFormat = 1;
+inline constexpr int kEmbeddingFormat = 2;
 
 // Enough to find the images again.
 struct Origin {
@@ -17,7 +17,8 @@ struct Origin {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, data, split, limit, reading)
 
 struct Embedding {
-  at::Tensor vectors;  // [images,dims], fp32, on the CPU
+  at::Tensor vectors;    // [images,dims], fp32, on the CPU
+  std::string features;  // As Embedder's.
   std::vector<std::string> paths;
   std::vector<std::string> labels;  // Empty if the data has none.
   std::string model_digest;
@@ -25,12 +26,26 @@ struct Embedding {
   Origin origin;
 };
 
-// images [B,channels,height,width] -> [B,dims] on the CPU: the class capsules, one after another.
-at::Tensor embed_batch(const train::Classifier& classifier, const at::Tensor& images);
+// Turns images into vectors, with a model that must outlive it.
+class Embedder {
+ public:
+  // `features` is "capsules", for the class capsules one after another, or "global", for the mean of the global code.
+  // By default it is the first, unless the model was trained without labels.
+  Embedder(const train::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
+           at::Device device);
 
-// Leaves the origin to the caller.
-Embedding embed_images(const train::Classifier& classifier, const data::Dataset& dataset,
-                       const std::vector<data::Subset>& subsets, int64_t batch_size, at::Device device);
+  const std::string& features() const { return features_; }
+  // images [B,channels,height,width] -> [B,dims] on the CPU
+  at::Tensor operator()(const at::Tensor& images) const;
+  // Leaves the origin to the caller.
+  Embedding operator()(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) const;
+
+ private:
+  const train::Classifier& classifier_;
+  std::string features_;
+  int64_t batch_size_;
+  at::Device device_;
+};
 
 // Of the weights, and of the pixels in their order. Saved embeddings hold them, so their values must never change.
 std::string model_digest(const train::Classifier& classifier);

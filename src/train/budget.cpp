@@ -43,7 +43,7 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
   const double scoring = final_images > 0 ? image_seconds(nullptr) * static_cast<double>(final_images) : 0;
   const double ending = validation + scoring + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
   const double epoch_seconds =
-      step_seconds * static_cast<double>(plan.division.train.size()) / static_cast<double>(batch.size()) + validation;
+      step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;
   const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", settings.text("time")));

@@ -42,6 +42,7 @@ Classifier from_file(io::TensorFile file, at::Device device) {
     throw Error("its input is impossible");
   }
   Classifier classifier(family, settings.values(), Json::parse(field("classes")), preprocessing);
+  if (classifier.classes.empty() && !family.learns_without_labels) throw Error("it has no classes");
   classifier.reading = Json::parse(field("reading"));
   classifier.reading.axes = data::parse_reading({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
@@ -88,6 +89,14 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
   file.tensors[kDigestsTensor] = as_tensor(provenance.digests, at::kLong);
   file.tensors[kRolesTensor] = as_tensor(provenance.roles, at::kByte);
   return file;
+}
+
+void Classifier::require_classes(std::string_view purpose) const {
+  if (!classes.empty()) return;
+  throw Error(
+      "{} needs classes, and this model was trained without labels; use embed or neighbors, or give it as "
+      "--weights to a run with labels",
+      purpose);
 }
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {

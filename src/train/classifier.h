@@ -19,12 +19,15 @@ struct Classifier {
   static Classifier load(const io::Path& path, at::Device device);
   io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
 
+  // Throws if it was trained without labels. `purpose` is for the message.
+  void require_classes(std::string_view purpose) const;
+
   // How to read images for it. `settings` are the user's, of data::reading_schema().
   data::LoadOptions load_options(const Json& settings, bool strict) const;
 
   const models::Family* family;
   Settings settings;
-  std::vector<std::string> classes;
+  std::vector<std::string> classes;  // Empty if it was trained without labels.
   data::Preprocessing preprocessing;
   data::Reading reading;
   Provenance provenance;

@@ -22,6 +22,8 @@ void apply_layer(Settings& settings, const Json& layer) {
 Schema make_run_schema() {
   Schema schema{
       Setting::text("data", nullptr, "a path, or mnist, fashion-mnist, cifar10, cifar100 or svhn"),
+      Setting::text("unlabeled", nullptr, "more images, used without labels; for infomax-capsnet"),
+      Setting::number("label_fraction", 1.0, 0, 1, "share of the training images that keep their labels"),
       Setting::on_off("strict", false, "stop at an unreadable image, instead of skipping it"),
       Setting::text("model", "capsnet", "the kind of network"),
       Setting::text("weights", nullptr, "start from a model, tiny-imagenet, hf-hub:OWNER/NAME or a copy of its file"),
@@ -89,6 +91,10 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
   if (settings.has("fold")) parse_fold(settings.text("fold"));
   if (settings.has("fold") && settings.number("test_fraction") > 0)
     throw UsageError("give only one of fold and test_fraction");
+  if ((settings.has("unlabeled") || settings.number("label_fraction") == 0) &&
+      !models::family_named(model).learns_without_labels) {
+    throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", model);
+  }
   if (settings.number("lr") == 0) throw UsageError("lr must be above 0");
   if (settings.number("val_fraction") + settings.number("test_fraction") >= 1) {
     throw UsageError("val_fraction and test_fraction together must stay below 1");

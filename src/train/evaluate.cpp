@@ -54,7 +54,8 @@ void Evaluation::add(const Classifier& classifier, const data::Subset& subset, c
   const at::Tensor class_map = at::tensor(options.class_map).to(options.device);
   data::for_each_batch(
       subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
-        const at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
+        at::Tensor labels = options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels);
+        if (classifier.classes.empty()) labels = at::full_like(labels, -1);
         const models::Output output =
             options.kept_features == nullptr || options.kept_features->empty()
                 ? classifier.model->forward(batch.images)

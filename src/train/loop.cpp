@@ -23,7 +23,7 @@ class Loop {
         device_(device),
         folder_(folder),
         steps_(settings.integer("steps")),
-        best_column_("val_" + settings.text("best_metric")),
+        best_column_(plan.classifier.classes.empty() ? "val_loss" : "val_" + settings.text("best_metric")),
         stepper_(plan, settings, device) {
     if (std::filesystem::exists(folder.path() / kStateFile)) restore(folder.path() / kStateFile);
   }
@@ -68,21 +68,27 @@ class Loop {
     const int64_t epoch = (step_ - 1) / plan_.steps_per_epoch() + 1;
     Json row{{"epoch", epoch}, {"step", step_}, {"lr", stepper_.rate(step_ - 1, steps_)}, {"loss", tally_.loss()}};
     row.update(tally_.terms());
-    row["accuracy"] = tally_.accuracy();
-    std::string line =
-        fmt::format("epoch {}  loss {:.4f}  accuracy {:.2f}%", epoch, tally_.loss(), 100 * tally_.accuracy());
+    std::string line = fmt::format("epoch {}  loss {:.4f}", epoch, tally_.loss());
+    const bool labelled = !plan_.classifier.classes.empty();
+    if (labelled) {
+      row["accuracy"] = tally_.accuracy();
+      line += fmt::format("  accuracy {:.2f}%", 100 * tally_.accuracy());
+    }
     const bool validated = plan_.division.val.size() > 0;
     if (validated) {
       const Evaluation val = evaluate(plan_.classifier, plan_.division.val,
                                       {plan_.batch_size, device_, {}, check_stop, &plan_.kept_features});
       if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
-      const Metrics metrics = val.metrics();
-      row.update({{"val_loss", val.loss()},
-                  {"val_accuracy", metrics.accuracy},
-                  {"val_balanced_accuracy", metrics.balanced_accuracy},
-                  {"val_f1", metrics.f1},
-                  {"val_auc", metrics.auc ? Json(*metrics.auc) : Json()}});
-      line += fmt::format("  validation {:.2f}%", 100 * metrics.accuracy);
+      row["val_loss"] = val.loss();
+      if (labelled) {
+        const Metrics metrics = val.metrics();
+        row.update({{"val_accuracy", metrics.accuracy},
+                    {"val_balanced_accuracy", metrics.balanced_accuracy},
+                    {"val_f1", metrics.f1},
+                    {"val_auc", metrics.auc ? Json(*metrics.auc) : Json()}});
+      }
+      line += labelled ? fmt::format("  validation {:.2f}%", 100 * row["val_accuracy"].get<double>())
+                       : fmt::format("  validation loss {:.4f}", val.loss());
     }
     row["seconds"] = seconds();
     metrics_.push_back(row);
@@ -118,7 +124,7 @@ class Loop {
     const Stopwatch saving;
     require_sound_weights();
     const io::TensorFile last = plan_.classifier.to_file(weights(), step_);
-    if (!best_.contains("val_accuracy")) {
+    if (!best_.contains("val_loss")) {
       io::write_safetensors(folder_.path() / kBestModelFile, last);
     } else if (!unsaved_best_.empty()) {
       io::write_safetensors(folder_.path() / kBestModelFile, plan_.classifier.to_file(unsaved_best_, best_["step"]));
@@ -169,7 +175,7 @@ class Loop {
   // Of the images that it learns and validates on, and their labels.
   std::string data_fingerprint() const {
     Random hash(0);
-    for (const data::Subset* subset : {&plan_.division.train, &plan_.division.val}) {
+    for (const data::Subset* subset : {&plan_.division.train, &plan_.division.val, &plan_.training.extra}) {
       for (const int64_t row : subset->rows) {
         const data::Sample& sample = subset->split->samples[row];
         hash = hash[static_cast<int64_t>(sample.facts().digest)][sample.label];

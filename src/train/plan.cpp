@@ -70,11 +70,14 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& set
   return geometry;
 }
 
-void require_room(const Classifier& classifier, int64_t batch_size) {
+// Sets the batch size, and throws if such a step would not fit in memory.
+void fit_batch(Plan& plan, const Settings& settings) {
+  const Classifier& classifier = plan.classifier;
+  plan.batch_size = std::min(settings.integer("batch_size"), plan.training.size());
   // Weights, gradients, two moments, the best weights so far, and a copy while saving.
   constexpr double kCopies = 6;
   const double weights = kCopies * sizeof(float) * classifier.model->parameters.count();
-  const double batch = sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(batch_size);
+  const double batch = sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(plan.batch_size);
   if (weights + batch <= memory_limit()) return;
   throw Error("training this {} needs about {} of memory, and there is {}; lower {}", classifier.family->name,
               format_bytes(weights + batch), format_bytes(memory_limit()),
@@ -108,27 +111,61 @@ data::LoadOptions load_options(const Settings& settings, const std::optional<Wei
   if (std::min(size.height, size.width) < family.smallest_side) {
     throw UsageError("{} needs an image_size of at least {}", family.name, family.smallest_side);
   }
-  return {{size, settings.text("resize")}, {data::reading_from(settings)}, settings.on("strict")};
+  return {.geometry = {size, settings.text("resize")},
+          .reading = {data::reading_from(settings)},
+          .strict = settings.on("strict"),
+          .labels = family.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
 }
 
 Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights) {
   const data::Split* source = dataset.training_split();
   if (source == nullptr) throw Error("the data has no train split");
   data::Division division = divide(dataset, *source, settings);
-  check_classes(dataset, division.train);
+  const models::Family& family = models::family_named(settings.text("model"));
+  data::TrainingSet training =
+      data::keep_labels(division.train, settings.number("label_fraction"), settings.integer("split_seed"));
+  const bool labelled = training.labelled.size() > 0;
+  if (labelled) check_classes(dataset, training.labelled);
+  if (!family.learns_without_labels) {
+    division.train = training.labelled;
+    training.label_hidden.rows.clear();
+  }
   data::Preprocessing input = data::preprocessing_for(division.train, choose_geometry(dataset, settings, weights));
   if (weights && data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
     input.channels = weights->input.channels;
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
-  Classifier classifier(models::family_named(settings.text("model")), settings.values(), dataset.classes, input);
+  Classifier classifier(family, settings.values(), labelled ? dataset.classes : std::vector<std::string>(), input);
   classifier.reading = data::reading_from(settings);
   const data::ImageFacts& first = source->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = Provenance::of(*source, division);
-  const int64_t batch_size = std::min(settings.integer("batch_size"), division.train.size());
-  require_room(classifier, batch_size);
   Transfer transferred = weights ? transfer(*weights, classifier, settings) : Transfer();
-  return {std::move(division), std::move(classifier), batch_size, std::move(transferred)};
+  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred)};
+  fit_batch(plan, settings);
+  return plan;
+}
+
+void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled, const Settings& settings) {
+  const data::Split* source = unlabelled.training_split();
+  if (source == nullptr) throw Error("the unlabeled data has no train split");
+  // Held-out images must stay unseen, and a copy of a training image would be its own negative.
+  std::vector<data::Subset> taken{plan.division.train, plan.division.val, plan.division.test};
+  for (const auto& [name, split] : main.splits) {
+    if (&split != plan.division.train.split) taken.push_back(data::Subset::whole(split));
+  }
+  std::set<uint64_t> known;
+  for (const data::Subset& subset : taken) {
+    for (const int64_t row : subset.rows) known.insert(subset.split->samples[row].facts().digest);
+  }
+  data::Subset& extra = plan.training.extra = data::Subset::whole(*source);
+  const auto copies =
+      std::erase_if(extra.rows, [&](int64_t row) { return known.contains(source->samples[row].facts().digest); });
+  if (copies > 0) warn(fmt::format("{} unlabeled images are left out, since they are also in --data", copies));
+  plan.classifier.preprocessing.require_channels(unlabelled, extra);
+  data::RangeWatch range(plan.classifier.preprocessing);
+  for (const int64_t row : extra.rows) range.add(source->samples[row].facts());
+  range.report();
+  fit_batch(plan, settings);
 }
 
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
@@ -139,7 +176,9 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
 }
 
 void keep_features(Plan& plan, const Settings& settings, at::Device device) {
-  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none" || settings.number("decoys") > 0) return;
+  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none" || settings.number("decoys") > 0 ||
+      plan.training.extra.size() > 0)
+    return;
   initialise(plan, settings.integer("seed"), device);
   plan.kept_features.compute(plan.classifier, {plan.division.train, plan.division.val}, device);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/training_set.h"
 #include "train/kept_features.h"
 #include "train/transfer.h"
 
@@ -7,13 +8,14 @@ namespace flashcaps::train {
 
 // What a run trains on, and the model that fits it, still unallocated. The data set must outlive it.
 struct Plan {
-  data::Division division;  // `val` may be the data's own split; `test` is only what this run held out.
+  data::Division division;     // `val` may be the data's own split; `test` is only what this run held out.
+  data::TrainingSet training;  // `division.train`, with or without labels, and any unlabelled data.
   Classifier classifier;
   int64_t batch_size;
   Transfer transfer;
   KeptFeatures kept_features;
 
-  int64_t steps_per_epoch() const { return (division.train.size() + batch_size - 1) / batch_size; }
+  int64_t steps_per_epoch() const { return (training.size() + batch_size - 1) / batch_size; }
 };
 
 // How a run with these settings reads its data.
@@ -24,6 +26,9 @@ Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std
 
 // Gives the plan's model its first weights: those transferred, and others from the seed.
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);
+
+// Adds the training images of other data, without their labels. The data set must outlive the plan.
+void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled, const Settings& settings);
 
 // Computes the backbone's features once, if they cannot change during the run and there is room for them.
 void keep_features(Plan& plan, const Settings& settings, at::Device device);

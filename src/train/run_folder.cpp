@@ -78,7 +78,7 @@ void RunFolder::write_split(const data::Dataset& dataset, const data::Division& 
     if (roles[row] == data::Role::kUnused) continue;
     const data::Sample& sample = source.samples[row];
     text += fmt::format("{},{},{},", row, io::csv_text(dataset.name_of(sample)),
-                        io::csv_text(dataset.classes[sample.label]));
+                        sample.label < 0 ? "" : io::csv_text(dataset.classes[sample.label]));
     if (!dataset.groups.empty()) text += (sample.group < 0 ? "" : io::csv_text(dataset.groups[sample.group])) + ',';
     text += fmt::format("{}\n", data::split_name(roles[row]));
   }

@@ -35,14 +35,12 @@ Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
       augment_(augmentation(settings, plan.classifier.preprocessing)),
       decoy_share_(settings.number("decoys")),
       optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")),
-      batches_([this](int64_t step) {
-        return data::load_batch(*plan_.division.train.split, rows_of(step), plan_.classifier.preprocessing);
-      }) {}
+      batches_([this](int64_t step) { return plan_.training.load(rows_of(step), plan_.classifier.preprocessing); }) {}
 
 std::span<const int64_t> Stepper::rows_of(int64_t step) {
   const int64_t epoch = step / plan_.steps_per_epoch();
   if (std::exchange(ordered_epoch_, epoch) != epoch)
-    order_ = data::epoch_order(plan_.division.train, balanced_, random_["order"][epoch]);
+    order_ = plan_.training.epoch_order(balanced_, random_["order"][epoch]);
   const int64_t first = step % plan_.steps_per_epoch() * plan_.batch_size;
   return std::span(order_).subspan(first, std::min(plan_.batch_size, std::ssize(order_) - first));
 }
@@ -56,6 +54,9 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   const at::Tensor decoys =
       decoy_share_ > 0 ? data::make_decoys(batch, decoy_share_, random_["decoys"][step]) : at::Tensor();
   const at::Tensor& images = batch.images;
+  std::vector<Random> draws;
+  draws.reserve(batch.rows.size());
+  for (const int64_t row : batch.rows) draws.push_back(random_["noise"][step][row]);
   lap(times_.data);
 
   const models::Model& model = *plan_.classifier.model;
@@ -63,9 +64,9 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
   {
     const Autocast autocast(device_, bf16_);
     const models::Output output =
-        model.from_features(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
-                                                        : plan_.kept_features.of(*plan_.division.train.split, batch),
-                            nn::Mode::kTrain);
+        model.in_training(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
+                                                      : plan_.kept_features.of(*plan_.division.train.split, batch),
+                          draws);
     auto terms = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms.push_back(decoy_loss(output.scores, decoys));
     for (const models::LossTerm& term : terms) loss = loss + term.value;

@@ -114,7 +114,8 @@ Weights from_timm_file(const std::string& name, const io::TensorFile& file) {
 
 // The extractor exists to start attention-capsnet.
 std::string Weights::usual_model() const {
-  return family == "extractor" || classes.empty() ? "attention-capsnet" : family;
+  const bool is_backbone = classes.empty() && !models::family_named(family).learns_without_labels;
+  return family == "extractor" || is_backbone ? "attention-capsnet" : family;
 }
 
 Json Weights::presets_for(const std::string& model) const {

@@ -154,7 +154,7 @@ def test_refuses_an_edited_array(fashion_run, saved, edit):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "newer"), ({"paths": 3}, "damaged"), ({"labels": ["one"]}, "is not the array")],
+    [({"format_version": 3}, "newer"), ({"paths": 3}, "damaged"), ({"labels": ["one"]}, "is not the array")],
 )
 def test_refuses_an_edited_description(fashion_run, saved, change, message):
     description = saved.with_suffix(".npy.json")
