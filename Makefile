@@ -1,5 +1,5 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test lint sanitize fuzz
+.PHONY: demo test test-install lint sanitize fuzz
 
 demo:
 	@scripts/env examples/demo.sh
@@ -7,6 +7,9 @@ demo:
 test:
 	scripts/env ctest --preset release --parallel --no-tests=error
 	scripts/env pytest
+
+test-install:
+	scripts/env scripts/test-install
 
 lint:
 	scripts/env scripts/lint

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "api/api.h"
+#include "run.h"
 
 namespace flashcaps::cli {
 
@@ -11,6 +12,8 @@ void add_eval(CLI::App& app);
 void add_predict(CLI::App& app);
 void add_embed(CLI::App& app);
 void add_neighbors(CLI::App& app);
+void add_report(CLI::App& app);
+void add_export(CLI::App& app, const Exporter& exporter);
 void add_inspect(CLI::App& app);
 void add_bench(CLI::App& app);
 

@@ -1,79 +1,27 @@
-#include <c10/util/Exception.h>
-#include <malloc.h>
+#include <unistd.h>
 
-#include <csignal>
+#include <cerrno>
+#include <cstring>
 
 #include "base/errors.h"
-#include "base/version.h"
-#include "command.h"
+#include "run.h"
 
-namespace flashcaps::cli {
 namespace {
 
-enum ExitCode : uint8_t { kSuccess = 0, kFailure = 1, kWrongCall = 2 };
-
-// glibc unmaps large blocks when they are freed, and faulting them back in can cost a third of a step. Only the
-// command does this: the library must leave its host's allocator alone.
-void keep_freed_pages() {
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);
-}
-
-ExitCode fail(ExitCode code, std::string_view message) {
-  fmt::print(stderr, "error: {}\n", message.substr(0, message.find('\n')));
-  return code;
-}
-
-// CLI11 would say only that the word was not expected.
-void refuse_unknown_words(const CLI::App& app) {
-  const CLI::App& current = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
-  for (const std::string& word : current.remaining()) {
-    std::vector<std::string> known;
-    if (word.starts_with('-')) {
-      for (const CLI::Option* option : current.get_options()) {
-        if (option->nonpositional()) known.push_back(option->get_name());
-      }
-      throw unknown_name("option", word.substr(0, word.find('=')), known);
-    }
-    for (const CLI::App* command : current.get_subcommands({})) known.push_back(command->get_name());
-    if (!known.empty()) throw unknown_name("command", word, known);
-  }
-}
-
-ExitCode run(int argc, char** argv) {
-  CLI::App app("Fast capsule networks: train on images, evaluate, predict and search.", "flashcaps");
-  app.set_version_flag("--version", fmt::format("flashcaps {} ({})", version(), commit()));
-  app.require_subcommand(1);
-  app.get_formatter()->enable_footer_formatting(false);
-  for (const auto add : {add_train, add_eval, add_predict, add_embed, add_neighbors, add_inspect, add_bench}) add(app);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    refuse_unknown_words(app);
-    throw UsageError("{}; see --help", error.what());
-  }
-  if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", std::strerror(errno));
-  return kSuccess;
+// Hands the whole command to the Python of the environment that holds this executable, or else to that on the path.
+[[noreturn]] void become_python(const std::vector<std::string>& arguments) {
+  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").replace_filename("python3");
+  // -P keeps a module in the current folder from standing in for ours.
+  std::vector<const char*> words{std::filesystem::exists(beside) ? beside.c_str() : "python3", "-P", "-m", "flashcaps"};
+  for (const std::string& argument : arguments) words.push_back(argument.c_str());
+  words.push_back(nullptr);
+  execvp(words.front(), const_cast<char**>(words.data()));
+  throw flashcaps::Error("export needs python3 with the flashcaps package: {}", std::strerror(errno));
 }
 
 }  // namespace
-}  // namespace flashcaps::cli
 
 int main(int argc, char** argv) {
-  using namespace flashcaps::cli;
-  keep_freed_pages();
-  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit then fails the write, as a full disk does.
-  try {
-    return run(argc, argv);
-  } catch (const flashcaps::UsageError& error) {
-    return fail(kWrongCall, error.what());
-  } catch (const c10::Error& error) {
-    return fail(kFailure, error.what_without_backtrace());
-  } catch (const std::bad_alloc&) {
-    return fail(kFailure, "out of memory; lower --batch-size or --image-size");
-  } catch (const std::exception& error) {
-    return fail(kFailure, error.what());
-  }
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  return flashcaps::cli::run(arguments, [&](const auto& /*model*/, const auto& /*out*/) { become_python(arguments); });
 }

@@ -20,6 +20,7 @@ void print_training(const Json& summary) {
   }
   if (summary.contains("result"))
     fmt::print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
+  if (summary.contains("report")) fmt::print("report: {}\n", summary["report"].get<std::string>());
 }
 
 // Each is short for --set KEY=VALUE.
@@ -60,6 +61,7 @@ void add_train(CLI::App& app) {
   };
   const auto run = [request] {
     request->on_start = [] {
+      stop_requested = false;
       for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
     };
     request->should_stop = [] { return stop_requested.load(); };

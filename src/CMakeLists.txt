@@ -16,8 +16,11 @@ target_compile_definitions(flashcaps_kernels PRIVATE
 # The operators alone, which is all that `import flashcaps` loads.
 list_sources(operator_sources ops)
 add_library(flashcaps_ops SHARED ${operator_sources})
-target_link_libraries(flashcaps_ops PUBLIC torch PRIVATE flashcaps_kernels OpenMP::OpenMP_CXX)
-target_include_directories(flashcaps_ops PUBLIC . ../include)
+# Once installed, the targets show only the public headers and pass on no other library.
+target_link_libraries(flashcaps_ops PUBLIC $<BUILD_INTERFACE:torch::cpu> PRIVATE flashcaps_kernels OpenMP::OpenMP_CXX)
+target_include_directories(flashcaps_ops PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(flashcaps_ops PUBLIC cxx_std_20)
 target_precompile_headers(flashcaps_ops PRIVATE <ATen/ATen.h> <torch/library.h>)
 
 add_custom_target(flashcaps_commit
@@ -26,10 +29,21 @@ add_custom_target(flashcaps_commit
   BYPRODUCTS version.cpp)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
-list_sources(library_sources base nn models io data train search api)
-add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
+file(GLOB template_files CONFIGURE_DEPENDS report/templates/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${template_files})
+foreach(path ${template_files})
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  string(APPEND templates "{\"${name}\", R\"template(${text})template\"},\n")
+endforeach()
+configure_file(report/templates.cpp.in templates.cpp @ONLY)
+
+list_sources(library_sources base nn models io data train search report api)
+add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/templates.cpp)
+target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
 target_link_libraries(flashcaps
-  PUBLIC flashcaps_ops fmt::fmt nlohmann_json::nlohmann_json
+  PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   PRIVATE PkgConfig::vips PkgConfig::tiff PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive
           CURL::libcurl ${MATIO_LIBRARY} ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)

@@ -1,7 +1,6 @@
 """Runs the command, and makes inputs for it."""
 
 import csv
-import gzip
 import json
 import struct
 import subprocess
@@ -12,7 +11,10 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-SAMPLE = Path(__file__).parent.parent / "examples" / "fashion-sample"
+import fashion
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SAMPLE = EXAMPLES / "fashion-sample"
 
 # A capsnet that takes a step in a few milliseconds.
 NARROW = ["--set", "channels=16", "--set", "primary_types=4", "--set", "decoder=off", "--batch-size", "32"]
@@ -86,12 +88,7 @@ def score_table(predictions):
     return np.array([[score for _, score in sorted(row["scores"].items())] for row in predictions])
 
 
-def sample_images(split):
-    """The embedded sample's images [count, 28, 28] and labels."""
-    images, labels = (
-        gzip.decompress((SAMPLE / f"{split}-{name}-ubyte.gz").read_bytes()) for name in ("images-idx3", "labels-idx1")
-    )
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+sample_images = fashion.read
 
 
 def patterns(count, classes=4, side=16, channels=1):

@@ -1,5 +1,24 @@
 """Fast capsule networks for PyTorch."""
 
-from flashcaps._routing import EmRouted, VbRouted, dynamic_routing, em_routing, vb_routing
+from flashcaps import nn
+from flashcaps._build import VERSION as __version__
+from flashcaps._command import main
+from flashcaps._model import Model, Prediction, load
+from flashcaps._routing import EmRouted, VbRouted, dynamic_routing, em_routing, routing_rule, vb_routing
+from flashcaps._training import train
 
-__all__ = ["EmRouted", "VbRouted", "dynamic_routing", "em_routing", "vb_routing"]
+__all__ = [
+    "EmRouted",
+    "Model",
+    "Prediction",
+    "VbRouted",
+    "__version__",
+    "dynamic_routing",
+    "em_routing",
+    "load",
+    "main",
+    "nn",
+    "routing_rule",
+    "train",
+    "vb_routing",
+]

@@ -1,7 +1,5 @@
 """`python -m flashcaps` is the command."""
 
-import os
-import sys
-from pathlib import Path
+from flashcaps import main
 
-os.execv(Path(__file__).with_name("bin") / "flashcaps", ["flashcaps", *sys.argv[1:]])
+main()

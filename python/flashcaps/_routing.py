@@ -1,12 +1,12 @@
 """The routing operators, which the C++ library registers with PyTorch."""
 
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-torch.ops.load_library(str(Path(__file__).with_name("libflashcaps_ops.so")))
+from flashcaps._libraries import ops
 
 
 def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
@@ -23,7 +23,7 @@ def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    output: Tensor = torch.ops.flashcaps.dynamic_routing(u, weight, iterations)
+    output: Tensor = ops.dynamic_routing(u, weight, iterations)
     return output
 
 
@@ -52,7 +52,7 @@ def em_routing(
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    return EmRouted(*torch.ops.flashcaps.em_routing(pose, activation, weight, beta_u, beta_a, iterations))
+    return EmRouted(*ops.em_routing(pose, activation, weight, beta_u, beta_a, iterations))
 
 
 class VbRouted(NamedTuple):
@@ -89,4 +89,26 @@ def vb_routing(
     Raises:
         ValueError: The shapes, types or devices do not fit, or a prior is out of range.
     """
-    return VbRouted(*torch.ops.flashcaps.vb_routing(pose, activation, weight, iterations, alpha0, beta0, nu0))
+    return VbRouted(*ops.vb_routing(pose, activation, weight, iterations, alpha0, beta0, nu0))
+
+
+Rule: TypeAlias = Callable[[Tensor, Tensor, int], Tensor]
+
+_rule_library = torch.library.Library("flashcaps_rules", "FRAGMENT")
+_rules: dict[str, Rule] = {}
+
+
+def routing_rule(rule: Rule) -> Rule:
+    """Register a function as an operator, so that the setting `routing` can name it in this process.
+
+    It takes and returns what `dynamic_routing` does, and autograd finds its gradients. A later function of the same
+    name replaces it.
+    """
+    name = rule.__name__
+    if name == "dynamic" or not (name.isidentifier() and name.isascii()):
+        raise ValueError(f"a routing rule cannot be named {name!r}")
+    if name not in _rules:
+        _rule_library.define(f"{name}(Tensor u, Tensor weight, int iterations) -> Tensor")
+        _rule_library.impl(name, lambda *arguments: _rules[name](*arguments), "CompositeImplicitAutograd")
+    _rules[name] = rule
+    return rule

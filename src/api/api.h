@@ -94,6 +94,14 @@ struct NeighborsRequest {
 };
 Json neighbors(const NeighborsRequest& request);
 
+struct ReportRequest {
+  std::vector<Path> runs;  // One gets its own page again; several get a page that compares them.
+  std::optional<Path> out;
+  std::optional<std::string> data;  // In place of the one run's own.
+  Compute compute;
+};
+Json report(const ReportRequest& request);
+
 struct InspectRequest {
   std::string path;  // A data set, a model file or a run folder.
   Reading reading;

@@ -6,30 +6,11 @@
 namespace flashcaps::api {
 namespace {
 
-// Classes are matched by name. Only those that occur in `subsets` need to be known to the model.
-std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
-                                   const train::Classifier& classifier) {
-  std::vector<int64_t> class_map;
-  class_map.reserve(dataset.classes.size());
-  for (const std::string& name : dataset.classes) {
-    class_map.push_back(std::ranges::find(classifier.classes, name) - classifier.classes.begin());
-  }
-  for (const data::Subset& subset : subsets) {
-    for (const int64_t row : subset.rows) {
-      const int64_t label = subset.split->samples[row].label;
-      if (class_map[label] < std::ssize(classifier.classes)) continue;
-      throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
-                  dataset.classes[label], classifier.classes.size(), classifier.classes.front());
-    }
-  }
-  return class_map;
-}
-
 Json score_classifier(const EvalRequest& request, const train::Classifier& classifier, const data::Dataset& dataset,
                       const Selection& selection, at::Device device) {
   const std::vector<data::Subset>& subsets = selection.subsets;
-  const train::Probe probe{classifier, subsets, match_classes(dataset, subsets, classifier), request.compute.batch_size,
-                           device};
+  const train::Probe probe{classifier, subsets, match_classes(dataset, subsets, classifier.classes),
+                           request.compute.batch_size, device};
 
   train::Evaluation scored;
   data::RangeWatch range(classifier.preprocessing);

@@ -4,6 +4,8 @@
 
 #include <span>
 
+#include "base/host.h"
+#include "data/image_axes.h"
 #include "data/layouts/layouts.h"
 #include "io/listing.h"
 #include "ops/support.h"
@@ -30,7 +32,30 @@ std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOpti
   return sources;
 }
 
-struct Input {
+data::ImageSource source_of(const io::Bytes& file, const std::string& name) {
+  return {.count = 1,
+          .name = [=](int64_t /*index*/) { return name; },
+          .read = [=](int64_t /*index*/, int64_t wanted_side) { return io::decode_image(file, name, wanted_side); }};
+}
+
+std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, const data::LoadOptions& options) {
+  std::vector<data::ImageSource> sources;
+  const bool alone = inputs.size() == 1;
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    const std::string name = alone ? "input" : fmt::format("input[{}]", at);
+    if (const auto* path = std::get_if<Path>(&inputs[at])) {
+      std::ranges::move(sources_of(*path, options, alone), std::back_inserter(sources));
+    } else if (const auto* array = std::get_if<io::Array>(&inputs[at])) {
+      sources.push_back(data::array_source(data::as_images(*array, name, options.reading, {}), "", name));
+      if (sources.back().count == 1) sources.back().name = [=](int64_t /*index*/) { return name; };
+    } else {
+      sources.push_back(source_of(std::get<io::Bytes>(inputs[at]), name));
+    }
+  }
+  return sources;
+}
+
+struct Item {
   const data::ImageSource* source;
   int64_t index;
   data::ImageFacts facts;
@@ -38,16 +63,16 @@ struct Input {
   std::string failure;
 };
 
-void decode(std::span<Input> inputs, const data::Preprocessing& preprocessing) {
-  ops::parallel_for(std::ssize(inputs), [&](int64_t begin, int64_t end) {
-    for (Input& input : inputs.subspan(begin, end - begin)) {
+void decode(std::span<Item> items, const data::Preprocessing& preprocessing) {
+  ops::parallel_for(std::ssize(items), [&](int64_t begin, int64_t end) {
+    for (Item& item : items.subspan(begin, end - begin)) {
       try {
-        const data::Picture picture = input.source->picture(input.index, preprocessing.geometry());
-        preprocessing.require_channels(picture.facts, input.source->name(input.index));
-        input.facts = picture.facts;
-        input.image = preprocessing(picture);
+        const data::Picture picture = item.source->picture(item.index, preprocessing.geometry());
+        preprocessing.require_channels(picture.facts, item.source->name(item.index));
+        item.facts = picture.facts;
+        item.image = preprocessing(picture);
       } catch (const Error& error) {
-        input.failure = error.what();
+        item.failure = error.what();
       }
     }
   });
@@ -55,33 +80,32 @@ void decode(std::span<Input> inputs, const data::Preprocessing& preprocessing) {
 
 }  // namespace
 
-void for_each_input_batch(const std::vector<Path>& paths, const train::Classifier& classifier, const Reading& reading,
+void for_each_input_batch(const std::vector<Input>& inputs, const train::Classifier& classifier, const Reading& reading,
                           int64_t batch_size, const InputVisitor& visit) {
-  const data::LoadOptions options = classifier.load_options(reading.settings, reading.strict);
-  std::vector<data::ImageSource> sources;
-  for (const Path& path : paths)
-    std::ranges::move(sources_of(path, options, paths.size() == 1), std::back_inserter(sources));
-  std::vector<Input> inputs;
+  const std::vector<data::ImageSource> sources =
+      sources_of(inputs, classifier.load_options(reading.settings, reading.strict));
+  std::vector<Item> items;
   for (const data::ImageSource& source : sources) {
-    for (int64_t index = 0; index < source.count; ++index) inputs.push_back({&source, index});
+    for (int64_t index = 0; index < source.count; ++index) items.push_back({&source, index});
   }
 
   bool any = false;
   data::RangeWatch range(classifier.preprocessing);
-  for (int64_t first = 0; first < std::ssize(inputs); first += batch_size) {
-    const auto batch = std::span(inputs).subspan(first, std::min(batch_size, std::ssize(inputs) - first));
+  for (int64_t first = 0; first < std::ssize(items); first += batch_size) {
+    check_interrupt();
+    const auto batch = std::span(items).subspan(first, std::min(batch_size, std::ssize(items) - first));
     decode(batch, classifier.preprocessing);
     std::vector<at::Tensor> images;
     std::vector<std::string> names;
-    for (Input& input : batch) {
-      if (input.failure.empty()) {
-        images.push_back(std::move(input.image));
-        names.push_back(input.source->name(input.index));
-        range.add(input.facts);
-      } else if (input.source->may_skip) {
-        warn(input.failure + "; skipped");
+    for (Item& item : batch) {
+      if (item.failure.empty()) {
+        images.push_back(std::move(item.image));
+        names.push_back(item.source->name(item.index));
+        range.add(item.facts);
+      } else if (item.source->may_skip) {
+        warn(item.failure + "; skipped");
       } else {
-        throw Error("{}", input.failure);
+        throw Error("{}", item.failure);
       }
     }
     if (images.empty()) continue;

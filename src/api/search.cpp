@@ -2,6 +2,7 @@
 #include <ATen/ATen.h>
 
 #include "api/inputs.h"
+#include "api/outputs.h"
 #include "api/selection.h"
 #include "data/known.h"
 #include "search/embedding.h"
@@ -57,13 +58,6 @@ search::Origin origin_of(const Collection& images, const Reading& reading) {
   return {images.data, images.split.value_or("all"), images.limit, reading.settings};
 }
 
-// Called before the work, so that a mistyped path does not waste it.
-void prepare_output(const Path& path, const char* flag, const char* extension) {
-  if (path.extension() != extension) throw UsageError("{} must end in {}", flag, extension);
-  if (fs::is_directory(path)) throw Error("{} is a folder", path.string());
-  io::make_folder(fs::absolute(path).parent_path());
-}
-
 search::Embedding open_saved(const NeighborsRequest& request, const train::Classifier& classifier) {
   if (request.images.split || request.images.limit > 0)
     throw UsageError("a saved embedding is searched whole; give --split and --limit to embed");
@@ -116,7 +110,8 @@ Queries read_queries(const NeighborsRequest& request, const train::Classifier& c
     std::ranges::move(embedder(images).unbind(), std::back_inserter(queries.vectors));
     if (request.grid) std::ranges::move(images.unbind(), std::back_inserter(queries.images));
   };
-  for_each_input_batch(request.queries, classifier, request.reading, request.compute.batch_size, add);
+  for_each_input_batch({request.queries.begin(), request.queries.end()}, classifier, request.reading,
+                       request.compute.batch_size, add);
   return queries;
 }
 
@@ -169,8 +164,10 @@ Json neighbors(const NeighborsRequest& request) {
     cells.push_back(queries.images[query]);
     for (const search::Neighbor& neighbor : found) cells.push_back(gallery->image(neighbor.index));
   }
-  if (request.grid)
-    io::write_png(*request.grid, search::draw_grid(at::stack(cells).unflatten(0, {std::ssize(queries.names), -1})));
+  if (request.grid) {
+    const at::Tensor grid = search::draw_grid(at::stack(cells).unflatten(0, {std::ssize(queries.names), -1}));
+    io::write_atomically(*request.grid, {io::encode_png(grid)});
+  }
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "api/selection.h"
 
+#include <ranges>
+
 namespace flashcaps::api {
 namespace {
 
@@ -61,6 +63,29 @@ Selection select_images(const data::Dataset& dataset, const train::Provenance& p
   std::vector<data::Subset> subsets = choose(dataset, candidates, name);
   apply_limit(subsets, limit);
   return {name, subsets, candidates.subsets.contains("train") ? candidates.subsets.at("train") : data::Subset()};
+}
+
+std::vector<std::string> splits_of(const data::Dataset& dataset, const train::Provenance& provenance) {
+  const Candidates candidates = find_candidates(dataset, provenance);
+  const auto names = std::views::keys(candidates.subsets);
+  return {names.begin(), names.end()};
+}
+
+std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
+                                   const std::vector<std::string>& classes) {
+  std::vector<int64_t> class_map;
+  class_map.reserve(dataset.classes.size());
+  for (const std::string& name : dataset.classes)
+    class_map.push_back(std::ranges::find(classes, name) - classes.begin());
+  for (const data::Subset& subset : subsets) {
+    for (const int64_t row : subset.rows) {
+      const int64_t label = subset.split->samples[row].label;
+      if (class_map[label] < std::ssize(classes)) continue;
+      throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
+                  dataset.classes[label], classes.size(), classes.front());
+    }
+  }
+  return class_map;
 }
 
 }  // namespace flashcaps::api

@@ -16,4 +16,11 @@ struct Selection {
 Selection select_images(const data::Dataset& dataset, const train::Provenance& provenance,
                         const std::optional<std::string>& split, int64_t limit);
 
+// What `split` may be, besides "all".
+std::vector<std::string> splits_of(const data::Dataset& dataset, const train::Provenance& provenance);
+
+// Each class of the data as one of a model's `classes`, by name. Only those that occur in `subsets` need to be known.
+std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
+                                   const std::vector<std::string>& classes);
+
 }  // namespace flashcaps::api

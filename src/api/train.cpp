@@ -3,6 +3,7 @@
 
 #include "api/api.h"
 #include "api/readouts.h"
+#include "api/run_report.h"
 #include "base/errors.h"
 #include "base/machine.h"
 #include "base/text.h"
@@ -154,7 +155,10 @@ Json train(const TrainRequest& request) {
   describe(dataset, plan, settings, *folder);
   // A result without labels is a probe's, which is fitted on the training images.
   const int64_t probed = request.result && plan.classifier.classes.empty() ? plan.division.train.size() : 0;
-  const int64_t steps = train::count_steps(plan, settings, device, request.since_start, test.size() + probed);
+  const int64_t reported =
+      images_to_report(dataset, plan.classifier.provenance, settings.values()).subsets.front().size();
+  const int64_t steps =
+      train::count_steps(plan, settings, device, request.since_start, test.size() + probed + reported);
   settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
   folder->write_config(settings);
   folder->write_split(dataset, plan.division);
@@ -167,9 +171,9 @@ Json train(const TrainRequest& request) {
   }
   Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
   if (weights) summary["weights"] = plan.transfer.to_json();
+  const Stopwatch scoring;
+  const auto best = train::Classifier::load(folder->path(), device);
   if (request.result) {
-    const Stopwatch scoring;
-    const auto best = train::Classifier::load(folder->path(), device);
     std::optional<Readouts> readouts;
     const search::Embedder embedder(best, {}, plan.batch_size, device);
     if (best.classes.empty()) readouts = score_readouts(embedder, dataset, {"test", {test}, plan.division.train}, 0);
@@ -181,6 +185,8 @@ Json train(const TrainRequest& request) {
     std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
     io::write_json(*request.result, summary["result"]);
   }
+  summary["report"] = (folder->path() / kReportFile).string();
+  write_run_report(folder->path(), best, dataset, plan.batch_size, device, folder->path() / kReportFile);
   return summary;
 }
 

@@ -3,8 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <utility>
+
+#include "base/host.h"
 
 namespace flashcaps {
 namespace {
@@ -24,6 +27,10 @@ size_t edit_distance(const std::string& from, const std::string& to) {
 
 }  // namespace
 
+SystemError system_failure(std::string_view action, const std::string& path, int code) {
+  return {code, "cannot {} {}: {}", action, path, std::strerror(code)};
+}
+
 UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known) {
   const auto distance = [&](const std::string& other) { return edit_distance(name, other); };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
@@ -32,7 +39,7 @@ UsageError unknown_name(std::string_view kind, const std::string& name, const st
                     worth_listing ? fmt::format(" Choices: {}", fmt::join(known, ", ")) : "");
 }
 
-void note(std::string_view message) { fmt::print(stderr, "{}\n", message); }
-void warn(std::string_view message) { fmt::print(stderr, "warning: {}\n", message); }
+void note(std::string_view message) { print_line(message); }
+void warn(std::string_view message) { print_line(fmt::format("warning: {}", message)); }
 
 }  // namespace flashcaps

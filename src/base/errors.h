@@ -22,6 +22,19 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+// The system refused: a file, a folder or a download. `code` is its errno, or 0 if there is none.
+class SystemError : public Error {
+ public:
+  template <class... Args>
+  SystemError(int code, fmt::format_string<Args...> format, Args&&... args)
+      : Error(format, std::forward<Args>(args)...), code(code) {}
+
+  int code;
+};
+
+// "cannot ACTION PATH: the system's reason"
+SystemError system_failure(std::string_view action, const std::string& path, int code);
+
 // An error that offers the nearest of `known`.
 UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/host.h"
 
 namespace flashcaps {
 namespace {
@@ -36,6 +37,7 @@ Progress::Progress(std::string unit, int64_t first, int64_t total, double quiet_
       terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Progress::advance(int64_t done, const std::string& detail) {
+  check_interrupt();
   const double elapsed = seconds();
   if (elapsed < next_shown_ || done <= first_ || done > total_) return;
   next_shown_ = elapsed + (terminal_ ? 0.1 : 15);

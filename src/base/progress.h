@@ -15,6 +15,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
+  // May throw Interrupted.
   void advance(int64_t done, const std::string& detail = "");
   // A line that stays.
   void print(const std::string& line);

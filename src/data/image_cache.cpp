@@ -4,6 +4,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 
 #include <atomic>
 #include <mutex>
@@ -100,6 +101,8 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
   // Files differ in size, so each thread takes the next one rather than a share.
   std::atomic<size_t> next = 0;
   ops::parallel_for(at::get_num_threads(), [&](int64_t /*begin*/, int64_t /*end*/) {
+    // A thread that throws, as when it is interrupted, stops the others.
+    const auto stop_others = c10::make_scope_exit([&] { next = entries.size(); });
     for (size_t at = next++; at < entries.size(); at = next++) {
       const Catalog::Entry& entry = catalog.entries[entries[at]];
       Picture picture;

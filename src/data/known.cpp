@@ -79,8 +79,8 @@ io::Path locate_data(const std::string& data) {
   std::vector<std::string> names;
   for (const KnownData& known : known_data()) names.push_back(known.name);
   const bool could_be_name = data.find_first_of("/.") == std::string::npos;
-  throw Error("cannot read {}: No such file or directory{}", data,
-              could_be_name ? fmt::format(", and an {}", unknown_name("data set", data, names).what()) : "");
+  throw SystemError(ENOENT, "cannot read {}: No such file or directory{}", data,
+                    could_be_name ? fmt::format(", and an {}", unknown_name("data set", data, names).what()) : "");
 }
 
 }  // namespace flashcaps::data

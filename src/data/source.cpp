@@ -30,7 +30,7 @@ ImageSource file_source(const io::Path& root, std::vector<std::string> names, co
 
 ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name) {
   io::require_image_shape("each image of " + name, images.shape[1], images.shape[2], images.shape[3]);
-  uint64_t stamp = hash_bytes(name, io::file_stamp(file));
+  uint64_t stamp = hash_bytes(name, file.empty() ? 0 : io::file_stamp(file));
   for (const std::vector<int64_t>& sides : {images.shape, images.strides})
     stamp = hash_bytes(bytes_of(sides.data(), sides.size()), stamp);
   return {images.shape[0], false, [=](int64_t index) { return fmt::format("{}[{}]", name, index); },

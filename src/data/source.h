@@ -25,7 +25,7 @@ struct ImageSource {
 // Image files, or .npy files of one image each. Their names are relative to `root`.
 ImageSource file_source(const io::Path& root, std::vector<std::string> names, const ReadOptions& options);
 
-// `images` is [count,height,width,channels], and lies in `file`. Image 3 is called "name[3]".
+// `images` is [count,height,width,channels], and lies in `file`, if in any. Image 3 is called "name[3]".
 ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name);
 
 // One image [height,width,channels].

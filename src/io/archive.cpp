@@ -30,7 +30,7 @@ class Decompressor {
     const Bytes file = map_file(path);
     if (file.view.starts_with("\x1f\x8b")) {
       gzip_.reset(gzopen(path.c_str(), "rb"));
-      if (!gzip_) throw Error("cannot read {}: {}", path.string(), std::strerror(errno));
+      if (!gzip_) throw system_failure("read", path, errno);
       return;
     }
     other_.reset(archive_read_new());

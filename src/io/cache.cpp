@@ -40,8 +40,8 @@ uint64_t file_stamp(const Path& path) {
 CacheLock::CacheLock(const Path& entry)
     : descriptor_(open(Path(entry).concat(".lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) {
-    throw Error("cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache", entry.parent_path().string(),
-                std::strerror(errno));
+    throw SystemError(errno, "cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache",
+                      entry.parent_path().string(), std::strerror(errno));
   }
   flock(descriptor_, LOCK_EX);
 }

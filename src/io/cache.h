@@ -1,4 +1,5 @@
-// The user's cache of downloads, unpacked archives and decoded images. All of it can be made again.
+// The user's cache of downloads, unpacked archives and decoded images. All of it can be made again, but for
+// the arrays that Python trains on.
 #pragma once
 
 #include <functional>

@@ -129,7 +129,7 @@ void download(const Request& request, const Path& partial,
       failure = Failure{*fault};
     }
     if (attempt == kAttempts || !failure->may_pass)
-      throw Error("cannot download {}: {}. {}", request.url, failure->cause, request.advice);
+      throw SystemError(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
     warn(fmt::format("{}; trying again", failure->cause));
     std::this_thread::sleep_for(std::chrono::seconds(attempt));
   }

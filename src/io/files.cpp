@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
 #include <set>
 
 #include "base/text.h"
@@ -14,8 +13,9 @@
 namespace flashcaps::io {
 
 void require_file(const Path& path) {
-  if (access(path.c_str(), R_OK) != 0) throw Error("cannot read {}: {}", path.string(), std::strerror(errno));
-  if (!std::filesystem::is_regular_file(path)) throw Error("cannot read {}: it is not a regular file", path.string());
+  if (access(path.c_str(), R_OK) != 0) throw system_failure("read", path, errno);
+  if (!std::filesystem::is_regular_file(path))
+    throw SystemError(0, "cannot read {}: it is not a regular file", path.string());
 }
 
 Bytes map_file(const Path& path) {
@@ -26,7 +26,7 @@ Bytes map_file(const Path& path) {
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
   const int failure = errno;
   close(descriptor);
-  if (start == MAP_FAILED) throw Error("cannot read {}: {}", path.string(), std::strerror(failure));
+  if (start == MAP_FAILED) throw system_failure("read", path, failure);
   return {{static_cast<const char*>(start), size}, {start, [size](void* mapped) { munmap(mapped, size); }}};
 }
 
@@ -87,7 +87,7 @@ void require_format_version(const Path& path, const Json& version, int newest) {
 bool make_folder(const Path& path) {
   std::error_code failure;
   const bool created = std::filesystem::create_directories(path, failure);
-  if (failure) throw Error("cannot create the folder {}: {}", path.string(), failure.message());
+  if (failure) throw system_failure("create the folder", path, failure.value());
   return created;
 }
 
@@ -96,7 +96,7 @@ OutputFile::OutputFile(Path path) : path_(std::move(path)), file_(std::fopen(pat
 }
 
 void OutputFile::check(bool succeeded) const {
-  if (!succeeded) throw Error("cannot write {}: {}", path_.string(), std::strerror(errno));
+  if (!succeeded) throw system_failure("write", path_, errno);
 }
 
 void OutputFile::write(std::string_view bytes) {

@@ -102,14 +102,14 @@ Path hub_weights(const std::string& repository) {
 
   const std::string advice = fmt::format("give a copy of its {} as --weights", kFile);
   if (is_on("HF_HUB_OFFLINE")) {
-    throw Error("{} is not in {}, and HF_HUB_OFFLINE forbids a download; unset it, or {}", repository, root.string(),
-                advice);
+    throw SystemError(0, "{} is not in {}, and HF_HUB_OFFLINE forbids a download; unset it, or {}", repository,
+                      root.string(), advice);
   }
   const Path work = root / ".locks" / name;
   try {
     make_folder(work);
   } catch (const Error& error) {
-    throw Error("{}; set HF_HOME to a folder for the cache", error.what());
+    throw SystemError(0, "{}; set HF_HOME to a folder for the cache", error.what());
   }
   const CacheLock lock(work / kFile);
   if (const auto file = cached.find()) return *file;

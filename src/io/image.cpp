@@ -60,12 +60,13 @@ using Owned = std::unique_ptr<Object, decltype([](Object* object) { g_object_unr
 // A chain of libvips operations on one file. libvips shares its error text between threads, so errors are worded here.
 class Pipeline {
  public:
-  explicit Pipeline(const Path& path) : name_(path.string()), file_(map_file(path)), loader_(loader_for(file_.view)) {
+  Pipeline(Bytes file, std::string name)
+      : name_(std::move(name)), file_(std::move(file)), loader_(loader_for(file_.view)) {
     if (file_.view.empty()) throw Error("{} is empty", name_);
     // A camera's raw file starts as a TIFF of its thumbnail.
     if (loader_.empty() || has_unread_extension(name_))
       throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
-    if (is("tiff")) tiff_ = read_tiff_facts(path);
+    if (is("tiff")) tiff_ = read_tiff_facts(file_.view);
     if (tiff_.bits > 32) throw Error("{} has over 32 bits a value; save it with 32, or as .npy", name_);
     if (tiff_.is_stack)
       throw Error("{} is a stack of pages; save one page, or all as the bands of one page or of a .npy file", name_);
@@ -172,9 +173,11 @@ void require_image_shape(const std::string& name, int64_t height, int64_t width,
   }
 }
 
-Image read_image(const Path& path, int64_t wanted_side) {
+Image read_image(const Path& path, int64_t wanted_side) { return decode_image(map_file(path), path, wanted_side); }
+
+Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_side) {
   start_vips();
-  Pipeline pipeline(path);
+  Pipeline pipeline(file, name);
   const auto size = [&] {
     return ImageSize{vips_image_get_height(pipeline.image()), vips_image_get_width(pipeline.image())};
   };
@@ -182,7 +185,7 @@ Image read_image(const Path& path, int64_t wanted_side) {
     return std::min(size().height, size().width) / std::max(3 * wanted_side / 2, kLeastShrunkSide);
   };
   ImageSize full_size = size();
-  require_image_shape(path.string(), full_size.height, full_size.width, vips_image_get_bands(pipeline.image()));
+  require_image_shape(name, full_size.height, full_size.width, vips_image_get_bands(pipeline.image()));
   if (vips_image_get_orientation_swap(pipeline.image()) != 0) std::swap(full_size.height, full_size.width);
 
   // A JPEG decoder can skip most of its work for a half, a quarter or an eighth of the size.
@@ -209,7 +212,7 @@ Image read_image(const Path& path, int64_t wanted_side) {
   return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
 }
 
-void write_png(const Path& path, const at::Tensor& pixels) {
+std::string encode_png(const at::Tensor& pixels) {
   start_vips();
   const at::Tensor dense = pixels.contiguous();
   const auto side = [&](int axis) { return static_cast<int>(dense.size(axis)); };
@@ -218,9 +221,9 @@ void write_png(const Path& path, const at::Tensor& pixels) {
   void* bytes = nullptr;
   size_t size = 0;
   if (image == nullptr || vips_pngsave_buffer(image.get(), &bytes, &size, nullptr) != 0)
-    throw Error("cannot make {}: {}", path.string(), trimmed(vips_error_buffer()));
+    throw Error("cannot make a PNG image: {}", trimmed(vips_error_buffer()));
   const std::unique_ptr<void, void (*)(void*)> owner(bytes, g_free);
-  write_atomically(path, {{static_cast<const char*>(bytes), size}});
+  return {static_cast<const char*>(bytes), size};
 }
 
 }  // namespace flashcaps::io

@@ -15,9 +15,11 @@ struct Image {
 // An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is
 // shrunk while it is decoded, though never below 1.5 times `wanted_side`, which leaves the final filter some room.
 Image read_image(const Path& path, int64_t wanted_side);
+// The same for a file's contents. `name` is for messages.
+Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_side);
 
-// pixels [height,width,1 or 3], uint8
-void write_png(const Path& path, const at::Tensor& pixels);
+// pixels [height,width,1 or 3], uint8 -> a file's contents
+std::string encode_png(const at::Tensor& pixels);
 
 // Throws if an image of this shape is past the limits. `name` is for the message.
 void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels);

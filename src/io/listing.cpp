@@ -25,7 +25,7 @@ template <class Visit>
 void for_each_entry(const Path& folder, const Visit& visit) {
   std::error_code failure;
   const fs::directory_iterator entries(folder, failure);
-  if (failure) throw Error("cannot read {}: {}", folder.string(), failure.message());
+  if (failure) throw system_failure("read", folder, failure.value());
   for (const fs::directory_entry& entry : entries) {
     const std::string name = entry.path().filename();
     if (!is_clutter(name)) visit(name, entry.is_directory(failure));

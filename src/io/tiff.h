@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/files.h"
+#include <string_view>
 
 namespace flashcaps::io {
 
@@ -12,6 +12,6 @@ struct TiffFacts {
 };
 
 // All false if the file is damaged, which its decoder will report.
-TiffFacts read_tiff_facts(const Path& path);
+TiffFacts read_tiff_facts(std::string_view bytes);
 
 }  // namespace flashcaps::io

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "models/reconstruction.h"
+#include "nn/routing_rule.h"
 
 namespace flashcaps::models {
 namespace {
@@ -16,8 +17,7 @@ class CapsuleHead final : public Head {
         primary_(parameters, "primary", primary),
         children_(primary_.output_side(pooling.grid.height) * primary_.output_side(pooling.grid.width) *
                   settings.integer("primary_types")),
-        routing_(parameters, "routing",
-                 {children_, task.classes, dims_, settings.integer("class_dims"), settings.integer("iterations")}) {
+        routing_(parameters, "routing", routing_options(settings, children_, dims_, task.classes)) {
     if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, settings.integer("class_dims"));
     score_kind = "length";
     floats_per_image = 8 * static_cast<double>(children_ * dims_);
@@ -28,10 +28,8 @@ class CapsuleHead final : public Head {
     const at::Tensor capsules = routing_(children);
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
-      output.intermediates["couplings"] = routing_.couplings(children);
-      output.intermediates["coupling_map"] =
-          nn::coupling_map(output.intermediates["couplings"], children, primary_.output_side(pooling_.grid.height),
-                           primary_.output_side(pooling_.grid.width));
+      routing_.show(output.intermediates, children, children_,
+                    {primary_.output_side(pooling_.grid.height), primary_.output_side(pooling_.grid.width)});
       if (reconstruction_) reconstruction_->show(output);
     }
     return output;
@@ -90,7 +88,17 @@ at::Tensor Pooling::operator()(const at::Tensor& features) const {
 
 Schema routing_settings() {
   return {Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
-          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing")};
+          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing"),
+          Setting::text("routing", nn::kDynamicRouting, "or the name of a rule that your Python program registers")};
+}
+
+nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes) {
+  return {children,
+          classes,
+          dims,
+          settings.integer("class_dims"),
+          settings.integer("iterations"),
+          settings.text("routing")};
 }
 
 Schema capsule_head_settings() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/backbones.h"
+#include "nn/capsules.h"
 
 namespace flashcaps::models {
 
@@ -28,6 +29,7 @@ class Head {
 
 // Of dynamic routing to the class capsules.
 Schema routing_settings();
+nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes);
 
 // Primary capsules, dynamic routing and the decoder. The settings fix the outputs of `primary`.
 Schema capsule_head_settings();

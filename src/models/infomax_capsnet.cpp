@@ -56,8 +56,7 @@ class InfomaxCapsnet final : public Model {
         global_discriminator_(parameters, "global_discriminator", local_.count(), code_dims_),
         local_discriminator_(parameters, "local_discriminator", local_.channels, code_dims_),
         routing_(parameters, "routing",
-                 {(local_.count() + code_dims_) / kChildDims, task.classes, kChildDims, settings.integer("class_dims"),
-                  settings.integer("iterations")}) {
+                 routing_options(settings, (local_.count() + code_dims_) / kChildDims, kChildDims, task.classes)) {
     if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, settings.integer("class_dims"));
   }
 
@@ -123,11 +122,7 @@ class InfomaxCapsnet final : public Model {
     output.capsules = routing_(children);
     output.scores = at::linalg_vector_norm(output.capsules, 2, -1);
     if (mode == nn::Mode::kInspect) {
-      const at::Tensor couplings = routing_.couplings(children);
-      output.intermediates["couplings"] = couplings;
-      output.intermediates["coupling_map"] =
-          nn::coupling_map(couplings.narrow(2, 0, local_.count() / kChildDims),
-                           children.narrow(1, 0, local_.count() / kChildDims), local_.size.height, local_.size.width);
+      routing_.show(output.intermediates, children, local_.count() / kChildDims, local_.size);
       if (reconstruction_) reconstruction_->show(output);
     }
     return output;

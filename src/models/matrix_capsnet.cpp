@@ -80,9 +80,13 @@ class MatrixCapsnet final : public Model {
   at::Tensor features(const at::Tensor& images, nn::Mode mode) const override { return hidden(images, mode).as_map(); }
 
   Output from_features(const at::Tensor& features, nn::Mode mode) const override {
-    const MatrixCapsules classes = (*classes_)(MatrixCapsules::from_map(features));
+    const MatrixCapsules children = MatrixCapsules::from_map(features);
+    const MatrixCapsules classes = (*classes_)(children, mode);
     Output output{classes.activation.flatten(1), classes.pose.flatten(1, 3)};
-    if (mode == nn::Mode::kInspect && reconstruction_) reconstruction_->show(output);
+    if (mode == nn::Mode::kInspect) {
+      nn::show_couplings(output.intermediates, classes.couplings.flatten(1, 3), children.activation);
+      if (reconstruction_) reconstruction_->show(output);
+    }
     return output;
   }
 
@@ -90,7 +94,7 @@ class MatrixCapsnet final : public Model {
     const MatrixCapsules children = hidden(images, nn::Mode::kPredict);
     std::vector<LayerMass> layers;
     if (routed_) layers.push_back({"hidden", children.mass.flatten(0, 2)});
-    layers.push_back({"classes", (*classes_)(children).mass.flatten(0, 2)});
+    layers.push_back({"classes", (*classes_)(children, nn::Mode::kPredict).mass.flatten(0, 2)});
     return layers;
   }
 

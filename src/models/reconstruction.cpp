@@ -15,8 +15,22 @@ Reconstruction::Reconstruction(nn::Parameters& parameters, const Task& task, con
       decoder_(parameters, "decoder", task.classes, dims, task.channels * task.size.height * task.size.width) {}
 
 void Reconstruction::show(Output& output) const {
-  output.intermediates["reconstruction"] = decoder_(output.capsules, output.scores.argmax(1))
-                                               .unflatten(1, {task_.channels, task_.size.height, task_.size.width});
+  constexpr int64_t kMostVariedDims = 32;
+  constexpr int64_t kSteps = 7;
+  const auto draw = [&](const at::Tensor& capsules, const at::Tensor& chosen) {
+    return decoder_(capsules, chosen).unflatten(1, {task_.channels, task_.size.height, task_.size.width});
+  };
+  const at::Tensor winners = output.scores.argmax(1);
+  output.intermediates["reconstruction"] = draw(output.capsules, winners);
+
+  // Up to the root mean square of the capsule's values, which suits matrices too. At a length of one in 16 dimensions
+  // that is the customary 0.25.
+  const at::Tensor first = output.capsules[0];
+  const at::Tensor reach = first[winners[0].item<int64_t>()].square().mean().sqrt();
+  const at::Tensor axes = at::eye(std::min(first.size(1), kMostVariedDims), first.size(1), first.options());
+  const at::Tensor moves = reach * at::linspace(-1, 1, kSteps, first.options()).unsqueeze(1) * axes.unsqueeze(1);
+  const at::Tensor varied = first + moves.flatten(0, 1).unsqueeze(1);
+  output.intermediates["variations"] = draw(varied, winners[0].expand(varied.size(0))).unflatten(0, {-1, kSteps});
 }
 
 LossTerm Reconstruction::loss(const Output& output, const at::Tensor& images, const at::Tensor& labels) const {

@@ -11,7 +11,8 @@ class Reconstruction {
   static Schema settings(bool preset);
   Reconstruction(nn::Parameters& parameters, const Task& task, const Settings& settings, int64_t dims);
 
-  // Adds the intermediate "reconstruction", [B,channels,height,width].
+  // Adds the intermediate "reconstruction", [B,channels,height,width]; and for the first image "variations",
+  // [dims,steps,channels,height,width], with each dimension of its capsule moved down and up in turn.
   void show(Output& output) const;
   LossTerm loss(const Output& output, const at::Tensor& images, const at::Tensor& labels) const;
 

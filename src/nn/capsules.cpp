@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "nn/routing_rule.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
@@ -33,19 +34,25 @@ at::Tensor primary_capsules(const at::Tensor& features, int64_t dims) {
 }
 
 RoutedCapsules::RoutedCapsules(Parameters& parameters, const std::string& name, const RoutingOptions& options)
-    : iterations_(options.iterations), weight_(parameters.declare(vote_weights(name, options))) {}
+    : iterations_(options.iterations), rule_(options.rule), weight_(parameters.declare(vote_weights(name, options))) {}
 
 at::Tensor RoutedCapsules::operator()(const at::Tensor& children) const {
-  return dynamic_routing(children, weight_.value, iterations_);
+  return route_by_rule(rule_, children, weight_.value, iterations_);
 }
 
-at::Tensor RoutedCapsules::couplings(const at::Tensor& children) const {
+void RoutedCapsules::show(NamedTensors& shown, const at::Tensor& children, int64_t mapped,
+                          const ImageSize& grid) const {
+  if (rule_ != kDynamicRouting) return;
   const ops::NoAutocast no_autocast;
-  return ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings;
+  const at::Tensor lengths = at::linalg_vector_norm(children.narrow(1, 0, mapped), 2, -1);
+  show_couplings(shown, ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings,
+                 lengths.unflatten(1, {grid.height, grid.width, -1}));
 }
 
-at::Tensor coupling_map(const at::Tensor& couplings, const at::Tensor& children, int64_t height, int64_t width) {
-  return (couplings * at::linalg_vector_norm(children, 2, -1).unsqueeze(1)).unflatten(2, {height, width, -1}).mean(4);
+void show_couplings(NamedTensors& shown, const at::Tensor& couplings, const at::Tensor& strengths) {
+  const at::Tensor mapped = couplings.narrow(2, 0, strengths[0].numel()).unflatten(2, strengths.sizes().slice(1));
+  shown["couplings"] = couplings;
+  shown["coupling_map"] = (mapped * strengths.unsqueeze(1)).mean(4);
 }
 
 Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classes, int64_t dims, int64_t pixels)

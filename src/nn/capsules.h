@@ -1,6 +1,7 @@
 // Layers and losses of vector capsules. A label of -1 means that the image has none.
 #pragma once
 
+#include "base/settings.h"
 #include "nn/layers.h"
 
 namespace flashcaps::nn {
@@ -17,6 +18,7 @@ struct RoutingOptions {
   int64_t in_dims;
   int64_t out_dims;
   int64_t iterations;
+  std::string rule;  // As in nn/routing_rule.h.
 };
 
 class RoutedCapsules {
@@ -25,17 +27,18 @@ class RoutedCapsules {
 
   // [B,children,in_dims] -> [B,parents,out_dims]
   at::Tensor operator()(const at::Tensor& children) const;
-  // -> [B,parents,children]. For looking at: it stores the votes.
-  at::Tensor couplings(const at::Tensor& children) const;
+  // show_couplings(), unless the rule is the user's. The first `mapped` children lie on a map of size `grid`.
+  void show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const;
 
  private:
   int64_t iterations_;
+  std::string rule_;
   const Parameter& weight_;
 };
 
-// What each position of a map sends to each parent: its children's couplings, weighted by their lengths.
-// couplings [B,parents,H × W × types], children [B,H × W × types,dims] -> [B,parents,H,W]
-at::Tensor coupling_map(const at::Tensor& couplings, const at::Tensor& children, int64_t height, int64_t width);
+// Adds "couplings" [B,parents,children], and "coupling_map" [B,parents,H,W]: what each position sends to each parent.
+// strengths [B,H,W,types] weigh the couplings of the first children, which are those on the map.
+void show_couplings(NamedTensors& shown, const at::Tensor& couplings, const at::Tensor& strengths);
 
 // Draws the image from one class capsule.
 class Decoder {

@@ -75,16 +75,16 @@ MatrixRouter::MatrixRouter(Parameters& parameters, const std::string& name, cons
 }
 
 MatrixCapsules MatrixRouter::operator()(const MatrixCapsules& children, int64_t height, int64_t width, int64_t stride,
-                                        const at::Tensor& coordinates) const {
+                                        const at::Tensor& coordinates, Mode mode) const {
   const ops::RoutedWindows windows{
-      children.pose, children.activation, weight_.value.expand({height, width, -1, -1, 4, 4}), iterations_,
-      stride,        coordinates};
+      children.pose, children.activation,   weight_.value.expand({height, width, -1, -1, 4, 4}), iterations_, stride,
+      coordinates,   mode == Mode::kInspect};
   if (is_em()) {
     const ops::Parents parents = ops::em_route(windows, beta_u_->value, beta_a_->value);
-    return {parents.pose, parents.evidence, parents.mass};
+    return {parents.pose, parents.evidence, parents.mass, parents.couplings};
   }
   const ops::Parents parents = ops::vb_route(windows);
-  return {parents.pose, parents.mass / (parents.mass.sum(-1, true) + 1e-9), parents.mass};
+  return {parents.pose, parents.mass / (parents.mass.sum(-1, true) + 1e-9), parents.mass, parents.couplings};
 }
 
 RoutedConvCapsules::RoutedConvCapsules(Parameters& parameters, const std::string& name,
@@ -97,24 +97,24 @@ RoutedConvCapsules::RoutedConvCapsules(Parameters& parameters, const std::string
 }
 
 MatrixCapsules RoutedConvCapsules::operator()(const MatrixCapsules& children, Mode mode) const {
-  const auto [pose, activation, mass] = router_(children, kernel_, kernel_, stride_, {});
+  const auto [pose, activation, mass, couplings] = router_(children, kernel_, kernel_, stride_, {}, mode);
   // Shares average 1 / parents, which the next layer's priors would outweigh.
   return {normalised(pose_norm_, pose.flatten(-2), mode).unflatten(-1, {-1, kPose}),
           logit_norm_ ? normalised(*logit_norm_, activation, mode).sigmoid() : activation * static_side(activation, -1),
-          mass};
+          mass, couplings};
 }
 
 ClassCapsules::ClassCapsules(Parameters& parameters, const std::string& name, const MatrixRoutingOptions& options,
                              bool coordinates)
     : coordinates_(coordinates), router_(parameters, name, options, 1, true) {}
 
-MatrixCapsules ClassCapsules::operator()(const MatrixCapsules& children) const {
+MatrixCapsules ClassCapsules::operator()(const MatrixCapsules& children, Mode mode) const {
   const at::Tensor& map = children.activation;
   const int64_t height = static_side(map, 1);
   const int64_t width = static_side(map, 2);
   const at::Tensor coordinates =
       coordinates_ ? places(height, width, static_side(map, 3), map.options()) : at::Tensor();
-  MatrixCapsules classes = router_(children, height, width, 1, coordinates);
+  MatrixCapsules classes = router_(children, height, width, 1, coordinates, mode);
   if (router_.is_em()) classes.activation = classes.activation.sigmoid();
   return classes;
 }

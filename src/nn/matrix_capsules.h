@@ -12,6 +12,7 @@ struct MatrixCapsules {
   at::Tensor pose;        // [B,H,W,types,16]
   at::Tensor activation;  // [B,H,W,types]
   at::Tensor mass;        // [B,H,W,types], if they were routed
+  at::Tensor couplings;   // [B,H,W,types,children of a window], if they were routed with Mode::kInspect
 
   // To and from [B,types × 17,H,W], a capsule's activation after its pose.
   at::Tensor as_map() const;
@@ -51,7 +52,7 @@ class MatrixRouter {
 
   // A parent's activation is its share of the mass, or for EM a logit. `coordinates` [kh,kw,types,2] may be undefined.
   MatrixCapsules operator()(const MatrixCapsules& children, int64_t height, int64_t width, int64_t stride,
-                            const at::Tensor& coordinates) const;
+                            const at::Tensor& coordinates, Mode mode) const;
   bool is_em() const { return beta_u_ != nullptr; }
 
  private:
@@ -83,7 +84,7 @@ class ClassCapsules {
   // With `coordinates`, a vote carries its child's place in the map.
   ClassCapsules(Parameters& parameters, const std::string& name, const MatrixRoutingOptions& options, bool coordinates);
 
-  MatrixCapsules operator()(const MatrixCapsules& children) const;
+  MatrixCapsules operator()(const MatrixCapsules& children, Mode mode) const;
 
  private:
   bool coordinates_;

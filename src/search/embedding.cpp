@@ -58,7 +58,10 @@ Embedder::Embedder(const train::Classifier& classifier, const std::optional<std:
 
 at::Tensor Embedder::operator()(const at::Tensor& images) const {
   const at::NoGradGuard no_grad;
-  const models::Output output = classifier_.model->forward(images.to(device_));
+  return vectors_of(classifier_.model->forward(images.to(device_)));
+}
+
+at::Tensor Embedder::vectors_of(const models::Output& output) const {
   return (features_ == "global" ? output.code : output.capsules.flatten(1)).cpu().contiguous();
 }
 

@@ -37,6 +37,7 @@ class Embedder {
   const std::string& features() const { return features_; }
   // images [B,channels,height,width] -> [B,dims] on the CPU
   at::Tensor operator()(const at::Tensor& images) const;
+  at::Tensor vectors_of(const models::Output& output) const;
   // Leaves the origin to the caller.
   Embedding operator()(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) const;
 

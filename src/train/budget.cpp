@@ -1,6 +1,7 @@
 #include "train/budget.h"
 
 #include "base/errors.h"
+#include "base/host.h"
 #include "train/stepper.h"
 
 namespace flashcaps::train {
@@ -13,6 +14,8 @@ constexpr int64_t kLeastUsualSteps = 200;
 // Left for the checkpoints along the way, and for a machine whose speed wavers.
 constexpr double kReserve = 0.04;
 constexpr double kSavedWeightsPerSecond = 15e6;
+// For the report's pictures.
+constexpr double kDrawingSeconds = 1;
 
 }  // namespace
 
@@ -26,7 +29,10 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
   Stepper stepper(plan, settings, device);
   Tally tally;
   // Step 0 of an endless run is always a full batch, at a rate too small to diverge.
-  const auto step = [&] { stepper.take(0, INT32_MAX, tally); };
+  const auto step = [&] {
+    check_interrupt();
+    stepper.take(0, INT32_MAX, tally);
+  };
   step();
   const Stopwatch trial;
   int64_t trial_steps = 0;
@@ -40,8 +46,9 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
            static_cast<double>(batch.size());
   };
   const double validation = image_seconds(&plan.kept_features) * static_cast<double>(plan.division.val.size());
-  const double scoring = final_images > 0 ? image_seconds(nullptr) * static_cast<double>(final_images) : 0;
-  const double ending = validation + scoring + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
+  const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
+  const double ending =
+      validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
   const double epoch_seconds =
       step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <dlfcn.h>
 
 #include <regex>
 
@@ -10,16 +11,25 @@
 #include "kernels/cpu/simd_targets.h"
 
 namespace flashcaps::train {
+namespace {
+
+// PyTorch's CUDA libraries take longer to load than all else, so they are not linked, and wait for a driver.
+int64_t count_gpus() {
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) dlopen("libtorch.so", RTLD_LAZY | RTLD_GLOBAL);
+  return at::hasCUDA() ? static_cast<int64_t>(at::getNumGPUs()) : 0;
+}
+
+}  // namespace
 
 at::Device start_compute(const std::string& device, int64_t threads) {
   if (threads > 0) at::set_num_threads(static_cast<int>(threads));
   if (!std::regex_match(device, std::regex(R"(auto|cpu|cuda(:\d|:[1-9]\d)?)"))) {
     throw UsageError("device must be auto, cpu or cuda[:N], got '{}'", device);
   }
-  const auto gpus = at::hasCUDA() ? at::getNumGPUs() : 0;
+  const int64_t gpus = count_gpus();
   if (device == "auto") return gpus > 0 ? at::kCUDA : at::kCPU;
   const at::Device chosen(device);
-  if (chosen.is_cuda() && std::cmp_greater_equal(std::max<int>(chosen.index(), 0), gpus)) {
+  if (chosen.is_cuda() && std::max<int>(chosen.index(), 0) >= gpus) {
     throw Error("cannot use {}: this PyTorch sees {} GPUs; pass --device cpu", device, gpus);
   }
   return chosen;

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "data/reading.h"
 #include "models/model.h"
+#include "nn/routing_rule.h"
 
 namespace flashcaps::train {
 namespace {
@@ -61,12 +62,16 @@ Schema make_run_schema() {
   return schema;
 }
 
+Schema schema_of(const std::string& model) { return joined({run_schema(), models::family_named(model).settings}); }
+
 }  // namespace
 
 const Schema& run_schema() {
   static const Schema schema = make_run_schema();
   return schema;
 }
+
+Json presets_of(const std::string& model) { return Settings(schema_of(model)).values(); }
 
 Json peek_setting(const std::vector<Json>& layers, const std::string& name) {
   Settings settings(run_schema());
@@ -81,7 +86,7 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
   std::vector<Json> all{presets};
   all.insert(all.end(), layers.begin(), layers.end());
   const std::string model = peek_setting(all, "model");
-  Settings settings(joined({run_schema(), models::family_named(model).settings}));
+  Settings settings(schema_of(model));
   for (const auto& [name, value] : presets.items()) {
     if (settings.values().contains(name)) settings.set(name, value);
   }
@@ -95,6 +100,7 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
       !models::family_named(model).learns_without_labels) {
     throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", model);
   }
+  if (settings.values().contains("routing")) nn::require_routing_rule(settings.text("routing"));
   if (settings.number("lr") == 0) throw UsageError("lr must be above 0");
   if (settings.number("val_fraction") + settings.number("test_fraction") >= 1) {
     throw UsageError("val_fraction and test_fraction together must stay below 1");

@@ -7,6 +7,9 @@ namespace flashcaps::train {
 // The settings of a run that do not belong to its model.
 const Schema& run_schema();
 
+// Those, and the model's own, as they are when nothing is given.
+Json presets_of(const std::string& model);
+
 // The value that `layers` give one key of run_schema().
 Json peek_setting(const std::vector<Json>& layers, const std::string& name);
 

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
+#include "base/host.h"
 #include "base/progress.h"
 #include "train/stepper.h"
 
@@ -12,9 +13,6 @@ namespace {
 // Checkpoints follow the clock, so that they cost about 1% whatever the model's size. They change no result.
 constexpr double kFirstSaveSeconds = 1;
 constexpr double kWorkPerSave = 100;
-
-// Leaves the loop from wherever it is.
-struct Stopped {};
 
 class Loop {
  public:
@@ -30,7 +28,8 @@ class Loop {
 
   Outcome run(const std::function<bool()>& should_stop) {
     const auto check_stop = [&] {
-      if (should_stop()) throw Stopped();
+      check_interrupt();
+      if (should_stop()) throw Interrupted();
     };
     if (finished()) return {step_, true, earlier_seconds_, best_};
     Progress progress("step", step_, steps_);
@@ -49,7 +48,7 @@ class Loop {
         }
         if (step_ < steps_ && since_save_.seconds() > save_interval_) save();
       }
-    } catch (const Stopped&) {
+    } catch (const Interrupted&) {
       progress.print("stopping; saving the run");
     }
     save();

@@ -5,18 +5,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "io/csv.h"
 
 namespace flashcaps::train {
-namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kConfigFile = "config.json";
-
-}  // namespace
 
 Json read_config(const io::Path& path) {
   Json config = io::read_json_object(path);
@@ -26,7 +19,7 @@ Json read_config(const io::Path& path) {
 }
 
 RunFolder::RunFolder(io::Path path) : path_(std::move(path)), lock_(::open(path_.c_str(), O_DIRECTORY | O_CLOEXEC)) {
-  if (lock_ < 0) throw Error("cannot open the run {}: {}", path_.string(), std::strerror(errno));
+  if (lock_ < 0) throw system_failure("open the run", path_, errno);
   // Some network file systems have no locks; only a lock that is taken stops the run.
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(lock_);
@@ -99,7 +92,7 @@ void RunFolder::write_metrics(const Json& rows) const {
     if (text.empty()) text = fmt::format("{}\n", fmt::join(names, ","));
     text += fmt::format("{}\n", fmt::join(cells, ","));
   }
-  io::write_atomically(path_ / "metrics.csv", {text});
+  io::write_atomically(path_ / kMetricsFile, {text});
 }
 
 }  // namespace flashcaps::train

@@ -8,6 +8,8 @@
 namespace flashcaps::train {
 
 inline constexpr int kRunFormat = 1;
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kMetricsFile = "metrics.csv";
 inline constexpr const char* kBestModelFile = "best.safetensors";
 inline constexpr const char* kLastModelFile = "last.safetensors";
 inline constexpr const char* kStateFile = "resume.safetensors";

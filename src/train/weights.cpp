@@ -28,9 +28,9 @@ io::Path shipped_file(const std::string& name) {
     names.push_back(entry.path().stem());
   }
   const bool could_be_name = name.find_first_of("/.") == std::string::npos;
-  throw Error("cannot read {}: No such file or directory{}", name,
-              could_be_name ? fmt::format(", and an {}", unknown_name("name of weights", name, names).what())
-                            : "; a model on Hugging Face is written hf-hub:OWNER/NAME");
+  throw SystemError(ENOENT, "cannot read {}: No such file or directory{}", name,
+                    could_be_name ? fmt::format(", and an {}", unknown_name("name of weights", name, names).what())
+                                  : "; a model on Hugging Face is written hf-hub:OWNER/NAME");
 }
 
 io::Path locate(const std::string& name) {

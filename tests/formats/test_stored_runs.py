@@ -19,6 +19,12 @@ def test_model_scores_the_same(stored):
     assert succeed("eval", stored, "--data", SAMPLE, "--split", "val")["confusion_matrix"] == expected["confusion"]
 
 
+def test_run_gets_a_report(stored, tmp_path):
+    run = shutil.copytree(stored, tmp_path / "run")
+    succeed("report", run, "--data", SAMPLE)
+    assert all(words in (run / "report.html").read_text() for words in ("Confusion matrix", "has not finished"))
+
+
 def test_run_resumes_with_the_same_split(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     steps = json.loads((stored / "config.json").read_text())["steps"]

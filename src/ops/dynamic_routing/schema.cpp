@@ -17,6 +17,13 @@ void check_arguments(const at::Tensor& u, const at::Tensor& weight, int64_t iter
   TORCH_CHECK_VALUE(iterations >= 1, "dynamic_routing: expected iterations of at least 1, got ", iterations);
 }
 
+at::Tensor couplings(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  check_arguments(u, weight, iterations);
+  const auto [type, result_type] = routing_types("dynamic_routing", {u, weight});
+  const NoAutocast no_autocast;
+  return dynamic_routing_twin(u.to(type), weight.to(type), iterations).couplings.to(result_type);
+}
+
 TensorPair forward_meta(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   check_arguments(u, weight, iterations);
   return {u.new_empty_symint({u.sym_size(0), weight.sym_size(1), weight.sym_size(2)}),
@@ -62,6 +69,8 @@ TensorPair dynamic_routing_backward(const at::Tensor& grad_output, const at::Ten
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
   library.def("dynamic_routing(Tensor u, Tensor weight, int iterations=3) -> Tensor", &flashcaps::dynamic_routing);
+  library.def("_dynamic_couplings(Tensor u, Tensor weight, int iterations) -> Tensor", &couplings);
+  library.def("_squash(Tensor s) -> Tensor", &squash);
   library.def("_dynamic_routing_forward(Tensor u, Tensor weight, int iterations) -> (Tensor, Tensor)");
   library.def(
       "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums) -> (Tensor, Tensor)");

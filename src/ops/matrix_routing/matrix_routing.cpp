@@ -20,6 +20,8 @@ struct Gaussians {
   at::Tensor sharpness;  // Half the precision.
   at::Tensor bias;
   bool even = false;  // Every child shares itself equally between the parents.
+
+  at::Tensor packed() const { return at::cat({centre, sharpness, bias}, -2); }
 };
 
 struct Fit {
@@ -38,6 +40,7 @@ class Voters {
                                                    : weight_.new_zeros_symint({weight_.sym_size(0), weight_.sym_size(1),
                                                                                weight_.sym_size(2), 2})),
         stride_(windows.stride),
+        with_couplings_(windows.with_couplings),
         moments_(pose_.is_cpu() && pose_.scalar_type() == at::kFloat && !UseTwins::active() ? vote_moments_forward
                                                                                             : vote_moments_twin) {}
 
@@ -51,12 +54,18 @@ class Voters {
   // The mean is as if `prior_mass` had voted for zero. Moments are taken about the centre, which is near the mean:
   // about zero, the scatter of votes that agree would be lost to rounding.
   Fit fit(const Gaussians& parents, double prior_mass) const {
-    const at::Tensor gaussians = at::cat({parents.centre, parents.sharpness, parents.bias}, -2);
     const auto moments =
-        moments_(pose_, activation_, weight_, gaussians, coordinates_, stride_, parents.even).split(kPose, -2);
+        moments_(pose_, activation_, weight_, parents.packed(), coordinates_, stride_, parents.even).split(kPose, -2);
     const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
     const at::Tensor move = first.sub(parents.centre, prior_mass) / (mass + prior_mass);
     return {mass, parents.centre + move, (second + move * (mass * move).sub(first, 2)).clamp_min(0)};
+  }
+
+  // `fit` is to `parents`.
+  Parents result(const Gaussians& parents, const Fit& fit, const at::Tensor& evidence) const {
+    return {fit.mean.transpose(-2, -1).contiguous(), fit.mass.squeeze(-2).contiguous(), evidence.squeeze(-2),
+            with_couplings_ ? vote_couplings(pose_, weight_, parents.packed(), coordinates_, stride_, parents.even)
+                            : at::Tensor()};
   }
 
  private:
@@ -66,11 +75,18 @@ class Voters {
   at::Tensor weight_;
   at::Tensor coordinates_;
   int64_t stride_;
+  bool with_couplings_;
   VoteMoments* moments_;
 };
 
-Parents as_parents(const Fit& fit, const at::Tensor& evidence) {
-  return {fit.mean.transpose(-2, -1).contiguous(), fit.mass.squeeze(-2).contiguous(), evidence.squeeze(-2)};
+// ONNX has no digamma, so a trace steps up by ψ(x) = ψ(x + 1) - 1 / x to where the asymptotic series holds. x > 0
+at::Tensor digamma_of(const at::Tensor& x) {
+  if (!UseTwins::active()) return x.digamma();
+  constexpr int64_t kSteps = 8;
+  const at::Tensor high = x + kSteps;
+  const at::Tensor r = (high * high).reciprocal();
+  const at::Tensor series = r * (1.0 / 12 - r * (1.0 / 120 - r * (1.0 / 252 - r / 240)));
+  return high.log() - 0.5 / high - series - (x.unsqueeze(-1) + at::arange(kSteps, x.options())).reciprocal().sum(-1);
 }
 
 // Σ over d < 16 of ψ((ν - d) / 2) + ln 2, with one digamma in place of sixteen: the duplication formula joins the terms
@@ -79,7 +95,7 @@ at::Tensor wishart_digammas(const at::Tensor& nu) {
   const at::Tensor lowest = nu - (kPose - 1);
   const at::Tensor steps = at::arange(kPose - 2, nu.options()).unsqueeze(-1);
   const at::Tensor terms_above = (kPose - 2) - 2 * (steps / 2).floor();
-  return kPose * lowest.digamma() + (terms_above / (lowest + steps)).sum(-2, true);
+  return kPose * digamma_of(lowest) + (terms_above / (lowest + steps)).sum(-2, true);
 }
 
 }  // namespace
@@ -101,12 +117,17 @@ Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const a
     const at::Tensor log_sigma = 0.5 * variance.log().sum(-2, true);
     const at::Tensor cost = fit.mass * parents_per_child * (kPose * beta_u + log_sigma);
     const at::Tensor logit = (1 - std::pow(0.95, step)) * (beta_a - cost);
-    if (step == windows.iterations) return as_parents(fit, logit);
-    parents = {fit.mean, 0.5 / variance, at::log_sigmoid(logit) - log_sigma};
+    if (step == windows.iterations) return voters.result(parents, fit, logit);
+    // ONNX would make log_sigmoid the logarithm of a sigmoid, which underflows.
+    parents = {fit.mean, 0.5 / variance, -at::softplus(-logit) - log_sigma};
   }
 }
 
 Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
+  // At these bounds a parent without mass would meet a pole of the digamma function, or divide by zero.
+  TORCH_CHECK_VALUE(priors.alpha0 > 0 && priors.beta0 > 0 && priors.nu0 > 14,
+                    "vb_routing: expected alpha0 and beta0 above 0 and nu0 above 14, got ", priors.alpha0, ", ",
+                    priors.beta0, " and ", priors.nu0);
   const Voters voters(windows);
   Gaussians parents = voters.even();
   for (int64_t step = 1;; ++step) {
@@ -114,9 +135,9 @@ Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
     const at::Tensor nu = fit.mass + (priors.nu0 + 1);
     const at::Tensor inverse_scale = fit.scatter.addcmul(fit.mean, fit.mean, priors.beta0) + (1 + kVarianceFloor);
     const at::Tensor log_det = wishart_digammas(nu) - inverse_scale.log().sum(-2, true);
-    if (step == windows.iterations) return as_parents(fit, log_det);
+    if (step == windows.iterations) return voters.result(parents, fit, log_det);
     // E ln π also has the term -ψ(Σ α), but that is the same for all parents.
-    const at::Tensor log_pi = (fit.mass + priors.alpha0).digamma();
+    const at::Tensor log_pi = digamma_of(fit.mass + priors.alpha0);
     parents = {fit.mean, 0.5 * nu / inverse_scale, log_pi + 0.5 * (log_det - kPose / (fit.mass + priors.beta0))};
   }
 }

@@ -12,14 +12,16 @@ struct RoutedWindows {
   at::Tensor weight;      // [kh,kw,T,K,4,4]
   int64_t iterations;
   int64_t stride = 1;
-  at::Tensor coordinates;  // [kh,kw,T,2], added to the votes; or undefined
+  at::Tensor coordinates;       // [kh,kw,T,2], added to the votes; or undefined
+  bool with_couplings = false;  // For looking at: it stores the votes.
 };
 
 struct Parents {
   at::Tensor pose;  // [B,OH,OW,K,16]
   at::Tensor mass;  // [B,OH,OW,K]
-  at::Tensor
-      evidence;  // [B,OH,OW,K]. EM: the activation's logit. Variational: the precision's expected log-determinant.
+  // [B,OH,OW,K]. EM: the activation's logit. Variational: the precision's expected log-determinant.
+  at::Tensor evidence;
+  at::Tensor couplings;  // [B,OH,OW,K,kh × kw × T], of the last iteration; only on request.
 };
 
 // beta_u and beta_a [K]

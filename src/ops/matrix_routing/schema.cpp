@@ -42,10 +42,6 @@ VbRouted vb_routing(const at::Tensor& pose, const at::Tensor& activation, const 
                     double alpha0, double beta0, double nu0) {
   const auto types = ops::routing_types("vb_routing", {pose, activation, weight});
   const auto window = one_window("vb_routing", pose, activation, weight, iterations, types.work);
-  // At these bounds a parent without mass would meet a pole of the digamma function, or divide by zero.
-  TORCH_CHECK_VALUE(alpha0 > 0 && beta0 > 0 && nu0 > 14,
-                    "vb_routing: expected alpha0 and beta0 above 0 and nu0 above 14, got ", alpha0, ", ", beta0,
-                    " and ", nu0);
   const ops::Parents parents = ops::vb_route(window, {alpha0, beta0, nu0});
   return {parents.pose.flatten(0, 2).unflatten(-1, {4, 4}).to(types.result),
           parents.mass.flatten(0, 2).to(types.result), parents.evidence.flatten(0, 2).to(types.result)};

@@ -20,6 +20,10 @@ using VoteMoments = at::Tensor(const at::Tensor& pose, const at::Tensor& activat
 // The definition, in plain ATen. It stores all votes.
 VoteMoments vote_moments_twin;
 
+// The shares of the children of each window before their activations scale them, [B,OH,OW,K,kh × kw × T].
+at::Tensor vote_couplings(const at::Tensor& pose, const at::Tensor& weight, const at::Tensor& gaussians,
+                          const at::Tensor& coordinates, int64_t stride, bool even);
+
 // The fused operators, through the dispatcher. The backward gives the gradients of the first four inputs.
 VoteMoments vote_moments_forward;
 using VoteGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;

@@ -1,8 +1,9 @@
-// flashcaps._native: internal bindings to the C++ networks. The operators need none; they register with PyTorch.
+#include "internals.h"
+
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "base/errors.h"
 #include "io/download.h"
 #include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
@@ -33,10 +34,9 @@ nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, 
 
 }  // namespace
 
-PYBIND11_MODULE(_native, module) {
-  py::register_exception<Error>(module, "Error", PyExc_ValueError);
+void bind_internals(py::module_& module) {
   py::class_<Classifier>(module, "Classifier")
-      .def(py::init([](const std::string& path) { return Classifier::load(path, at::kCPU); }))
+      .def(py::init([](const io::Path& path) { return Classifier::load(path, at::kCPU); }))
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
       .def("features", [](const Classifier& classifier,
                           const at::Tensor& images) { return classifier.model->features(images, nn::Mode::kPredict); })

@@ -1,0 +1,39 @@
+// Classifies images with a trained model. This header needs none of LibTorch's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace flashcaps {
+
+struct Prediction {
+  std::string label;          // The class with the best score.
+  std::vector<float> scores;  // In 0..1, in the order of Predictor::classes().
+};
+
+// Images of any size are prepared as in training. Several threads may use one object at once, and copies share the
+// model. A failure throws a std::exception whose message names the cause.
+class Predictor {
+ public:
+  // `model` is a .safetensors file or a run folder. `device` is "auto", "cpu" or "cuda[:N]".
+  explicit Predictor(const std::filesystem::path& model, const std::string& device = "auto");
+
+  const std::vector<std::string>& classes() const;
+
+  Prediction predict_file(const std::filesystem::path& image) const;
+  // The contents of an image file.
+  Prediction predict_bytes(std::span<const std::byte> file) const;
+  // pixels [height,width,channels], without padding; colour is RGB.
+  Prediction predict_pixels(std::span<const uint8_t> pixels, int64_t height, int64_t width, int64_t channels) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace flashcaps

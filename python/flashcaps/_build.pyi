@@ -1,0 +1,3 @@
+# The build writes the module.
+VERSION: str
+TORCH_VERSION: str

@@ -1,0 +1,41 @@
+"""The losses of class capsules."""
+
+import torch
+from torch import Tensor, nn
+
+
+def _present(scores: Tensor, labels: Tensor) -> Tensor:
+    """[batch, classes]: one at each label."""
+    if scores.dim() != 2 or labels.shape != scores.shape[:1]:
+        raise ValueError(
+            f"expected scores [batch, classes] and labels [batch], got {list(scores.shape)} and {list(labels.shape)}"
+        )
+    return torch.zeros_like(scores).scatter(1, labels.long()[:, None], 1.0)
+
+
+class MarginLoss(nn.Module):
+    """Draws the label's capsule above the length `upper`, and the others below `lower` with `absent_weight`."""
+
+    def __init__(self, upper: float = 0.9, lower: float = 0.1, absent_weight: float = 0.5) -> None:
+        super().__init__()
+        self.upper, self.lower, self.absent_weight = upper, lower, absent_weight
+
+    def forward(self, lengths: Tensor, labels: Tensor) -> Tensor:
+        """lengths [batch, classes], labels [batch] -> the mean over the batch."""
+        present = _present(lengths, labels)
+        missed, spurious = (self.upper - lengths).relu().square(), (lengths - self.lower).relu().square()
+        return (present * missed + self.absent_weight * (1 - present) * spurious).sum(1).mean()
+
+
+class SpreadLoss(nn.Module):
+    """Draws the label's score above every other by `margin`, which is usually raised from 0.2 to 0.9 in training."""
+
+    def __init__(self, margin: float = 0.9) -> None:
+        super().__init__()
+        self.margin = margin
+
+    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """scores [batch, classes], labels [batch] -> the mean over the batch."""
+        present = _present(scores, labels)
+        shortfall = (self.margin - (scores * present).sum(1, keepdim=True) + scores).relu()
+        return (shortfall.square() * (1 - present)).sum(1).mean()

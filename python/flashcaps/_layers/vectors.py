@@ -1,0 +1,89 @@
+"""Layers of vector capsules."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from flashcaps._libraries import ops
+from flashcaps._routing import dynamic_routing
+
+
+class Squash(nn.Module):
+    """Shrinks each vector along the last axis to a length below one, keeping its direction."""
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        # Squared lengths overflow fp16.
+        squashed: Tensor = ops._squash(vectors.to(torch.promote_types(vectors.dtype, torch.float32)))
+        return squashed.to(vectors.dtype)
+
+
+class PrimaryCapsules(nn.Module):
+    """A convolution whose outputs at each position are `types` capsules of `dims`."""
+
+    def __init__(
+        self, in_channels: int, types: int, dims: int, kernel_size: int, stride: int = 1, padding: int = 0
+    ) -> None:
+        super().__init__()
+        self.dims = dims
+        self.conv = nn.Conv2d(in_channels, types * dims, kernel_size, stride, padding)
+        self.squash = Squash()
+
+    def forward(self, features: Tensor) -> Tensor:
+        """[batch, in_channels, H, W] -> [batch, height × width × types, dims], squashed."""
+        capsules: Tensor = self.squash(self.conv(features).permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, self.dims)))
+        return capsules
+
+
+class DynamicRouting(nn.Module):
+    """`flashcaps.dynamic_routing` with its weights."""
+
+    def __init__(self, children: int, in_dims: int, parents: int, out_dims: int, iterations: int = 3) -> None:
+        super().__init__()
+        self.iterations = iterations
+        self.weight = nn.Parameter(torch.empty(children, parents, out_dims, in_dims))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """So that parents start neither near zero nor saturated, whatever the shapes."""
+        children, parents, out_dims, _ = self.weight.shape
+        # With more parents than dimensions, votes that large would agree with their own sum, and run away.
+        share = min(parents, math.sqrt(parents * out_dims))
+        nn.init.normal_(self.weight, std=0.68 * share / math.sqrt(children * out_dims))
+
+    def forward(self, u: Tensor) -> Tensor:
+        """[batch, children, in_dims] -> [batch, parents, out_dims]"""
+        return dynamic_routing(u, self.weight, self.iterations)
+
+    def couplings(self, u: Tensor) -> Tensor:
+        """The last iteration's, [batch, parents, children]; a child's sum to one. This stores the votes."""
+        couplings: Tensor = ops._dynamic_couplings(u, self.weight, self.iterations)
+        return couplings
+
+    def extra_repr(self) -> str:
+        children, parents, out_dims, in_dims = self.weight.shape
+        return f"{children=}, {in_dims=}, {parents=}, {out_dims=}, iterations={self.iterations}"
+
+
+class Decoder(nn.Module):
+    """Draws an image of `shape`, in 0..1, from one class capsule."""
+
+    def __init__(self, classes: int, dims: int, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(classes * dims, 512),
+            nn.ReLU(),
+            nn.Linear(512, 1024),
+            nn.ReLU(),
+            nn.Linear(1024, math.prod(shape)),
+            nn.Sigmoid(),
+            nn.Unflatten(1, tuple(shape)),
+        )
+
+    def forward(self, capsules: Tensor, labels: Tensor | None = None) -> Tensor:
+        """capsules [batch, classes, dims] -> [batch, *shape], from the labels' capsules or else the longest."""
+        chosen = capsules.square().sum(-1).argmax(1) if labels is None else labels.long()
+        mask = torch.zeros_like(capsules[..., 0]).scatter(1, chosen[:, None], 1.0)
+        images: Tensor = self.layers((capsules * mask[..., None]).flatten(1))
+        return images

@@ -1,0 +1,30 @@
+"""Loads the compiled parts, which work only with the PyTorch that they were built against."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flashcaps._build import TORCH_VERSION
+
+_REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir SOURCE"
+
+if torch.__version__.split(".")[:2] != TORCH_VERSION.split("."):
+    raise ImportError(
+        f"this flashcaps was built for PyTorch {TORCH_VERSION}, and PyTorch {torch.__version__} is installed; "
+        f"install torch=={TORCH_VERSION}.*, or build flashcaps again with: {_REINSTALL}"
+    )
+try:
+    torch.ops.load_library(str(Path(__file__).with_name("libflashcaps_ops.so")))
+except OSError as error:
+    raise ImportError(
+        f"this flashcaps was built against other libraries or another PyTorch; build it again with: {_REINSTALL}"
+    ) from error
+
+ops: Any = torch.ops.flashcaps
+
+
+def native() -> Any:
+    """All but the operators. It brings in the image and archive libraries, so it waits until it is needed."""
+    return importlib.import_module("flashcaps._native")

@@ -1,0 +1,87 @@
+"""A trained model, for use from Python."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from flashcaps._arrays import Array, as_numpy
+from flashcaps._libraries import native
+
+Input: TypeAlias = str | os.PathLike[str] | bytes | Array
+
+
+class Prediction(TypedDict):
+    """As `flashcaps predict --json` gives it. `scores` has the best classes, best first."""
+
+    path: str
+    label: str
+    scores: dict[str, float]
+
+
+def _for_native(image: Input) -> object:
+    if isinstance(image, str | os.PathLike):
+        return Path(image)
+    if isinstance(image, np.ndarray | torch.Tensor):
+        array = as_numpy(image)
+        return array.dtype.str, array.shape, array.tobytes()
+    if isinstance(image, bytes):
+        return image
+    raise TypeError(
+        f"expected a path, a file's bytes, an array or a tensor, got {type(image).__name__}; "
+        'for a Pillow image, pass numpy.asarray(image.convert("RGB"))'
+    )
+
+
+def _arguments(images: Input | Sequence[Input], axes: str | None) -> tuple[list[object], dict[str, str]]:
+    items: Any = images if isinstance(images, list | tuple) else [images]
+    if not items:
+        raise ValueError("there are no images")
+    return [_for_native(item) for item in items], {"axes": axes} if axes else {}
+
+
+class Model:
+    """What `load` gives. Several threads may use one at once.
+
+    Its methods take one input or a list of them: the path of an image file, a folder or a file of arrays; an image
+    file's bytes; or an array or tensor of one image or of many. Images are prepared as in training. Integers of 8 bits
+    run to 255, and floats to 1 or, if they pass 2, to 255. The order of the axes is recognised from the shape, or
+    given as `axes`, such as "nchw" or "hwc". An image that cannot be read is an error.
+
+    Attributes:
+        classes: The class names. There are none if it was trained without labels.
+    """
+
+    def __init__(self, loaded: Any) -> None:
+        self._loaded = loaded
+        self.classes: list[str] = json.loads(loaded.describe())["classes"]
+
+    def predict(self, images: Input | Sequence[Input], topk: int = 5, *, axes: str | None = None) -> list[Prediction]:
+        """A prediction for each image, in order, with its `topk` best scores."""
+        if topk < 1:
+            raise ValueError(f"topk must be at least 1, got {topk}")
+        predictions: list[Prediction] = json.loads(self._loaded.predict(*_arguments(images, axes), topk))
+        return predictions
+
+    def embed(
+        self, images: Input | Sequence[Input], features: str | None = None, *, axes: str | None = None
+    ) -> npt.NDArray[np.float32]:
+        """A row for each image, as `flashcaps embed` writes it. `features` is "capsules" or "global"."""
+        return as_numpy(self._loaded.embed(*_arguments(images, axes), features))
+
+
+def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", batch_size: int = 128) -> Model:
+    """Open a .safetensors file or a run folder.
+
+    Raises:
+        OSError: It cannot be read.
+        ValueError: It is not a model, or is damaged.
+    """
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, got {batch_size}")
+    return Model(native().LoadedModel(model, str(device), batch_size))

@@ -1,0 +1,70 @@
+"""Traces a C++ network, with its operators as plain ones, into an ONNX file."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flashcaps._libraries import native
+
+OPSET = 18
+
+
+class _Scores(torch.nn.Module):
+    def __init__(self, classifier: Any) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores: Tensor = self.classifier.forward(images)["scores"]
+        return scores
+
+
+def _trace(model: Path, shape: list[int]) -> Any:
+    scores = _Scores(native().Classifier(model)).eval()
+    # A batch of one would be taken for a constant.
+    example, batch = (torch.zeros(2, *shape),), {"images": {0: torch.export.Dim("batch")}}
+    program = native().with_twins(lambda: torch.export.export(scores, example, dynamic_shapes=batch))
+    # C++ gives one stride, padding or kernel side for both axes, which the exporter does not expect.
+    for node in program.graph.nodes:
+        if str(node.target) in ("aten.conv2d.default", "aten.max_pool2d.default", "aten.avg_pool2d.default"):
+            node.args = tuple([*x, *x] if isinstance(x, list) and len(x) == 1 else x for x in node.args)
+    exported: Any = torch.onnx.export(
+        program,
+        input_names=["images"],
+        output_names=["scores"],
+        dynamic_shapes=batch,
+        opset_version=OPSET,
+        verbose=False,
+    )
+    return exported.model_proto
+
+
+def export_onnx(model: Path, out: Path) -> None:
+    about = json.loads(native().LoadedModel(model, "cpu", 1).describe())
+    if not about["classes"]:
+        raise ValueError("export needs classes, and this model was trained without labels")
+    if importlib.util.find_spec("onnxscript") is None:
+        raise ImportError("export needs ONNX's Python packages: pip install onnx onnxscript")
+    preprocessing = about["preprocessing"]
+    # The exporter talks of packages that we do not use, and of weights that become constants, as they should.
+    logging.disable(logging.WARNING)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        proto = _trace(model, [preprocessing[side] for side in ("channels", "height", "width")])
+
+    # It also notes the paths of this machine's files.
+    for part in (proto, proto.graph, *proto.graph.node):
+        part.ClearField("metadata_props")
+    for key, value in (about | {"resize": preprocessing["resize"]}).items():
+        proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
+    partial = out.with_name(out.name + ".partial")
+    try:
+        partial.write_bytes(proto.SerializeToString())
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)

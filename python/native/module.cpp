@@ -1,0 +1,160 @@
+// flashcaps._native: what the package's functions call. The operators need no bindings; they register with PyTorch.
+#include <ATen/core/grad_mode.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "api/loaded_model.h"
+#include "base/host.h"
+#include "internals.h"
+#include "io/cache.h"
+#include "run.h"
+#include "train/compute.h"
+
+namespace flashcaps {
+namespace {
+
+namespace py = pybind11;
+using api::LoadedModel;
+using api::Path;
+using TextSettings = std::map<std::string, std::string>;
+
+// Messages hold file names, which need not be UTF-8.
+py::str as_str(std::string_view text) {
+  return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+void translate(std::exception_ptr failure) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+  const auto system_error = [](int code, const char* message) {
+    const py::handle type(PyExc_OSError);
+    const py::object error = code == 0 ? type(as_str(message)) : type(code, as_str(message));
+    py::set_error(py::type::of(error), error);
+  };
+  try {
+    std::rethrow_exception(failure);
+  } catch (const SystemError& error) {
+    system_error(error.code, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    system_error(error.code().value(), error.what());
+  } catch (const Error& error) {
+    py::set_error(PyExc_ValueError, as_str(error.what()));
+  } catch (const c10::Error& error) {
+    py::set_error(PyExc_ValueError, as_str(error.what_without_backtrace()));
+  } catch (python_error& error) {  // From the backward of a user's routing rule.
+    error.restore();
+  }
+}
+
+// What a signal handler raised, kept while the work winds down.
+thread_local std::exception_ptr interruption;
+
+bool is_interrupted() {
+  const py::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() == 0) return false;
+  interruption = std::make_exception_ptr(py::error_already_set());
+  return true;
+}
+
+// A notebook shows sys.stderr, and not the process's own.
+void print_to_python(std::string_view line) {
+  const py::gil_scoped_acquire locked;
+  try {
+    py::print(as_str(line), py::arg("file") = py::handle(PySys_GetObject("stderr")), py::arg("flush") = true);
+  } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // Again, for is_interrupted() to find.
+  }
+}
+
+// Lets other Python threads run meanwhile.
+template <class Work>
+auto unlocked(const Work& work) {
+  try {
+    const py::gil_scoped_release released;
+    return work();
+  } catch (const std::exception& error) {
+    if (!interruption) throw;
+    if (dynamic_cast<const Error*>(&error) != nullptr) note(error.what());  // It says how to resume.
+    std::rethrow_exception(std::exchange(interruption, {}));
+  }
+}
+
+// Each is a path, a file's contents, or an array as NumPy's notation of its type, its shape and its bytes.
+std::vector<api::Input> as_inputs(const py::list& given) {
+  std::vector<api::Input> inputs;
+  for (const py::handle item : given) {
+    if (py::isinstance<py::bytes>(item)) {
+      inputs.emplace_back(io::Bytes::own(item.cast<std::string>()));
+    } else if (py::isinstance<py::tuple>(item)) {
+      auto [type, shape, values] = item.cast<std::tuple<std::string, std::vector<int64_t>, std::string>>();
+      inputs.emplace_back(
+          io::dense_array(io::parse_element_type(type), shape, io::Bytes::own(std::move(values)), "input"));
+    } else {
+      inputs.emplace_back(item.cast<Path>());
+    }
+  }
+  return inputs;
+}
+
+void bind_model(py::module_& module) {
+  // Strict, since a skipped image would shift the rows after it.
+  const auto reading = [](const TextSettings& settings) { return api::Reading{settings, true}; };
+  py::class_<LoadedModel>(module, "LoadedModel")
+      .def(py::init([](const Path& path, const std::string& device, int64_t batch_size) {
+        return std::make_unique<LoadedModel>(path, api::Compute{device, 0, batch_size});
+      }))
+      .def("describe",
+           [](const LoadedModel& model) {
+             const train::Classifier& classifier = model.classifier();
+             return to_text({{"model", classifier.family->name},
+                             {"classes", classifier.classes},
+                             {"preprocessing", classifier.preprocessing},
+                             {"score_kind", classifier.model->score_kind()}});
+           })
+      .def("predict",
+           [=](const LoadedModel& model, const py::list& given, const TextSettings& settings, int64_t topk) {
+             const std::vector<api::Input> inputs = as_inputs(given);
+             return unlocked([&] { return to_text(model.predict(inputs, reading(settings), topk)); });
+           })
+      .def("embed", [=](const LoadedModel& model, const py::list& given, const TextSettings& settings,
+                        const std::optional<std::string>& features) {
+        const std::vector<api::Input> inputs = as_inputs(given);
+        return unlocked([&] { return model.embed(inputs, reading(settings), features); });
+      });
+}
+
+std::string run_training(const TextSettings& settings, const std::optional<Path>& config,
+                         const std::optional<Path>& out, const std::optional<Path>& resume,
+                         const std::optional<Path>& result) {
+  // Whatever the caller's modes.
+  const at::AutoGradMode learning(true);
+  const train::Autocast full_precision(at::kCPU, false);
+  return unlocked([&] { return to_text(api::train({config, settings, out, resume, result})); });
+}
+
+int run_command(const std::vector<std::string>& arguments, const py::function& export_onnx) {
+  const cli::Exporter exporter = [&](const Path& model, const Path& out) {
+    const py::gil_scoped_acquire locked;
+    try {
+      export_onnx(model, out);
+    } catch (const py::error_already_set& error) {
+      throw Error("{}", py::str(error.value()).cast<std::string>());
+    }
+  };
+  const py::gil_scoped_release released;
+  return cli::run(arguments, exporter);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  py::register_local_exception_translator(translate);
+  set_host({print_to_python, is_interrupted});
+  bind_model(module);
+  bind_internals(module);
+  module.def("train", &run_training);
+  module.def("run_command", &run_command);
+  module.def("cache_folder", &io::cache_folder);
+}
+
+}  // namespace flashcaps

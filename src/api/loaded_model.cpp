@@ -1,0 +1,75 @@
+#include "api/loaded_model.h"
+
+#include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
+
+#include "ops/support.h"
+#include "search/embedding.h"
+#include "train/compute.h"
+
+namespace flashcaps::api {
+
+LoadedModel::LoadedModel(const Path& path, const Compute& compute)
+    : device_(train::start_compute(compute.device, compute.threads)),
+      batch_size_(compute.batch_size),
+      classifier_(train::Classifier::load(path, device_)) {}
+
+void LoadedModel::enlarge(const ImageSize& size) {
+  constexpr int64_t kMostGrowth = 8;
+  data::Preprocessing& input = classifier_.preprocessing;
+  if (size.height < input.height || size.width < input.width || size.height > kMostGrowth * input.height ||
+      size.width > kMostGrowth * input.width) {
+    throw UsageError("--image-size must be from the model's own {}x{} up to {}x{}, height first", input.height,
+                     input.width, kMostGrowth * input.height, kMostGrowth * input.width);
+  }
+  input.height = size.height;
+  input.width = size.width;
+}
+
+LoadedModel::Scores LoadedModel::score(const std::vector<Input>& inputs, const Reading& reading) const {
+  classifier_.require_classes("predict");
+  const at::NoGradGuard no_grad;
+  const ops::NoAutocast in_fp32;
+  std::vector<std::string> all_names;
+  std::vector<at::Tensor> scores;
+  const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
+    const at::Tensor features = classifier_.model->features(images.to(device_), nn::Mode::kPredict);
+    scores.push_back(classifier_.model->best_window_scores(features).cpu());
+    std::ranges::copy(names, std::back_inserter(all_names));
+  };
+  for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
+  return {all_names, at::cat(scores)};
+}
+
+Json LoadedModel::predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk) const {
+  const auto [names, values] = score(inputs, reading);
+  const auto [sorted, order] = values.sort(true, 1, true);
+  const auto scores = sorted.accessor<float, 2>();
+  const auto classes = order.accessor<int64_t, 2>();
+  Json predictions = Json::array();
+  for (int64_t row = 0; row < std::ssize(names); ++row) {
+    Json top = Json::object();
+    for (int64_t rank = 0; rank < std::min(topk, order.size(1)); ++rank)
+      top[classifier_.classes[classes[row][rank]]] = scores[row][rank];
+    predictions.push_back({{"path", names[row]}, {"label", top.begin().key()}, {"scores", top}});
+  }
+  return predictions;
+}
+
+at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const Reading& reading,
+                              const std::optional<std::string>& features) const {
+  const ops::NoAutocast in_fp32;
+  const search::Embedder embedder(classifier_, features, batch_size_, device_);
+  std::vector<at::Tensor> vectors;
+  for_each_input_batch(inputs, classifier_, reading, batch_size_,
+                       [&](const auto& /*names*/, const at::Tensor& images) { vectors.push_back(embedder(images)); });
+  return at::cat(vectors);
+}
+
+Json predict(const PredictRequest& request) {
+  LoadedModel model(request.model, request.compute);
+  if (request.image_size) model.enlarge(parse_image_size(*request.image_size));
+  return model.predict({request.paths.begin(), request.paths.end()}, request.reading, request.topk);
+}
+
+}  // namespace flashcaps::api

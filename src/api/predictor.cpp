@@ -1,0 +1,49 @@
+#include "flashcaps/predictor.h"
+
+#include <ATen/ATen.h>
+
+#include "api/loaded_model.h"
+#include "base/hash.h"
+
+namespace flashcaps {
+
+struct Predictor::State {
+  api::LoadedModel model;
+
+  Prediction predict(const api::Input& input, const api::Reading& reading = {}) const {
+    const auto [names, values] = model.score({input}, reading);
+    if (names.size() != 1) throw Error("expected one image, and found {}", names.size());
+    const float* scores = values.const_data_ptr<float>();
+    return {model.classifier().classes[values.argmax().item<int64_t>()], {scores, scores + values.numel()}};
+  }
+};
+
+Predictor::Predictor(const std::filesystem::path& model, const std::string& device)
+    : state_(std::make_shared<State>(State{{model, {.device = device}}})) {
+  state_->model.classifier().require_classes("a Predictor");
+}
+
+const std::vector<std::string>& Predictor::classes() const { return state_->model.classifier().classes; }
+
+Prediction Predictor::predict_file(const std::filesystem::path& image) const {
+  io::require_file(image);
+  return state_->predict(image);
+}
+
+Prediction Predictor::predict_bytes(std::span<const std::byte> file) const {
+  return state_->predict(io::Bytes{bytes_of(file.data(), file.size())});
+}
+
+Prediction Predictor::predict_pixels(std::span<const uint8_t> pixels, int64_t height, int64_t width,
+                                     int64_t channels) const {
+  io::require_image_shape("the image", height, width, channels);
+  if (std::ssize(pixels) != height * width * channels) {
+    throw Error("an image of {}x{}x{} has {} values, and {} were given", height, width, channels,
+                height * width * channels, pixels.size());
+  }
+  const io::Bytes values{bytes_of(pixels.data(), pixels.size())};
+  return state_->predict(io::dense_array({'u', 1}, {height, width, channels}, values, "the image"),
+                         {.settings = {{"axes", "hwc"}}});
+}
+
+}  // namespace flashcaps

@@ -1,0 +1,90 @@
+#include <set>
+
+#include "api/api.h"
+#include "api/outputs.h"
+#include "api/run_report.h"
+#include "data/known.h"
+#include "report/comparison.h"
+#include "report/findings.h"
+#include "report/page.h"
+#include "train/compute.h"
+#include "train/run_folder.h"
+
+namespace flashcaps::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostTrainingImages = 2000;
+
+void report_one(const ReportRequest& request, const report::Record& record, const Path& page) {
+  const std::string data = request.data.value_or(record.config["data"]);
+  const bool has_data = request.data || data::is_known_data(data) || fs::exists(data);
+  if (!has_data || !fs::exists(record.folder / train::kBestModelFile)) {
+    warn(fmt::format("{}; {}", has_data ? "the run has no model yet" : data + " has gone, and --data names no other",
+                     fs::exists(page) ? "the page stays as it is" : "the page has only curves and settings"));
+    if (!fs::exists(page)) io::write_atomically(page, {report::run_page(record, nullptr)});
+    return;
+  }
+  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
+  const auto best = train::Classifier::load(record.folder, device);
+  data::LoadOptions options = best.load_options(Json::object(), false);
+  if (best.classes.empty()) options.labels = data::Labels::kOptional;
+  const data::Dataset dataset = data::load_dataset(data, options);
+  const data::Split* source = dataset.training_split();
+  if (source == nullptr || !best.provenance.find_in(*source))
+    throw Error("{} does not hold the images that {} was trained on", data, record.folder.string());
+  write_run_report(record.folder, best, dataset, request.compute.batch_size, device, page);
+}
+
+}  // namespace
+
+Selection images_to_report(const data::Dataset& dataset, const train::Provenance& provenance, const Json& config) {
+  const std::vector<std::string> splits = splits_of(dataset, provenance);
+  const auto has = [&](const char* split) { return std::ranges::count(splits, split) > 0; };
+  // Beside a test split of the data's own, a fold validates.
+  const bool tests_on_fold =
+      config.value("fold", Json()).is_string() && !(dataset.splits.size() > 1 && dataset.splits.contains("test"));
+  if (has("test") && (tests_on_fold || !has("val"))) return select_images(dataset, provenance, "test", 0);
+  return has("val") ? select_images(dataset, provenance, "val", 0)
+                    : select_images(dataset, provenance, "train", kMostTrainingImages);
+}
+
+void write_run_report(const io::Path& folder, const train::Classifier& best, const data::Dataset& dataset,
+                      int64_t batch_size, at::Device device, const io::Path& page) {
+  report::Record record = report::Record::read(folder);
+  const Selection shown = images_to_report(dataset, best.provenance, record.config);
+  best.preprocessing.require_channels(dataset, shown.subsets.front());
+  const Json findings = report::examine(
+      {best, dataset, shown.subsets.front(),
+       best.classes.empty() ? std::vector<int64_t>() : match_classes(dataset, shown.subsets, best.classes), batch_size,
+       device});
+  record.score = {shown.split};
+  if (findings.contains("scores")) record.score.accuracy = findings["scores"]["accuracy"];
+  if (record.finished() && !report::has_score(folder)) report::write_score(folder, record.score);
+  io::write_atomically(page, {report::run_page(record, findings)});
+}
+
+Json report(const ReportRequest& request) {
+  std::vector<report::Record> records;
+  std::set<Path> seen;
+  for (const Path& run : request.runs) {
+    report::Record record = report::Record::read(run);
+    if (seen.insert(fs::canonical(run)).second) records.push_back(std::move(record));
+  }
+  const bool alone = records.size() == 1;
+  if (request.data && !alone) throw UsageError("--data is for the page of one run; a comparison needs none");
+  const Path page = request.out.value_or(alone ? records.front().folder / kReportFile : Path("comparison.html"));
+  prepare_output(page, "--out", ".html");
+  if (fs::exists(page) && !report::is_page(page))
+    throw Error("{} exists and is not a report, so it is not replaced; choose another --out", page.string());
+  if (alone) {
+    report_one(request, records.front(), page);
+    records.front() = report::Record::read(records.front().folder);
+  }
+  const Json groups = report::compare(records);
+  if (!alone) io::write_atomically(page, {report::comparison_page(records, groups)});
+  return {{"report", page.string()}, {"groups", groups}};
+}
+
+}  // namespace flashcaps::api

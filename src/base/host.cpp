@@ -1,0 +1,33 @@
+#include "base/host.h"
+
+#include <fmt/format.h>
+
+#include "base/clock.h"
+
+namespace flashcaps {
+namespace {
+
+Host& current_host() {
+  static Host host;
+  return host;
+}
+
+}  // namespace
+
+void set_host(Host host) { current_host() = std::move(host); }
+
+void print_line(std::string_view line) {
+  if (current_host().print_line) return current_host().print_line(line);
+  fmt::print(stderr, "{}\n", line);
+}
+
+void check_interrupt() {
+  // Asking may mean waiting for an interpreter's lock.
+  constexpr double kSecondsBetweenChecks = 0.05;
+  thread_local Stopwatch since_check;
+  if (!current_host().is_interrupted || since_check.seconds() < kSecondsBetweenChecks) return;
+  since_check = {};
+  if (current_host().is_interrupted()) throw Interrupted();
+}
+
+}  // namespace flashcaps

@@ -1,0 +1,29 @@
+// What a program that embeds the library, such as Python, may take over.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string_view>
+
+namespace flashcaps {
+
+// Either may be empty, and is called on any thread.
+struct Host {
+  std::function<void(std::string_view)> print_line;  // In place of stderr.
+  std::function<bool()> is_interrupted;
+};
+
+// Only before any work starts.
+void set_host(Host host);
+
+void print_line(std::string_view line);
+
+// Leaves long work from wherever it is.
+struct Interrupted : std::exception {
+  const char* what() const noexcept override { return "interrupted"; }
+};
+
+// Throws Interrupted if the host says so. Cheap enough to call for every image.
+void check_interrupt();
+
+}  // namespace flashcaps

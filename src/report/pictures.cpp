@@ -1,0 +1,52 @@
+#include "report/pictures.h"
+
+#include <ATen/ATen.h>
+#include <glib.h>
+
+#include "io/image.h"
+
+namespace flashcaps::report {
+namespace {
+
+constexpr int64_t kMostSide = 96;
+
+// images [count,channels,height,width] -> grey or RGB, and no larger than the page shows them.
+at::Tensor thumbnails(const at::Tensor& images) {
+  at::Tensor shown = (images.size(1) == 3 ? images : images.mean(1, true)).cpu();
+  const int64_t side = std::max(shown.size(2), shown.size(3));
+  if (side <= kMostSide) return shown;
+  const auto shrunk = [&](int axis) { return std::max<int64_t>(1, shown.size(axis) * kMostSide / side); };
+  return at::_upsample_bilinear2d_aa(shown, {shrunk(2), shrunk(3)}, false);
+}
+
+// planes [1 or 3,height,width] in 0..1
+std::string as_url(const at::Tensor& planes) {
+  const std::string file = io::encode_png((255 * planes.clamp(0, 1)).round().to(at::kByte).permute({1, 2, 0}));
+  const std::unique_ptr<char, void (*)(void*)> text(
+      g_base64_encode(reinterpret_cast<const guchar*>(file.data()), file.size()), g_free);
+  return std::string("data:image/png;base64,") + text.get();
+}
+
+// [H,W] in 0..1 -> [3,H,W]. Brightness rises throughout, so the order survives colour blindness.
+at::Tensor coloured(const at::Tensor& shares) {
+  const auto rgb = [](float red, float green, float blue) { return at::tensor({red, green, blue}).view({3, 1, 1}); };
+  const at::Tensor lower = at::lerp(rgb(0.04, 0.04, 0.28), rgb(0.80, 0.22, 0.40), (2 * shares).clamp_max(1));
+  return at::lerp(lower, rgb(1.0, 0.95, 0.35), (2 * shares - 1).clamp_min(0));
+}
+
+}  // namespace
+
+std::string picture(const at::Tensor& image) { return as_url(thumbnails(image.unsqueeze(0))[0]); }
+
+std::string strip(const at::Tensor& images) { return as_url(at::cat(thumbnails(images).unbind(), 2)); }
+
+std::string overlay(const at::Tensor& image, const at::Tensor& map) {
+  const at::Tensor grey = thumbnails(image.unsqueeze(0))[0].mean(0).clamp(0, 1);
+  const at::Tensor shares = ((map - map.min()) / (map.max() - map.min()).clamp_min(1e-12)).cpu();
+  const at::Tensor stretched = at::upsample_bilinear2d(shares.unsqueeze(0).unsqueeze(0), grey.sizes(), false)[0][0];
+  return as_url(at::lerp(coloured(stretched), grey, 0.35));
+}
+
+std::string heat_map(const at::Tensor& shares) { return as_url(coloured(shares)); }
+
+}  // namespace flashcaps::report

@@ -1,0 +1,22 @@
+// Tensors as `data:` URLs of small PNG images.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+
+namespace flashcaps::report {
+
+// image [channels,height,width] in 0..1
+std::string picture(const at::Tensor& image);
+
+// images [count,channels,height,width], side by side.
+std::string strip(const at::Tensor& images);
+
+// map [H,W], stretched over the image, from dark blue at its least to yellow at its most.
+std::string overlay(const at::Tensor& image, const at::Tensor& map);
+
+// shares [rows,columns] in 0..1, a pixel each, in the same colours.
+std::string heat_map(const at::Tensor& shares);
+
+}  // namespace flashcaps::report

@@ -1,0 +1,93 @@
+#include "report/record.h"
+
+#include <charconv>
+
+#include "io/csv.h"
+#include "io/safetensors.h"
+#include "train/run_folder.h"
+
+namespace flashcaps::report {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kScoreFile = "score.json";
+
+void read_columns(const io::Path& path, Record& record) {
+  const std::string text = io::read_text(path);
+  io::CsvReader reader(text, ',');
+  std::vector<std::string_view> cells;
+  if (!reader.next(cells)) return;
+  for (const std::string_view name : cells) record.columns.emplace_back(io::csv_value(name), std::vector<double>());
+  if (std::ranges::none_of(record.columns, [](const auto& column) { return column.first == "step"; }))
+    throw Error("{} has no column 'step'; its first line must name the columns, between commas", path.string());
+  while (reader.next(cells)) {
+    if (cells.size() > record.columns.size())
+      throw Error("{}, line {}, has more cells than there are columns", path.string(), reader.line());
+    cells.resize(record.columns.size());
+    for (size_t at = 0; at < cells.size(); ++at) {
+      auto& [name, values] = record.columns[at];
+      const std::string cell = io::csv_value(cells[at]);
+      double& value = values.emplace_back(NAN);
+      const char* end = cell.data() + cell.size();
+      const bool sound = std::from_chars(cell.data(), end, value).ptr == end && std::isfinite(value) &&
+                         (name != "step" || (value >= 0 && value <= 1e12));
+      if (!sound && (!cell.empty() || name == "step"))
+        throw Error("{}, line {}: {:?} is no value for {}", path.string(), reader.line(), cell, name);
+    }
+  }
+}
+
+// For a run that was stopped, or is older than score.json.
+Score validation_score(const Record& record) {
+  const std::vector<double> accuracies = record.column("val_accuracy");
+  if (accuracies.empty()) return {};
+  const std::vector<double> steps = record.column("step");
+  const Json best =
+      Json::parse(io::read_safetensors(record.folder / train::kBestModelFile).metadata["step"], nullptr, false);
+  const auto row = std::ranges::find(steps, best.is_number() ? best.get<double>() : NAN);
+  return row == steps.end() ? Score{} : Score{"val", accuracies[row - steps.begin()]};
+}
+
+Score read_score(const io::Path& path) {
+  Json stored = io::read_json_object(path);
+  io::require_format_version(path, stored["format_version"], train::kRunFormat);
+  const Json accuracy = stored["accuracy"];
+  if (!stored["split"].is_string() || !(accuracy.is_null() || accuracy.is_number()))
+    throw Error("{} is damaged; delete it", path.string());
+  return {stored["split"], accuracy.is_null() ? std::nullopt : std::optional(accuracy.get<double>())};
+}
+
+}  // namespace
+
+Record Record::read(const io::Path& folder) {
+  if (!fs::exists(folder / train::kConfigFile))
+    throw Error("{} is not a run folder: it has no {}", folder.string(), train::kConfigFile);
+  Record record{folder, train::read_config(folder / train::kConfigFile)};
+  if (!record.config["model"].is_string() || !record.config["data"].is_string())
+    throw Error("{} names no model or no data", (folder / train::kConfigFile).string());
+  record.config.emplace("steps", nullptr);
+  if (fs::exists(folder / train::kMetricsFile)) read_columns(folder / train::kMetricsFile, record);
+  record.score = has_score(folder) ? read_score(folder / kScoreFile) : validation_score(record);
+  return record;
+}
+
+std::vector<double> Record::column(const std::string& name) const {
+  const auto found = std::ranges::find(columns, name, [](const auto& column) { return column.first; });
+  return found == columns.end() ? std::vector<double>() : found->second;
+}
+
+int64_t Record::steps_taken() const {
+  const std::vector<double> steps = column("step");
+  return steps.empty() ? 0 : std::llround(steps.back());
+}
+
+bool has_score(const io::Path& folder) { return fs::exists(folder / kScoreFile); }
+
+void write_score(const io::Path& folder, const Score& score) {
+  io::write_json(folder / kScoreFile, {{"format_version", train::kRunFormat},
+                                       {"split", score.split},
+                                       {"accuracy", score.accuracy ? Json(*score.accuracy) : Json()}});
+}
+
+}  // namespace flashcaps::report

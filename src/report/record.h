@@ -1,0 +1,35 @@
+// What a run's folder says about it, without its data and without running its model.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "io/files.h"
+
+namespace flashcaps::report {
+
+// The best model on images that it did not learn from, if the run has any.
+struct Score {
+  std::string split;
+  std::optional<double> accuracy;  // None without labels.
+};
+
+struct Record {
+  io::Path folder;
+  Json config;
+  std::vector<std::pair<std::string, std::vector<double>>> columns;  // Of metrics.csv; NaN where a cell is empty.
+  Score score;
+
+  static Record read(const io::Path& folder);
+
+  // Empty if there is no such column.
+  std::vector<double> column(const std::string& name) const;
+  int64_t steps_taken() const;
+  bool finished() const { return config.at("steps") == steps_taken(); }
+};
+
+// So that a comparison needs no data.
+bool has_score(const io::Path& folder);
+void write_score(const io::Path& folder, const Score& score);
+
+}  // namespace flashcaps::report

@@ -1,0 +1,74 @@
+"""`export`, against ONNX Runtime."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import flashcaps
+from flashcaps import _native
+from flashcaps._onnx import export_onnx
+from helpers import EXAMPLES, NARROW, SMALL_INFOMAX, fail, patterns, score_table, succeed, write_idx
+
+pytestmark = pytest.mark.slow
+
+MATRICES = {"channels": 8, "primary_types": 4, "hidden_types": 4}
+VARIANTS = [
+    {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
+    {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
+    {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},
+    {"model": "vb-capsnet", "hidden": "routed", "coordinates": True, "iterations": 3, **MATRICES},
+    {"model": "em-capsnet", **MATRICES},
+    {"model": "infomax-capsnet", "width": 8},
+    {"model": "extractor", "width": 8},
+    {"model": "cnn"},
+    {"model": "resnet18"},
+]
+
+
+def test_every_model_has_a_variant():
+    assert {variant["model"] for variant in VARIANTS} == set(_native.model_names())
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant["model"])
+def test_scores_match_for_any_batch(variant, tmp_path):
+    images, labels = patterns(60, side=20, channels=3)
+    flashcaps.train((images, labels), out=tmp_path, steps=12, batch_size=8, **variant)
+    export_onnx(tmp_path, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    ours = score_table(flashcaps.load(tmp_path).predict(images))
+    assert ours.std(0).min() > 1e-3
+    for count in (1, 37):
+        (scores,) = session.run(None, {"images": images[:count].transpose(0, 3, 1, 2) / np.float32(255)})
+        np.testing.assert_allclose(scores, ours[:count], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+def test_the_example_goes_from_a_jpeg_to_our_label(tmp_path, resize):
+    images, labels = patterns(100, channels=3)
+    data = write_idx(tmp_path / "data", images, labels)
+    succeed("train", "--data", data, "--out", tmp_path / "run", "--steps", 40, "--set", f"resize={resize}", *NARROW)
+    model = tmp_path / "new/model.onnx"
+    assert succeed("export", tmp_path / "run", "--format", "onnx", "--out", model)["out"] == str(model)
+    session = onnxruntime.InferenceSession(model)
+    assert [(x.name, x.shape) for x in session.get_inputs()] == [("images", ["batch", 3, 16, 16])]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["0", "1", "2", "3"]
+    assert sys.prefix.encode() not in model.read_bytes()
+
+    Image.fromarray(images[2]).resize((128, 96)).save(tmp_path / "photo.jpg", quality=95)
+    example = [sys.executable, EXAMPLES / "onnx_predict.py", model, tmp_path / "photo.jpg"]
+    label, score = subprocess.check_output(example, text=True).split()
+    (ours,) = succeed("predict", tmp_path / "run", tmp_path / "photo.jpg")
+    assert (label, float(score)) == (ours["label"], pytest.approx(ours["scores"][label], abs=0.01))
+
+
+def test_wrong_calls(fashion_run, data, tmp_path):
+    assert "must end in .onnx" in fail("export", fashion_run, "--out", fashion_run / "best.safetensors", code=2)
+    assert "onnx" in fail("export", fashion_run, "--format", "tflite", "--out", tmp_path / "a.onnx", code=2)
+    assert "No such file" in fail("export", tmp_path / "nothing", "--out", tmp_path / "a.onnx")
+    succeed("train", "--data", data, "--out", tmp_path, *SMALL_INFOMAX, "--steps", 1, "--set", "label_fraction=0")
+    assert "without labels" in fail("export", tmp_path, "--out", tmp_path / "a.onnx")

@@ -1,0 +1,174 @@
+"""flashcaps.nn, in all the ways that PyTorch's users treat a module."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import capsules
+from flashcaps import nn
+from helpers import relative_error
+
+
+def matrices(*shape):
+    return torch.randn(*shape, 4, 4), torch.rand(*shape) + 0.1
+
+
+def scored():
+    return torch.rand(3, 5), torch.tensor([0, 4, 2])
+
+
+CASES = {
+    "squash": lambda: (nn.Squash(), [torch.randn(3, 5, 4)]),
+    "primary": lambda: (nn.PrimaryCapsules(2, 3, 4, 3, stride=2), [torch.randn(3, 2, 5, 5)]),
+    "dynamic": lambda: (nn.DynamicRouting(6, 4, 3, 5), [torch.randn(3, 6, 4) / 3]),
+    "decoder": lambda: (nn.Decoder(3, 4, (1, 2, 2)), [torch.randn(3, 3, 4)]),
+    "primary-matrix": lambda: (nn.PrimaryMatrixCapsules(2, 3), [torch.randn(3, 2, 2, 2)]),
+    "em": lambda: (nn.EmRouting(9, 3), matrices(3, 9)),
+    "vb": lambda: (nn.VbRouting(9, 3), matrices(3, 9)),
+    "em-windows": lambda: (nn.EmRouting(2, 3, 2, kernel_size=3, stride=2), matrices(3, 5, 3, 2)),
+    "vb-windows": lambda: (nn.VbRouting(2, 3, 2, kernel_size=3, stride=2), matrices(3, 5, 3, 2)),
+    "margin": lambda: (nn.MarginLoss(), scored()),
+    "spread": lambda: (nn.SpreadLoss(0.4), scored()),
+}
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+def make(name, seed=0):
+    torch.manual_seed(seed)
+    return CASES[name]()
+
+
+def results(module, inputs):
+    """The outputs, and the gradients of the first input and the parameters."""
+    first = inputs[0].clone().requires_grad_()
+    outputs = tree_leaves(module(first, *inputs[1:]))
+    total = sum(output.float().sin().sum() for output in outputs)
+    return *outputs, *torch.autograd.grad(total, [first, *module.parameters()])
+
+
+def test_every_layer_has_a_case():
+    assert {type(make(name)[0]).__name__ for name in CASES} == set(nn.__all__)
+
+
+@every_case
+def test_survives_pickling_copying_and_state_dict(name):
+    module, inputs = make(name)
+    loaded, _ = make(name, seed=1)
+    loaded.load_state_dict(module.state_dict())
+    for twin in (pickle.loads(pickle.dumps(module)), copy.deepcopy(module), loaded):
+        torch.testing.assert_close(results(twin, inputs), results(module, inputs), rtol=0, atol=0)
+
+
+@every_case
+def test_passes_gradcheck(name):
+    module, inputs = make(name)
+    inputs = [x.double().requires_grad_() if x.is_floating_point() else x for x in inputs]
+    weights = {key: x.detach().double().requires_grad_() for key, x in module.named_parameters()}
+
+    def call(*tensors):
+        return torch.func.functional_call(module, dict(zip(weights, tensors, strict=False)), tensors[len(weights) :])
+
+    assert torch.autograd.gradcheck(call, (*weights.values(), *inputs), fast_mode=True)
+
+
+@every_case
+def test_works_under_autocast(name):
+    module, inputs = make(name)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = results(module, inputs)
+    routes = isinstance(module, nn.DynamicRouting | nn.EmRouting | nn.VbRouting)
+    assert relative_error(mixed[0], results(module, inputs)[0]) < (1e-6 if routes else 0.03)
+    assert all(x.isfinite().all() for x in mixed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "backend"), [*((name, "aot_eager") for name in CASES), ("dynamic", "inductor")])
+def test_compiles_as_one_graph_for_any_batch(name, backend):
+    module, inputs = make(name)
+    torch.compiler.reset()
+    compiled = torch.compile(module, backend=backend, fullgraph=True)
+    for batch in (inputs, [x[:2] for x in inputs]):
+        torch.testing.assert_close(results(compiled, batch), results(module, batch), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dynamic", "em", "vb"])
+def test_the_public_operators_pass_opcheck(name):
+    module, inputs = make(name)
+    arguments = (*(x.requires_grad_() for x in inputs), *module.parameters(), 2)
+    outcome = torch.library.opcheck(getattr(torch.ops.flashcaps, f"{name}_routing").default, arguments)
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [
+        ("squash", capsules.squash),
+        ("dynamic", capsules.dynamic_routing),
+        ("em", capsules.em_routing),
+        ("vb", capsules.vb_routing),
+        ("margin", capsules.margin_loss),
+        ("spread", lambda scores, labels: capsules.spread_loss(scores, labels, 0.4)),
+    ],
+)
+def test_is_the_oracle(name, oracle):
+    module, inputs = make(name)
+    exact = oracle(*(x.double() if x.is_floating_point() else x for x in [*inputs, *module.parameters()]))
+    assert max(map(relative_error, tree_leaves(module(*inputs)), tree_leaves(exact))) < 1e-4
+
+
+@pytest.mark.parametrize(("name", "oracle"), [("em-windows", capsules.em_routing), ("vb-windows", capsules.vb_routing)])
+def test_each_window_is_routed_alone(name, oracle):
+    module, inputs = make(name)
+    weight, *costs = (x.double() for x in module.parameters())
+    exact = oracle(*(x[:, 2:5].flatten(1, 3).double() for x in inputs), weight.flatten(0, 2), *costs, 2)
+    assert max(map(relative_error, (x[:, 1, 0] for x in module(*inputs)), exact)) < 1e-4
+
+
+def test_couplings_are_what_made_the_parents():
+    module, (u,) = make("dynamic")
+    votes = torch.einsum("nkoi,bni->bkno", module.weight, u)
+    torch.testing.assert_close(capsules.squash((module.couplings(u)[..., None] * votes).sum(2)), module(u))
+
+    for name, prior_mass in {"em": 1e-9, "vb": 1}.items():
+        module, (pose, activation) = make(name)
+        shares = (module.couplings(pose, activation) * activation[:, None])[..., None]
+        mean = (shares * capsules.matrix_votes(pose, module.weight)).sum(2) / (shares.sum(2) + prior_mass)
+        torch.testing.assert_close(mean, module(pose, activation).pose.flatten(2), rtol=0, atol=1e-3)
+
+
+def test_one_iteration_couples_evenly():
+    couplings = nn.VbRouting(2, 4, 1, kernel_size=3).couplings(*matrices(1, 4, 3, 2))
+    torch.testing.assert_close(couplings, torch.full((1, 2, 1, 4, 18), 0.25))
+
+
+@pytest.mark.parametrize(("children", "parents"), [(1152, 10), (32, 2), (4096, 100)])
+def test_parents_start_neither_near_zero_nor_saturated(children, parents):
+    torch.manual_seed(0)
+    lengths = nn.DynamicRouting(children, 8, parents, 16)(nn.Squash()(torch.randn(4, children, 8))).norm(dim=-1)
+    assert 0.02 < lengths.mean() < 0.6
+
+
+def test_the_decoder_sees_one_capsule():
+    decoder, (given,) = make("decoder")
+    labels = given.norm(dim=-1).argmax(1)
+    only = given * torch.nn.functional.one_hot(labels, 3)[..., None]
+    torch.testing.assert_close(decoder(given), decoder(only, labels))
+    assert not torch.equal(decoder(given), decoder(given, (labels + 1) % 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "cause"),
+    [
+        ("em", matrices(2, 8), r"\[batch, 9, 4, 4\], got \[2, 8, 4, 4\]"),
+        ("vb", matrices(2, 3, 3, 1), "a map needs kernel_size"),
+        ("vb-windows", matrices(2, 2, 2, 2), "no smaller than weight"),
+        ("margin", (torch.ones(3, 5), torch.ones(3, 5)), r"labels \[batch\]"),
+    ],
+)
+def test_names_what_is_wrong(name, inputs, cause):
+    with pytest.raises(ValueError, match=cause):
+        make(name)[0](*inputs)

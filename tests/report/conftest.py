@@ -1,0 +1,42 @@
+import os
+import shutil
+import sys
+
+import pytest
+from selenium import webdriver
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Headless Firefox, cut off from every network."""
+    options = webdriver.FirefoxOptions()
+    options.binary_location = f"{sys.base_prefix}/bin/FirefoxApp/firefox"
+    options.add_argument("--headless")
+    options.enable_bidi = True
+    options.set_preference("network.dns.disabled", True)
+    options.set_preference("network.proxy.type", 0)
+    # conda-forge's Firefox does not know where its GTK is.
+    environment = os.environ | {"LD_LIBRARY_PATH": f"{sys.base_prefix}/lib", "LD_PRELOAD": ""}
+    with webdriver.Firefox(options, webdriver.FirefoxService(shutil.which("geckodriver"), env=environment)) as firefox:
+        yield firefox
+
+
+@pytest.fixture
+def show(browser, tmp_path_factory):
+    """Opens a copy of a page, alone in a folder, at a width. Checks what must hold for every page."""
+
+    def show(page, width=1280):
+        folder = tmp_path_factory.mktemp("page")
+        browser.get(shutil.copyfile(page, folder / "page.html").as_uri())
+        # A window cannot be as narrow as a phone, but its view can.
+        browser.browsing_context.set_viewport(browser.current_window_handle, viewport={"width": width, "height": 900})
+        facts = browser.execute_script("""return {
+            width: innerWidth,
+            overflow: document.documentElement.scrollWidth > innerWidth,
+            fetched: performance.getEntriesByType("resource").length,
+            broken: [...document.images].filter(image => !image.naturalWidth || !image.src.startsWith("data:")).length,
+            active: document.querySelectorAll("script, iframe, a, link, [onerror], [onmouseover]").length}""")
+        assert facts == {"width": width, "overflow": False, "fetched": 0, "broken": 0, "active": 0}
+        return browser
+
+    return show
