@@ -11,12 +11,13 @@ endif()
 project(flashcaps VERSION 0.1.0 LANGUAGES CXX)
 
 option(FLASHCAPS_TESTS "Build the C++ tests and benchmarks" ON)
+option(FLASHCAPS_OPERATORS_ONLY "Build only the routing operators, for CUDA; they need nothing but PyTorch" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 # The build tree holds the whole Python package, command included, and works from wherever it is copied.
 set(FLASHCAPS_PACKAGE_DIR ${PROJECT_BINARY_DIR}/flashcaps)
@@ -24,9 +25,16 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${FLASHCAPS_PACKAGE_DIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 include(cmake/torch.cmake)
 find_package(OpenMP REQUIRED)
+include(cmake/cuda.cmake)
+if(FLASHCAPS_OPERATORS_ONLY)
+  add_subdirectory(src/ops)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(hwy QUIET)
 if(NOT hwy_FOUND)
   message(FATAL_ERROR "flashcaps needs Highway and the other C++ libraries in its environment.yml. Create a conda "

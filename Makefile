@@ -1,5 +1,5 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test test-install lint sanitize fuzz
+.PHONY: demo test test-install check-cuda lint sanitize fuzz
 
 demo:
 	@scripts/env examples/demo.sh
@@ -10,6 +10,9 @@ test:
 
 test-install:
 	scripts/env scripts/test-install
+
+check-cuda:
+	scripts/env scripts/check-cuda
 
 lint:
 	scripts/env scripts/lint

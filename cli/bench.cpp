@@ -8,10 +8,14 @@ namespace {
 void print_measurements(const Json& rows) {
   for (const Json& row : rows) {
     fmt::print("{:<17} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(),
-               row["batch"].get<int64_t>(), row["precision"].get<std::string>(), row["simd"].get<std::string>(),
-               row["threads"].get<int64_t>());
+               row["batch"].get<int64_t>(), row["precision"].get<std::string>(),
+               row[row["device"] == "cpu" ? "simd" : "device"].get<std::string>(), row["threads"].get<int64_t>());
     if (row.contains("error")) {
-      fmt::print("error {:.1e}, within {:.0e}\n", row["error"].get<double>(), row["tolerance"].get<double>());
+      const std::string fused =
+          row.contains("cuda_kernels_error")
+              ? fmt::format(", and {:.1e} with the CUDA kernels", row["cuda_kernels_error"].get<double>())
+              : "";
+      fmt::print("error {:.1e}{}, within {:.0e}\n", row["error"].get<double>(), fused, row["tolerance"].get<double>());
       continue;
     }
     fmt::print("{:.1f} ms, {:.0f} images/s\n", 1e3 * row["seconds"].get<double>(),

@@ -11,6 +11,7 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   const CLI::Option* json = command->add_flag("--json", "Print the result as JSON");
   command->callback([json, run = std::move(run), print = std::move(print)] {
     const Json result = run();
+    if (result.is_null()) return;  // Another rank prints it.
     if (json->count() == 0) return print(result);
     fmt::print("{}\n", to_text(result, 2));
   });

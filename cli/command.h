@@ -7,13 +7,13 @@
 
 namespace flashcaps::cli {
 
-void add_train(CLI::App& app);
+void add_train(CLI::App& app, const Python& python);
 void add_eval(CLI::App& app);
 void add_predict(CLI::App& app);
 void add_embed(CLI::App& app);
 void add_neighbors(CLI::App& app);
 void add_report(CLI::App& app);
-void add_export(CLI::App& app, const Exporter& exporter);
+void add_export(CLI::App& app, const Python& python);
 void add_inspect(CLI::App& app);
 void add_bench(CLI::App& app);
 

@@ -5,12 +5,12 @@
 
 namespace flashcaps::cli {
 
-void add_export(CLI::App& app, const Exporter& exporter) {
+void add_export(CLI::App& app, const Python& python) {
   const auto model = std::make_shared<api::Path>();
   const auto out = std::make_shared<api::Path>();
   const auto run = [=] {
     api::prepare_output(*out, "--out", ".onnx");
-    exporter(*model, *out);
+    python.export_onnx(*model, *out);
     return Json{{"out", out->string()}, {"format", "onnx"}};
   };
   CLI::App* command = add_command(app, "export", "Write a model for other runtimes", run, [](const Json& result) {

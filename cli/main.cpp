@@ -16,12 +16,13 @@ namespace {
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   words.push_back(nullptr);
   execvp(words.front(), const_cast<char**>(words.data()));
-  throw flashcaps::Error("export needs python3 with the flashcaps package: {}", std::strerror(errno));
+  throw flashcaps::Error("this needs python3 with the flashcaps package: {}", std::strerror(errno));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  return flashcaps::cli::run(arguments, [&](const auto& /*model*/, const auto& /*out*/) { become_python(arguments); });
+  return flashcaps::cli::run(arguments, {[&](const auto& /*model*/, const auto& /*out*/) { become_python(arguments); },
+                                         [&](const auto& /*url*/) -> std::string { become_python(arguments); }});
 }

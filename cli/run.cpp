@@ -40,13 +40,14 @@ void refuse_unknown_words(const CLI::App& app) {
   }
 }
 
-ExitCode parse_and_run(const std::vector<std::string>& arguments, const Exporter& exporter) {
+ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& python) {
   CLI::App app("Fast capsule networks: train on images, evaluate, predict and search.", "flashcaps");
   app.set_version_flag("--version", fmt::format("flashcaps {} ({})", version(), commit()));
   app.require_subcommand(1);
   app.get_formatter()->enable_footer_formatting(false);
-  for (const auto add : {add_train, add_eval, add_predict, add_embed, add_neighbors, add_report}) add(app);
-  add_export(app, exporter);
+  add_train(app, python);
+  for (const auto add : {add_eval, add_predict, add_embed, add_neighbors, add_report}) add(app);
+  add_export(app, python);
   for (const auto add : {add_inspect, add_bench}) add(app);
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
@@ -63,13 +64,16 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Exporter
 
 }  // namespace
 
-int run(const std::vector<std::string>& arguments, const Exporter& exporter) {
+int run(const std::vector<std::string>& arguments, const Python& python) {
   keep_freed_pages();
-  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit then fails the write, as a full disk does.
+  setenv("NVIDIA_TF32_OVERRIDE", "0", 0);  // Otherwise a GPU's convolutions in fp32 keep ten bits of each value.
+  std::signal(SIGXFSZ, SIG_IGN);           // A file-size limit then fails the write, as a full disk does.
   try {
-    return parse_and_run(arguments, exporter);
+    return parse_and_run(arguments, python);
   } catch (const UsageError& error) {
     return fail(kWrongCall, error.what());
+  } catch (const c10::OutOfMemoryError&) {
+    return fail(kFailure, kGpuOutOfMemory);
   } catch (const c10::Error& error) {
     return fail(kFailure, error.what_without_backtrace());
   } catch (const std::bad_alloc&) {

@@ -3,15 +3,20 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace flashcaps::cli {
 
-// Writes ONNX, which takes Python.
-using Exporter = std::function<void(const std::filesystem::path& model, const std::filesystem::path& out)>;
+// The parts that take Python.
+struct Python {
+  std::function<void(const std::filesystem::path& model, const std::filesystem::path& out)> export_onnx;
+  // Meets the other ranks, at the URL or where torchrun says. Returns the name of their process group.
+  std::function<std::string(const std::optional<std::string>& url)> join_ranks;
+};
 
 // `arguments` follow the program's name. Returns the exit code. It sets the process's allocator and signal handlers.
-int run(const std::vector<std::string>& arguments, const Exporter& exporter);
+int run(const std::vector<std::string>& arguments, const Python& python);
 
 }  // namespace flashcaps::cli

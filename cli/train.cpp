@@ -9,6 +9,11 @@ namespace {
 
 std::atomic<bool> stop_requested = false;
 
+bool is_one_of_many_ranks() {
+  const char* size = std::getenv("WORLD_SIZE");
+  return std::getenv("RANK") != nullptr && size != nullptr && std::string_view(size) != "1";
+}
+
 void print_training(const Json& summary) {
   fmt::print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
   if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
@@ -39,7 +44,7 @@ constexpr std::array kSettingFlags{
     SettingFlag{"time", "20m", "or for as many steps as fit in this time"},
     SettingFlag{"lr", "X", "Peak learning rate"},
     SettingFlag{"seed", "N", "Seed of the weights, order and augmentation"},
-    SettingFlag{"batch-size", "N", "Images a step"},
+    SettingFlag{"batch-size", "N", "Images a step, over all ranks"},
     SettingFlag{"precision", "NAME", "auto, fp32 or bf16"},
     SettingFlag{"image-size", "N|HxW", "Resize the images"},
     SettingFlag{"augment", "NAME", "none, shift or flip"},
@@ -53,13 +58,15 @@ constexpr std::array kSettingFlags{
 
 }  // namespace
 
-void add_train(CLI::App& app) {
+void add_train(CLI::App& app, const Python& python) {
   const auto request = std::make_shared<api::TrainRequest>();
   const auto set = [request](std::string key, const std::string& value) {
     std::ranges::replace(key, '-', '_');
     request->settings[key] = value;
   };
-  const auto run = [request] {
+  const auto url = std::make_shared<std::optional<std::string>>();
+  const auto run = [=] {
+    if (*url || is_one_of_many_ranks()) request->process_group = python.join_ranks(*url);
     request->on_start = [] {
       stop_requested = false;
       for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
@@ -74,6 +81,8 @@ void add_train(CLI::App& app) {
   command->add_option("--config", request->config, "A JSON file of settings, such as a recipe")->type_name("FILE");
   command->add_option("--result", request->result, "Also score the test images, and record the outcome")
       ->type_name("FILE");
+  command->add_option("--dist-url", *url, "Where ranks meet without torchrun, such as file:///shared/new-name")
+      ->type_name("URL");
   add_set_option(*command, request->settings, "Change any setting below");
   command->add_flag_callback("--strict", std::bind_front(set, "strict", "on"),
                              "Stop at an unreadable image, instead of skipping it");

@@ -59,7 +59,7 @@ def main(build: Path) -> None:
         # A unity file only lists the sources that it stands for.
         members = re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE) if "Unity" in source.parts else []
         for path in map(Path, members or [source]):
-            if not path.is_relative_to(build):
+            if path.suffix == ".cpp" and not path.is_relative_to(build):
                 flags[path] = clang_flags(entry["command"])
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         failures = list(pool.map(passes, flags, flags.values())).count(False)

@@ -13,15 +13,7 @@ target_link_libraries(flashcaps_kernels PUBLIC hwy::hwy)
 target_compile_definitions(flashcaps_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
 
-# The operators alone, which is all that `import flashcaps` loads.
-list_sources(operator_sources ops)
-add_library(flashcaps_ops SHARED ${operator_sources})
-# Once installed, the targets show only the public headers and pass on no other library.
-target_link_libraries(flashcaps_ops PUBLIC $<BUILD_INTERFACE:torch::cpu> PRIVATE flashcaps_kernels OpenMP::OpenMP_CXX)
-target_include_directories(flashcaps_ops PUBLIC
-  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(flashcaps_ops PUBLIC cxx_std_20)
-target_precompile_headers(flashcaps_ops PRIVATE <ATen/ATen.h> <torch/library.h>)
+add_subdirectory(ops)
 
 add_custom_target(flashcaps_commit
   COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}

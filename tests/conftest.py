@@ -3,6 +3,7 @@ import os
 import threading
 
 import pytest
+import torch
 from safetensors.torch import save_file
 
 from flashcaps import _native
@@ -19,6 +20,7 @@ def isolated(tmp_path_factory):
         "HF_HOME": str(tmp_path_factory.mktemp("hub")),
         "HF_ENDPOINT": "none://",
         "no_proxy": "*",
+        "GLOO_SOCKET_IFNAME": "lo",
     }
     for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
         os.environ.pop(name, None)
@@ -28,6 +30,18 @@ def isolated(tmp_path_factory):
 def simd_target(request):
     _native.use_simd_target(request.param)
     yield
+    _native.use_simd_target(_native.simd_targets()[0])
+
+
+@pytest.fixture(params=[*_native.simd_targets(), "CUDA-on-host"])
+def routing_kernels(request):
+    """Each instruction set's kernels, then the arithmetic of the CUDA kernels."""
+    if request.param == "CUDA-on-host":
+        torch.ops.flashcaps._use_cuda_kernels("host")
+    else:
+        _native.use_simd_target(request.param)
+    yield
+    torch.ops.flashcaps._use_cuda_kernels("off")
     _native.use_simd_target(_native.simd_targets()[0])
 
 

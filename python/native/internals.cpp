@@ -9,7 +9,8 @@
 #include "kernels/cpu/simd_targets.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
-#include "train/classifier.h"
+#include "train/config.h"
+#include "train/stepper.h"
 
 namespace flashcaps {
 namespace {
@@ -30,6 +31,17 @@ nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, 
   const models::Output output = classifier.model->forward(images);
   for (const auto& [name, value] : classifier.model->losses(output, images, labels, 1)) named[name] = value;
   return named;
+}
+
+// Tensors on the meta device have no values, so a step that reads one back throws there.
+void take_steps_on_meta(const std::map<std::string, std::string>& given, bool settles) {
+  const py::gil_scoped_release unlocked;
+  const Settings settings = train::resolve_settings({given});
+  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings));
+  train::Plan plan = train::make_plan(dataset, settings);
+  train::Stepper stepper(plan, settings, at::kMeta);
+  for (int64_t step = 0; step < 2; ++step) stepper.take(step, 2);
+  if (train::Tally tally; settles) stepper.settle(tally);
 }
 
 }  // namespace
@@ -71,6 +83,7 @@ void bind_internals(py::module_& module) {
                const py::gil_scoped_release unlocked;
                io::download_once({url, md5, of_contents}, to);
              });
+  module.def("take_steps_on_meta", &take_steps_on_meta);
   module.def("simd_targets", &kernels::simd_targets);
   module.def("use_simd_target", &kernels::use_simd_target);
 }

@@ -39,6 +39,8 @@ void translate(std::exception_ptr failure) {  // NOLINT(performance-unnecessary-
     system_error(error.code().value(), error.what());
   } catch (const Error& error) {
     py::set_error(PyExc_ValueError, as_str(error.what()));
+  } catch (const c10::OutOfMemoryError&) {
+    py::set_error(PyExc_ValueError, kGpuOutOfMemory);
   } catch (const c10::Error& error) {
     py::set_error(PyExc_ValueError, as_str(error.what_without_backtrace()));
   } catch (python_error& error) {  // From the backward of a user's routing rule.
@@ -132,17 +134,24 @@ std::string run_training(const TextSettings& settings, const std::optional<Path>
   return unlocked([&] { return to_text(api::train({config, settings, out, resume, result})); });
 }
 
-int run_command(const std::vector<std::string>& arguments, const py::function& export_onnx) {
-  const cli::Exporter exporter = [&](const Path& model, const Path& out) {
-    const py::gil_scoped_acquire locked;
-    try {
-      export_onnx(model, out);
-    } catch (const py::error_already_set& error) {
-      throw Error("{}", py::str(error.value()).cast<std::string>());
-    }
-  };
+// For the command, which words every failure itself.
+template <class Result, class... Args>
+Result call_python(const py::function& function, const Args&... args) {
+  const py::gil_scoped_acquire locked;
+  try {
+    return function(args...).template cast<Result>();
+  } catch (const py::error_already_set& error) {
+    throw Error("{}", py::str(error.value()).cast<std::string>());
+  }
+}
+
+int run_command(const std::vector<std::string>& arguments, const py::function& export_onnx,
+                const py::function& join_ranks) {
+  const cli::Python python{
+      [&](const Path& model, const Path& out) { call_python<void>(export_onnx, model, out); },
+      [&](const std::optional<std::string>& url) { return call_python<std::string>(join_ranks, url); }};
   const py::gil_scoped_release released;
-  return cli::run(arguments, exporter);
+  return cli::run(arguments, python);
 }
 
 }  // namespace

@@ -30,8 +30,9 @@ struct TrainRequest {
   Json settings = Json::object();  // Over the config file's.
   std::optional<Path> out;
   std::optional<Path> resume;
-  std::optional<Path> result;  // Score the best model on the test images, and record the outcome here.
-  Stopwatch since_start;       // A time budget counts from here.
+  std::optional<Path> result;                // Score the best model on the test images, and record the outcome here.
+  Stopwatch since_start;                     // A time budget counts from here.
+  std::optional<std::string> process_group;  // Of torch.distributed. All ranks but the first give a null result.
   // Called once the data is ready; until then a stop has nothing to save.
   std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };

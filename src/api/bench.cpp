@@ -1,11 +1,13 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "api/api.h"
 #include "base/errors.h"
 #include "io/tensor.h"
 #include "kernels/cpu/simd_targets.h"
+#include "ops/back_ends.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "train/compute.h"
@@ -107,7 +109,7 @@ Tensors forward_and_backward(const Workload& workload, const Tensors& inputs) {
 }
 
 // Float64 takes each operator's plain-ATen twin.
-Json check_operator(const Workload& workload, int64_t batch_size, at::Device device) {
+Json check_operator(const Workload& workload, int64_t batch_size, at::Device device, const char* manner) {
   const Tensors inputs = workload.inputs(batch_size);
   const Tensors fused = forward_and_backward(workload, leaves(inputs, at::device(device)));
   const Tensors exact = forward_and_backward(workload, leaves(inputs, at::dtype(at::kDouble)));
@@ -116,7 +118,8 @@ Json check_operator(const Workload& workload, int64_t batch_size, at::Device dev
     errors.push_back((fused[i].cpu() - exact[i]).abs().max() / exact[i].abs().max());
   const auto error = at::stack(errors).max().item<double>();
   if (!(error <= workload.tolerance))
-    throw Error("{} is wrong here: its error is {:.1e}, above {:.0e}", workload.name, error, workload.tolerance);
+    throw Error("{} is wrong here{}: its error is {:.1e}, above {:.0e}", workload.name, manner, error,
+                workload.tolerance);
   return {{"error", error}, {"tolerance", workload.tolerance}};
 }
 
@@ -152,7 +155,10 @@ Json time_training(const Workload& workload, int64_t batch_size, at::Device devi
   train::Stepper stepper(plan, settings, device);
   train::Tally tally;
   int64_t step = 0;
-  const auto take = [&] { stepper.take(step++, 10'000, tally); };
+  const auto take = [&] {
+    stepper.take(step++, 10'000);
+    stepper.settle(tally);
+  };
   constexpr int64_t kWarmUp = 2;
   while (step < kWarmUp) take();
   const train::StepTimes before = stepper.times();
@@ -172,14 +178,18 @@ Json run(const Workload& workload, const BenchRequest& request, at::Device devic
   at::manual_seed(0);
   const int64_t batch_size =
       request.batch_size.value_or(request.check ? workload.check_batch_size : workload.batch_size);
-  Json row{{"workload", workload.name},
-           {"batch", batch_size},
-           {"precision", request.check ? "fp32" : precision},
-           {"threads", at::get_num_threads()},
-           {"simd", kernels::simd_targets().front()}};
+  Json row{
+      {"workload", workload.name},        {"batch", batch_size},    {"precision", request.check ? "fp32" : precision},
+      {"threads", at::get_num_threads()}, {"device", device.str()}, {"simd", kernels::simd_targets().front()}};
   if (request.check) {
     if (!workload.apply) throw UsageError("--check is for operators, and {} is a model", workload.name);
-    row.update(check_operator(workload, batch_size, device));
+    row.update(check_operator(workload, batch_size, device, ""));
+    // Whether or not the user has turned them on: this is how to find out if that is safe.
+    if (device.is_cuda() && ops::has_cuda_kernels() && !workload.takes_bf16) {
+      const auto restore = c10::make_scope_exit([before = ops::cuda_kernels()] { ops::use_cuda_kernels(before); });
+      ops::use_cuda_kernels(ops::CudaKernels::kOn);
+      row["cuda_kernels_error"] = check_operator(workload, batch_size, device, " with the CUDA kernels")["error"];
+    }
     return row;
   }
   row.update(workload.apply ? time_operator(workload, batch_size, device, precision)

@@ -5,6 +5,7 @@
 #include "api/readouts.h"
 #include "api/run_report.h"
 #include "base/errors.h"
+#include "base/host.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -25,8 +26,9 @@ using train::Plan;
 using train::RunFolder;
 
 // Later ones win.
-std::vector<Json> setting_layers(const TrainRequest& request, const std::optional<RunFolder>& resumed) {
-  if (!resumed) {
+std::vector<Json> setting_layers(const TrainRequest& request, const std::optional<RunFolder>& resumed,
+                                 const train::Team& team) {
+  if (!request.resume) {
     std::vector<Json> layers{request.config ? train::read_config(*request.config) : Json::object(), request.settings};
     const Json data = train::peek_setting(layers, "data");
     if (data.is_string() && data::may_be_flipped(data)) layers.insert(layers.begin(), Json{{"augment", "flip"}});
@@ -39,7 +41,18 @@ std::vector<Json> setting_layers(const TrainRequest& request, const std::optiona
           "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device and threads", name);
     }
   }
-  return {resumed->read_config(), request.settings};
+  return {team.from_leader(resumed ? resumed->read_config() : Json()), request.settings};
+}
+
+void require_same_settings(const Settings& settings, const train::Team& team) {
+  constexpr std::array kOwn{"data", "unlabeled", "weights", "device", "threads"};
+  const std::vector<Json> all = team.gather(settings.values());
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    for (const auto& [name, value] : all.front().items()) {
+      if (std::ranges::count(kOwn, name) == 0 && all[rank].value(name, Json()) != value)
+        throw UsageError("ranks 0 and {} differ in {}; give every rank the same command", rank, name);
+    }
+  }
 }
 
 Json presets_of(const train::Weights& weights, std::vector<Json> layers) {
@@ -85,6 +98,13 @@ void describe(const data::Dataset& dataset, const Plan& plan, const Settings& se
   note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
                    plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
                    settings.integer("threads")));
+  if (!plan.team.alone()) {
+    double bytes = 0;
+    for (const nn::Parameter& parameter : plan.classifier.model->parameters.all())
+      bytes += parameter.rate > 0 ? sizeof(float) * parameter.count() : 0;
+    note(fmt::format("ranks  {}, each with up to {} images and {} of gradients a step", plan.team.size(),
+                     plan.rank_batch_size(), format_bytes(bytes)));
+  }
   if (settings.has("weights")) {
     note(fmt::format("start  {}\n{}", settings.text("weights"), plan.transfer.describe()));
   } else if (settings.on("freeze")) {
@@ -93,11 +113,18 @@ void describe(const data::Dataset& dataset, const Plan& plan, const Settings& se
   note(fmt::format("run    {}", folder.path().string()));
 }
 
+std::string describe_hardware(const Settings& settings, const Plan& plan) {
+  const int64_t threads = settings.integer("threads");
+  const bool on_gpu = plan.classifier.model->parameters.all().front().value.is_cuda();
+  return fmt::format("{}, {}, {} thread{}{}{}", cpu_name(), kernels::simd_targets().front(), threads,
+                     threads == 1 ? "" : "s", on_gpu ? ", CUDA" : "",
+                     plan.team.alone() ? "" : fmt::format(", on each of {} ranks", plan.team.size()));
+}
+
 Json result_record(const TrainRequest& request, const Settings& settings, const Plan& plan, const train::Metrics& test,
                    double seconds) {
-  const bool batch_norm =
-      std::ranges::any_of(plan.classifier.model->parameters.all(),
-                          [](const nn::Parameter& parameter) { return parameter.name.ends_with(".variance"); });
+  const bool batch_norm = std::ranges::any_of(plan.classifier.model->parameters.all(),
+                                              [](const nn::Parameter& parameter) { return parameter.is_statistic; });
   return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
           {"model", settings.text("model")},
           {"dataset", Path(settings.text("data")).filename().string()},
@@ -110,26 +137,28 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"split_seed", settings.integer("split_seed")},
           {"precision", settings.text("precision")},
           {"batch_norm", batch_norm},
-          {"hardware", fmt::format("{}, {}, {} thread{}", cpu_name(), kernels::simd_targets().front(),
-                                   settings.integer("threads"), settings.integer("threads") == 1 ? "" : "s")},
+          {"hardware", describe_hardware(settings, plan)},
           {"commit", commit()}};
 }
 
 }  // namespace
 
 Json train(const TrainRequest& request) {
+  const train::Team team = request.process_group ? train::Team(*request.process_group) : train::Team();
+  const Silence silence(!team.leads());
   std::optional<RunFolder> folder;
-  if (request.resume) folder.emplace(RunFolder::open(*request.resume));
-  const std::vector<Json> layers = setting_layers(request, folder);
+  if (request.resume && team.leads()) folder.emplace(RunFolder::open(*request.resume));
+  const std::vector<Json> layers = setting_layers(request, folder, team);
   if (train::peek_setting(layers, "data").is_null()) throw UsageError("train needs --data DATA, or --resume RUN");
   std::optional<train::Weights> weights;
   if (const Json name = train::peek_setting(layers, "weights"); !name.is_null()) weights = train::open_weights(name);
   Settings settings = train::resolve_settings(layers, weights ? presets_of(*weights, layers) : Json::object());
+  require_same_settings(settings, team);
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
   const data::Dataset dataset = load_training_data(settings, weights);
-  Plan plan = train::make_plan(dataset, settings, weights);
+  Plan plan = train::make_plan(dataset, settings, weights, team);
   data::Dataset unlabelled;
   if (settings.has("unlabeled")) {
     data::LoadOptions options = plan.classifier.load_options(Json::object(), settings.on("strict"));
@@ -147,12 +176,14 @@ Json train(const TrainRequest& request) {
   }
   if (weights) settings.set("weights", weights->name);
   settings.set("threads", at::get_num_threads());
-  settings.set("precision", train::resolve_precision(settings.text("precision"), device));
+  settings.set("precision", team.from_leader(train::resolve_precision(settings.text("precision"), device)));
   train::keep_features(plan, settings, device);
   request.on_start();
-  if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
-  folder->write_config(settings);  // From here on the run can be resumed.
-  describe(dataset, plan, settings, *folder);
+  if (team.leads()) {
+    if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
+    folder->write_config(settings);  // From here on the run can be resumed.
+    describe(dataset, plan, settings, *folder);
+  }
   // A result without labels is a probe's, which is fitted on the training images.
   const int64_t probed = request.result && plan.classifier.classes.empty() ? plan.division.train.size() : 0;
   const int64_t reported =
@@ -160,11 +191,15 @@ Json train(const TrainRequest& request) {
   const int64_t steps =
       train::count_steps(plan, settings, device, request.since_start, test.size() + probed + reported);
   settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
-  folder->write_config(settings);
-  folder->write_split(dataset, plan.division);
+  if (folder) {
+    folder->write_config(settings);
+    folder->write_split(dataset, plan.division);
+  }
 
   const double seconds_before = request.since_start.seconds();
-  const train::Outcome outcome = train::run_training(plan, settings, device, *folder, request.should_stop);
+  const train::Outcome outcome =
+      train::run_training(plan, settings, device, folder ? &*folder : nullptr, request.should_stop);
+  if (!folder) return nullptr;
   if (!outcome.finished) {
     throw Error("stopped after step {} of {} and saved; continue with: flashcaps train --resume {}", outcome.step,
                 steps, shell_word(folder->path().string()));
@@ -175,10 +210,10 @@ Json train(const TrainRequest& request) {
   const auto best = train::Classifier::load(folder->path(), device);
   if (request.result) {
     std::optional<Readouts> readouts;
-    const search::Embedder embedder(best, {}, plan.batch_size, device);
+    const search::Embedder embedder(best, {}, plan.rank_batch_size(), device);
     if (best.classes.empty()) readouts = score_readouts(embedder, dataset, {"test", {test}, plan.division.train}, 0);
     const train::Metrics metrics =
-        readouts ? readouts->linear : train::evaluate(best, test, {plan.batch_size, device}).metrics();
+        readouts ? readouts->linear : train::evaluate(best, test, {plan.rank_batch_size(), device}).metrics();
     summary["result"] =
         result_record(request, settings, plan, metrics, seconds_before + outcome.seconds + scoring.seconds());
     if (readouts) summary["result"]["probes"] = readouts->to_json(embedder.features());
@@ -186,7 +221,7 @@ Json train(const TrainRequest& request) {
     io::write_json(*request.result, summary["result"]);
   }
   summary["report"] = (folder->path() / kReportFile).string();
-  write_run_report(folder->path(), best, dataset, plan.batch_size, device, folder->path() / kReportFile);
+  write_run_report(folder->path(), best, dataset, plan.rank_batch_size(), device, folder->path() / kReportFile);
   return summary;
 }
 

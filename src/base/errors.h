@@ -35,6 +35,9 @@ class SystemError : public Error {
 // "cannot ACTION PATH: the system's reason"
 SystemError system_failure(std::string_view action, const std::string& path, int code);
 
+inline constexpr const char* kGpuOutOfMemory =
+    "the GPU is out of memory; lower --batch-size or --image-size, or pass --device cpu";
+
 // An error that offers the nearest of `known`.
 UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known);
 

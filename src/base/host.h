@@ -18,6 +18,20 @@ void set_host(Host host);
 
 void print_line(std::string_view line);
 
+// While one lives with `silent`, the process prints no progress and no warnings.
+class Silence {
+ public:
+  explicit Silence(bool silent);
+  ~Silence();
+  Silence(const Silence&) = delete;
+  Silence& operator=(const Silence&) = delete;
+
+  static bool active();
+
+ private:
+  bool silent_;
+};
+
 // Leaves long work from wherever it is.
 struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }

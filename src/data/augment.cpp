@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/support.h"
+
 namespace flashcaps::data {
 
 at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows,
@@ -16,7 +18,7 @@ at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const in
       for (int64_t i = 0; i < side; ++i)
         positions.push_back(std::clamp<int64_t>((mirror ? side - 1 - i : i) + offset, 0, side - 1));
     }
-    return at::tensor(positions).to(images.device()).view({-1, side});
+    return ops::upload(at::tensor(positions), images.device()).view({-1, side});
   };
   const at::Tensor ys = sources("y", images.size(2), false).unsqueeze(1).unsqueeze(3);
   const at::Tensor xs = sources("x", images.size(3), flip).unsqueeze(1).unsqueeze(2);

@@ -4,6 +4,8 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
+#include "ops/support.h"
+
 namespace flashcaps::data {
 namespace {
 
@@ -43,7 +45,7 @@ Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
       return load_(next_number_);
     });
   }
-  return {batch.images.to(device), batch.labels.to(device), std::move(batch.rows)};
+  return {ops::upload(batch.images, device), ops::upload(batch.labels, device), std::move(batch.rows)};
 }
 
 void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,

@@ -6,6 +6,7 @@
 #include "models/reconstruction.h"
 #include "nn/information.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/support.h"
 
 namespace flashcaps::models {
 namespace {
@@ -114,8 +115,9 @@ class InfomaxCapsnet final : public Model {
         identities.push_back(static_cast<int64_t>(draw.bits()));
         for (int64_t dim = 0; dim < code_dims_; ++dim) noise.push_back(static_cast<float>(draw[dim].normal()));
       }
-      output.for_losses["identities"] = at::tensor(identities).to(mean.device());
-      output.for_losses["sample"] = mean + (log_variance / 2).exp() * at::tensor(noise).to(mean.device()).view_as(mean);
+      output.for_losses["identities"] = ops::upload(at::tensor(identities), mean.device());
+      output.for_losses["sample"] =
+          mean + (log_variance / 2).exp() * ops::upload(at::tensor(noise), mean.device()).view_as(mean);
     }
     const at::Tensor values = at::cat({local.flatten(1).to(at::kFloat), output.for_losses["sample"]}, 1);
     const at::Tensor children = ops::squash(values.unflatten(1, {-1, kChildDims}));

@@ -19,8 +19,9 @@ std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_w
 BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels)
     : weight_(parameters.declare({.name = name + ".weight", .shape = {channels}, .rate = kRate, .initial_mean = 1})),
       bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .rate = kRate})),
-      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0})),
-      variance_(parameters.declare({.name = name + ".variance", .shape = {channels}, .rate = 0, .initial_mean = 1})) {}
+      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0, .is_statistic = true})),
+      variance_(parameters.declare(
+          {.name = name + ".variance", .shape = {channels}, .rate = 0, .initial_mean = 1, .is_statistic = true})) {}
 
 at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
   if (learns(mode) && x.numel() > x.size(1)) return on_batch(x);

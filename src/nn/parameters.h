@@ -17,8 +17,9 @@ struct Parameter {
   double rate = 1;         // Multiplies the learning rate; 0 means that it is stored but not trained.
   at::MemoryFormat layout = at::MemoryFormat::Contiguous;
   double initial_mean = 0;
-  bool per_class = false;  // It means nothing for other classes, even for as many.
-  at::Tensor value;        // Undefined until allocated.
+  bool per_class = false;     // It means nothing for other classes, even for as many.
+  bool is_statistic = false;  // A training step's forward pass moves it.
+  at::Tensor value;           // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;

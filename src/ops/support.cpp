@@ -27,6 +27,10 @@ void parallel_for(int64_t count, const kernels::RangeBody& body) {
   });
 }
 
+at::Tensor upload(const at::Tensor& tensor, at::Device device) {
+  return (device.is_cuda() ? tensor.pin_memory() : tensor).to(device, tensor.scalar_type(), /*non_blocking=*/true);
+}
+
 RoutingTypes routing_types(const char* name, at::TensorList inputs) {
   const at::Tensor& first = inputs.front();
   const at::DeviceType device = first.device().type();

@@ -10,6 +10,9 @@ namespace flashcaps::ops {
 // A kernels::ParallelFor on PyTorch's threads.
 void parallel_for(int64_t count, const kernels::RangeBody& body);
 
+// From the CPU, without waiting for the work that the device has queued.
+at::Tensor upload(const at::Tensor& tensor, at::Device device);
+
 // Routing computes in fp32 at least. Its results have the inputs' type, unless autocast is on.
 struct RoutingTypes {
   at::ScalarType work;

@@ -29,23 +29,31 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
   Stepper stepper(plan, settings, device);
   Tally tally;
   // Step 0 of an endless run is always a full batch, at a rate too small to diverge.
-  const auto step = [&] {
+  const auto take_some = [&] {
     check_interrupt();
-    stepper.take(0, INT32_MAX, tally);
+    int64_t taken = 0;
+    do {
+      stepper.take(0, INT32_MAX);
+      ++taken;
+    } while (!stepper.should_settle());
+    stepper.settle(tally);
+    return taken;
   };
-  step();
+  take_some();
   const Stopwatch trial;
   int64_t trial_steps = 0;
-  for (; trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0); ++trial_steps) step();
+  while (plan.team.from_leader(trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0)) == true)
+    trial_steps += take_some();
   const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
 
-  const data::Subset batch = data::sample(plan.division.train, plan.batch_size, 0);
+  const data::Subset batch = data::sample(plan.division.train, plan.rank_batch_size(), 0);
   const auto image_seconds = [&](const KeptFeatures* kept) {
-    const EvalOptions options{.batch_size = plan.batch_size, .device = device, .kept_features = kept};
+    const EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .kept_features = kept};
     return median_seconds([&] { evaluate(plan.classifier, batch, options); }, 1, 0.001 * std::min(budget, 600.0)) /
            static_cast<double>(batch.size());
   };
-  const double validation = image_seconds(&plan.kept_features) * static_cast<double>(plan.division.val.size());
+  const double validation =
+      image_seconds(&plan.kept_features) * static_cast<double>(plan.team.count_of(plan.division.val.size()));
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
       validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
@@ -54,7 +62,7 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;
   const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", settings.text("time")));
-  return std::max<int64_t>(steps, 1);
+  return plan.team.from_leader(std::max<int64_t>(steps, 1));
 }
 
 }  // namespace flashcaps::train

@@ -30,7 +30,9 @@ at::Device start_compute(const std::string& device, int64_t threads) {
   if (device == "auto") return gpus > 0 ? at::kCUDA : at::kCPU;
   const at::Device chosen(device);
   if (chosen.is_cuda() && std::max<int>(chosen.index(), 0) >= gpus) {
-    throw Error("cannot use {}: this PyTorch sees {} GPUs; pass --device cpu", device, gpus);
+    throw Error(
+        "cannot use {}: this PyTorch sees {} GPUs; pass --device cpu, or {}", device, gpus,
+        gpus > 0 ? "a lower number" : "install NVIDIA's driver and a CUDA build of PyTorch, and build flashcaps again");
   }
   return chosen;
 }
@@ -43,7 +45,7 @@ std::string resolve_precision(const std::string& precision, at::Device device) {
 }
 
 Autocast::Autocast(at::Device device, bool bf16)
-    : device_(device.type()),
+    : device_(device.is_cuda() ? at::kCUDA : at::kCPU),
       was_enabled_(at::autocast::is_autocast_enabled(device_)),
       earlier_type_(at::autocast::get_autocast_dtype(device_)) {
   at::autocast::set_autocast_enabled(device_, bf16);

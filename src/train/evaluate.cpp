@@ -16,12 +16,27 @@ void append(std::vector<Value>& values, const at::Tensor& tensor) {
 
 }  // namespace
 
-void Tally::add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms) {
-  count_ += labels.size(0);
-  unlabelled_ += (labels < 0).sum().item<int64_t>();
-  correct_ += (scores.argmax(1) == labels).sum().item<int64_t>();
-  for (const auto& [name, value] : terms)
-    term_sums_[name] += value.item<double>() * static_cast<double>(labels.size(0));
+at::Tensor Tally::sums_of(const at::Tensor& scores, const at::Tensor& labels,
+                          const std::vector<models::LossTerm>& terms) {
+  const int64_t count = labels.size(0);
+  std::vector<at::Tensor> sums{labels.new_full({}, count, at::kDouble), (labels < 0).sum(at::kDouble),
+                               (scores.argmax(1) == labels).sum(at::kDouble)};
+  for (const models::LossTerm& term : terms) sums.push_back(term.value.detach().to(at::kDouble) * count);
+  return at::stack(sums);
+}
+
+void Tally::add(const at::Tensor& sums, const std::vector<models::LossTerm>& terms) {
+  const at::Tensor on_host = sums.cpu();
+  const double* value = on_host.const_data_ptr<double>();
+  for (int64_t* total : {&count_, &unlabelled_, &correct_}) *total += std::llround(*value++);
+  for (const models::LossTerm& term : terms) term_sums_[term.name] += *value++;
+}
+
+void Tally::add(const Tally& other) {
+  count_ += other.count_;
+  unlabelled_ += other.unlabelled_;
+  correct_ += other.correct_;
+  for (const auto& [name, sum] : other.term_sums_) term_sums_[name] += sum;
 }
 
 double Tally::accuracy() const {
@@ -60,11 +75,23 @@ void Evaluation::add(const Classifier& classifier, const data::Subset& subset, c
             options.kept_features == nullptr || options.kept_features->empty()
                 ? classifier.model->forward(batch.images)
                 : classifier.model->from_features(options.kept_features->of(*subset.split, batch), nn::Mode::kPredict);
-        tally_.add(output.scores, labels, classifier.model->losses(output, batch.images, labels, 1));
+        const auto terms = classifier.model->losses(output, batch.images, labels, 1);
+        tally_.add(Tally::sums_of(output.scores, labels, terms), terms);
         append(scores_, output.scores);
         append(labels_, labels);
         options.after_batch();
       });
+}
+
+void Evaluation::gather(const Team& team) {
+  if (team.alone()) return;
+  const std::vector<Json> parts = team.gather({{"tally", tally_.to_json()}, {"scores", scores_}, {"labels", labels_}});
+  *this = {};
+  for (const Json& part : parts) {
+    tally_.add(Tally::from_json(part["tally"]));
+    scores_.insert(scores_.end(), part["scores"].begin(), part["scores"].end());
+    labels_.insert(labels_.end(), part["labels"].begin(), part["labels"].end());
+  }
 }
 
 Evaluation evaluate(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {

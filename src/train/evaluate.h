@@ -2,14 +2,19 @@
 
 #include "train/kept_features.h"
 #include "train/metrics.h"
+#include "train/team.h"
 
 namespace flashcaps::train {
 
 // Means over images, of loss terms and of being right.
 class Tally {
  public:
-  // scores [B,classes], labels [B]
-  void add(const at::Tensor& scores, const at::Tensor& labels, const std::vector<models::LossTerm>& terms);
+  // A batch's sums, still on its device. Those of several batches add up. scores [B,classes], labels [B]
+  static at::Tensor sums_of(const at::Tensor& scores, const at::Tensor& labels,
+                            const std::vector<models::LossTerm>& terms);
+  // `terms` give the names.
+  void add(const at::Tensor& sums, const std::vector<models::LossTerm>& terms);
+  void add(const Tally& other);
 
   int64_t count() const { return count_; }
   // Over the images that have labels.
@@ -46,6 +51,9 @@ struct EvalOptions {
 class Evaluation {
  public:
   void add(const Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+
+  // Makes it that of every rank's images.
+  void gather(const Team& team);
 
   double loss() const { return tally_.loss(); }
   Metrics metrics() const { return measure(scores_, labels_); }

@@ -5,6 +5,7 @@
 
 #include "base/machine.h"
 #include "base/progress.h"
+#include "ops/support.h"
 
 namespace flashcaps::train {
 
@@ -38,7 +39,7 @@ at::Tensor KeptFeatures::of(const data::Split& split, const data::Batch& batch) 
   std::vector<at::Tensor> each;
   each.reserve(batch.rows.size());
   for (const int64_t row : batch.rows) each.push_back(by_image_.at({&split, row}));
-  return at::cat(each).to(batch.images.device());
+  return ops::upload(at::cat(each), batch.images.device());
 }
 
 }  // namespace flashcaps::train

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <ranges>
+
 #include "base/errors.h"
 #include "base/host.h"
 #include "base/progress.h"
@@ -16,20 +18,22 @@ constexpr double kWorkPerSave = 100;
 
 class Loop {
  public:
-  Loop(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder)
+  Loop(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder)
       : plan_(plan),
         device_(device),
         folder_(folder),
         steps_(settings.integer("steps")),
         best_column_(plan.classifier.classes.empty() ? "val_loss" : "val_" + settings.text("best_metric")),
         stepper_(plan, settings, device) {
-    if (std::filesystem::exists(folder.path() / kStateFile)) restore(folder.path() / kStateFile);
+    if (folder != nullptr && std::filesystem::exists(folder->path() / kStateFile)) restore(folder->path() / kStateFile);
+    if (!plan.team.alone()) follow_leader();
   }
 
   Outcome run(const std::function<bool()>& should_stop) {
+    // Several ranks stop only where they can agree to, which is when they settle.
     const auto check_stop = [&] {
       check_interrupt();
-      if (should_stop()) throw Interrupted();
+      if (plan_.team.alone() && should_stop()) throw Interrupted();
     };
     if (finished()) return {step_, true, earlier_seconds_, best_};
     Progress progress("step", step_, steps_);
@@ -41,9 +45,12 @@ class Loop {
           progress.print(close_epoch(check_stop));
         } else {
           const int64_t images_before = tally_.count();
-          stepper_.take(step_, steps_, tally_);
+          do {
+            stepper_.take(step_++, steps_);
+          } while (!stepper_.should_settle() && !at_epoch_end());
+          if (stepper_.settle(tally_, should_stop())) throw Interrupted();
           images += static_cast<double>(tally_.count() - images_before);
-          progress.advance(++step_,
+          progress.advance(step_,
                            fmt::format("loss {:.4f}  {:.0f} images/s", tally_.loss(), images / progress.seconds()));
         }
         if (step_ < steps_ && since_save_.seconds() > save_interval_) save();
@@ -52,12 +59,14 @@ class Loop {
       progress.print("stopping; saving the run");
     }
     save();
+    plan_.team.gather(nullptr);  // A launcher may end the leader as soon as another rank exits.
     return {step_, finished(), seconds(), best_};
   }
 
  private:
+  bool at_epoch_end() const { return step_ == steps_ || step_ % plan_.steps_per_epoch() == 0; }
   // Closing an epoch empties the tally.
-  bool epoch_is_over() const { return tally_.count() > 0 && (step_ == steps_ || step_ % plan_.steps_per_epoch() == 0); }
+  bool epoch_is_over() const { return tally_.count() > 0 && at_epoch_end(); }
   bool finished() const { return step_ >= steps_ && tally_.count() == 0; }
   double seconds() const { return earlier_seconds_ + sitting_.seconds(); }
   nn::NamedTensors weights() const { return plan_.classifier.model->parameters.tensors(); }
@@ -75,8 +84,10 @@ class Loop {
     }
     const bool validated = plan_.division.val.size() > 0;
     if (validated) {
-      const Evaluation val = evaluate(plan_.classifier, plan_.division.val,
-                                      {plan_.batch_size, device_, {}, check_stop, &plan_.kept_features});
+      const auto own = plan_.team.share_of(plan_.division.val.rows);
+      Evaluation val = evaluate(plan_.classifier, {plan_.division.val.split, {own.begin(), own.end()}},
+                                {plan_.rank_batch_size(), device_, {}, check_stop, &plan_.kept_features});
+      val.gather(plan_.team);
       if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
       row["val_loss"] = val.loss();
       if (labelled) {
@@ -101,7 +112,7 @@ class Loop {
     };
     if (!validated || best_.is_null() || rank(row) > rank(best_)) {
       best_ = row;
-      if (validated) {
+      if (validated && folder_ != nullptr) {
         for (const auto& [name, tensor] : weights()) unsaved_best_[name] = tensor.clone();
       }
     }
@@ -120,28 +131,50 @@ class Loop {
 
   // The state goes last. A crash in between resumes from the earlier state, which leads to the same files again.
   void save() {
+    if (folder_ == nullptr) return;
     const Stopwatch saving;
     require_sound_weights();
     const io::TensorFile last = plan_.classifier.to_file(weights(), step_);
     if (!best_.contains("val_loss")) {
-      io::write_safetensors(folder_.path() / kBestModelFile, last);
+      io::write_safetensors(folder_->path() / kBestModelFile, last);
     } else if (!unsaved_best_.empty()) {
-      io::write_safetensors(folder_.path() / kBestModelFile, plan_.classifier.to_file(unsaved_best_, best_["step"]));
+      io::write_safetensors(folder_->path() / kBestModelFile, plan_.classifier.to_file(unsaved_best_, best_["step"]));
       unsaved_best_.clear();
     }
-    io::write_safetensors(folder_.path() / kLastModelFile, last);
-    folder_.write_metrics(metrics_);
+    io::write_safetensors(folder_->path() / kLastModelFile, last);
+    folder_->write_metrics(metrics_);
 
     io::TensorFile state{stepper_.state(), file_stamp("state", kRunFormat)};
-    state.metadata["progress"] = to_text({{"step", step_},
-                                          {"seconds", seconds()},
-                                          {"data", data_fingerprint()},
-                                          {"tally", tally_.to_json()},
-                                          {"metrics", metrics_},
-                                          {"best", best_}});
-    io::write_safetensors(folder_.path() / kStateFile, state);
+    state.metadata["progress"] = to_text(position());
+    io::write_safetensors(folder_->path() / kStateFile, state);
     save_interval_ = kWorkPerSave * saving.seconds();
     since_save_ = {};
+  }
+
+  Json position() const {
+    return {{"step", step_},       {"seconds", seconds()}, {"data", data_fingerprint()}, {"tally", tally_.to_json()},
+            {"metrics", metrics_}, {"best", best_}};
+  }
+
+  void go_to(const Json& position) {
+    step_ = position.at("step");
+    earlier_seconds_ = position.at("seconds");
+    tally_ = Tally::from_json(position.at("tally"));
+    metrics_ = position.at("metrics");
+    best_ = position.at("best");
+  }
+
+  // So the other ranks need not see the leader's files.
+  void follow_leader() {
+    const std::vector<Json> positions = plan_.team.gather(position());
+    for (size_t rank = 1; rank < positions.size(); ++rank) {
+      if (positions[rank]["data"] != positions[0]["data"])
+        throw Error("ranks 0 and {} have different images or labels", rank);
+    }
+    if (!plan_.team.leads()) go_to(positions.front());
+    const nn::NamedTensors state = stepper_.state();
+    const auto tensors = std::views::values(state);
+    plan_.team.copy_from_leader({tensors.begin(), tensors.end()});
   }
 
   void restore(const io::Path& path) {
@@ -150,11 +183,7 @@ class Loop {
     try {
       const Json saved = Json::parse(state.metadata["progress"]);
       if (saved.at("data") != data_fingerprint()) throw Error("the data has changed since {} was saved", path.string());
-      step_ = saved.at("step");
-      earlier_seconds_ = saved.at("seconds");
-      tally_ = Tally::from_json(saved.at("tally"));
-      metrics_ = saved.at("metrics");
-      best_ = saved.at("best");
+      go_to(saved);
     } catch (const Json::exception&) {
       throw Error("{} is damaged: its metadata is malformed", path.string());
     }
@@ -185,7 +214,7 @@ class Loop {
 
   Plan& plan_;
   at::Device device_;
-  const RunFolder& folder_;
+  const RunFolder* folder_;
   int64_t steps_;
   std::string best_column_;
   Stepper stepper_;
@@ -204,7 +233,7 @@ class Loop {
 
 }  // namespace
 
-Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder,
+Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
                      const std::function<bool()>& should_stop) {
   return Loop(plan, settings, device, folder).run(should_stop);
 }

@@ -14,7 +14,8 @@ struct Outcome {
 
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
 // if there is one. When `should_stop` returns true it saves and returns. `settings` must have definite steps.
-Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder& folder,
+// Every rank calls it, but only the leader has a folder.
+Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
                      const std::function<bool()>& should_stop);
 
 }  // namespace flashcaps::train

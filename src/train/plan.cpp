@@ -77,7 +77,8 @@ void fit_batch(Plan& plan, const Settings& settings) {
   // Weights, gradients, two moments, the best weights so far, and a copy while saving.
   constexpr double kCopies = 6;
   const double weights = kCopies * sizeof(float) * classifier.model->parameters.count();
-  const double batch = sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(plan.batch_size);
+  const double batch =
+      sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(plan.rank_batch_size());
   if (weights + batch <= memory_limit()) return;
   throw Error("training this {} needs about {} of memory, and there is {}; lower {}", classifier.family->name,
               format_bytes(weights + batch), format_bytes(memory_limit()),
@@ -117,7 +118,8 @@ data::LoadOptions load_options(const Settings& settings, const std::optional<Wei
           .labels = family.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
 }
 
-Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights) {
+Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights,
+               const Team& team) {
   const data::Split* source = dataset.training_split();
   if (source == nullptr) throw Error("the data has no train split");
   data::Division division = divide(dataset, *source, settings);
@@ -140,7 +142,7 @@ Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = Provenance::of(*source, division);
   Transfer transferred = weights ? transfer(*weights, classifier, settings) : Transfer();
-  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred)};
+  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, team};
   fit_batch(plan, settings);
   return plan;
 }

@@ -2,6 +2,7 @@
 
 #include "data/training_set.h"
 #include "train/kept_features.h"
+#include "train/team.h"
 #include "train/transfer.h"
 
 namespace flashcaps::train {
@@ -11,10 +12,12 @@ struct Plan {
   data::Division division;     // `val` may be the data's own split; `test` is only what this run held out.
   data::TrainingSet training;  // `division.train`, with or without labels, and any unlabelled data.
   Classifier classifier;
-  int64_t batch_size;
+  int64_t batch_size;  // Over all ranks.
   Transfer transfer;
   KeptFeatures kept_features;
+  Team team;
 
+  int64_t rank_batch_size() const { return (batch_size + team.size() - 1) / team.size(); }
   int64_t steps_per_epoch() const { return (training.size() + batch_size - 1) / batch_size; }
 };
 
@@ -22,7 +25,8 @@ struct Plan {
 data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights = {});
 
 // Throws if the data cannot be trained on, or if training would not fit in memory.
-Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights = {});
+Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights = {},
+               const Team& team = {});
 
 // Gives the plan's model its first weights: those transferred, and others from the seed.
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);

@@ -37,17 +37,36 @@ Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
       optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")),
       batches_([this](int64_t step) { return plan_.training.load(rows_of(step), plan_.classifier.preprocessing); }) {}
 
+int64_t Stepper::images_in(int64_t step) const {
+  return std::min(plan_.batch_size, plan_.training.size() - step % plan_.steps_per_epoch() * plan_.batch_size);
+}
+
+// A rank that is left without an image takes one all the same, which then weighs nothing.
 std::span<const int64_t> Stepper::rows_of(int64_t step) {
   const int64_t epoch = step / plan_.steps_per_epoch();
   if (std::exchange(ordered_epoch_, epoch) != epoch)
     order_ = plan_.training.epoch_order(balanced_, random_["order"][epoch]);
-  const int64_t first = step % plan_.steps_per_epoch() * plan_.batch_size;
-  return std::span(order_).subspan(first, std::min(plan_.batch_size, std::ssize(order_) - first));
+  const auto all = std::span(order_).subspan(step % plan_.steps_per_epoch() * plan_.batch_size, images_in(step));
+  const auto own = plan_.team.share_of(all);
+  return own.empty() ? all.first(1) : own;
 }
 
-void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
+// Batch norm's stored statistics are averaged too, so that the ranks' models stay one.
+void Stepper::combine_ranks(double share) const {
+  std::vector<at::Tensor> parts;
+  for (const nn::Parameter& parameter : plan_.classifier.model->parameters.all()) {
+    if (parameter.value.grad().defined()) parts.push_back(parameter.value.grad());
+    if (parameter.is_statistic && !plan_.transfer.frozen.contains(parameter.name))
+      parts.push_back(parameter.value.mul_(share));
+  }
+  plan_.team.sum(parts);
+}
+
+void Stepper::take(int64_t step, int64_t steps) {
   Stopwatch part;
   const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
+  const int64_t own_images = plan_.team.count_of(images_in(step));
+  const double share = static_cast<double>(own_images) / static_cast<double>(images_in(step));
 
   data::Batch batch = batches_.take(step, steps, device_);
   batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
@@ -67,19 +86,37 @@ void Stepper::take(int64_t step, int64_t steps, Tally& tally) {
         model.in_training(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
                                                       : plan_.kept_features.of(*plan_.division.train.split, batch),
                           draws);
-    auto terms = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
-    if (decoys.defined()) terms.push_back(decoy_loss(output.scores, decoys));
-    for (const models::LossTerm& term : terms) loss = loss + term.value;
-    if (!std::isfinite(loss.item<double>())) throw_diverged("the loss is", step + 1);
-    tally.add(output.scores, batch.labels, terms);
+    terms_ = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
+    if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
+    if (unsettled_.empty()) first_unsettled_ = step;
+    unsettled_.push_back(Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0));
+    for (models::LossTerm& term : terms_) loss = loss + std::exchange(term.value, {});
   }
   lap(times_.forward);
 
-  loss.backward();
+  (share * loss).backward();
+  if (!plan_.team.alone()) combine_ranks(share);
   lap(times_.backward);
 
   optimizer_.update(step, rate(step, steps));
   lap(times_.optimiser);
+}
+
+bool Stepper::should_settle() const {
+  constexpr size_t kMostQueuedSteps = 32;
+  return device_.is_cpu() || unsettled_.size() >= kMostQueuedSteps;
+}
+
+bool Stepper::settle(Tally& tally, bool wants_to_stop) {
+  if (unsettled_.empty()) return wants_to_stop;
+  const at::Tensor sums = at::stack(std::exchange(unsettled_, {})).cpu();
+  const at::Tensor stops = sums.new_full({1}, wants_to_stop ? 1 : 0);
+  plan_.team.sum({sums, stops});
+  for (int64_t row = 0; row < sums.size(0); ++row) {
+    tally.add(sums[row], terms_);
+    if (!std::isfinite(tally.loss())) throw_diverged("the loss is", first_unsettled_ + row + 1);
+  }
+  return stops.item<double>() > 0;
 }
 
 nn::NamedTensors Stepper::state() const {

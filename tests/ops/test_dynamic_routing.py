@@ -31,7 +31,7 @@ def assert_matches_oracle(u, weight, iterations=3):
     assert max(map(relative_error, fused, exact)) < 1e-4, (u.shape, weight.shape, iterations)
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 @pytest.mark.parametrize(
     "shape", [(5, 1152, 10, 8, 16), (1, 300, 10, 8, 16), (131, 40, 3, 8, 16), (33, 50, 100, 8, 16), (1, 1, 1, 1, 1)]
 )
@@ -39,7 +39,7 @@ def test_matches_the_oracle(shape):
     assert_matches_oracle(*inputs(*shape))
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 def test_matches_the_oracle_on_random_shapes():
     draw = random.Random(0).randint
     for _ in range(40):
@@ -51,7 +51,7 @@ def test_matches_the_oracle_when_the_backward_takes_smaller_groups():
     assert_matches_oracle(*inputs(70, 1400, 100, 2, 2))
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 def test_takes_any_strides():
     u, weight = inputs(12, 30, 5, 8, 16)
     assert_matches_oracle(u.permute(2, 1, 0).contiguous().permute(2, 1, 0)[1::2], weight.mT.contiguous().mT)
@@ -65,7 +65,7 @@ def test_takes_empty_inputs(batch, children, parents):
     torch.testing.assert_close(results(flashcaps.dynamic_routing, u, weight), expected)
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("u_scale", "weight_scale"), [(0, 1), (1, 0), (1e-20, 1), (1e6, 1), (1, 1e6), (1e6, 1e6)])
 def test_stays_finite(dtype, u_scale, weight_scale):

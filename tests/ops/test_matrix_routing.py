@@ -40,13 +40,13 @@ def assert_matches_oracle(kind, tensors, *options):
     assert all(error < 1e-3 for error in errors), (errors, tensors[0].shape, tensors[2].shape, options)
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 @pytest.mark.parametrize("shape", [(2, 800, 32), (1, 512, 10), (131, 41, 3), (3, 203, 100), (2, 7, 1)])
 def test_matches_the_oracle(kind, shape):
     assert_matches_oracle(kind, inputs(kind, *shape))
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 def test_matches_the_oracle_on_random_shapes(kind):
     draw = random.Random(0).randint
     for _ in range(20):
@@ -107,7 +107,7 @@ def large_votes(pose, activation, weight):
 HARD_CASES = [zero_activations, faint_activations, identical_votes, zero_votes, parent_without_mass, large_votes]
 
 
-@pytest.mark.usefixtures("simd_target")
+@pytest.mark.usefixtures("routing_kernels")
 def test_stays_finite_in_two_stacked_layers(kind):
     def stacked(pose, activation, weight, *betas):
         hidden = route(kind)(pose, activation, weight, *betas)

@@ -2,6 +2,7 @@
 #include <torch/library.h>
 
 #include "kernels/cpu/dynamic_routing.h"
+#include "ops/back_ends.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
@@ -9,6 +10,7 @@ namespace flashcaps::ops {
 namespace {
 
 TensorPair forward_cpu(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+  if (cuda_kernels() == CudaKernels::kOnHost) return dynamic_routing_forward_cuda(u, weight, iterations);
   const auto shape = routing_shape(u, weight, iterations);
   const at::Tensor output = u.new_empty({shape.batch, shape.parents, shape.out_dims});
   const at::Tensor sums = u.new_empty({iterations, shape.batch, shape.parents, shape.out_dims});
@@ -21,6 +23,7 @@ TensorPair forward_cpu(const at::Tensor& u, const at::Tensor& weight, int64_t it
 
 TensorPair backward_cpu(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
                         const at::Tensor& sums) {
+  if (cuda_kernels() == CudaKernels::kOnHost) return dynamic_routing_backward_cuda(grad_output, u, weight, sums);
   const auto shape = routing_shape(grad_output, u, weight, sums);
   const at::Tensor grad_u = u.new_empty(u.sizes());
   const at::Tensor grad_weight = weight.new_empty(weight.sizes());

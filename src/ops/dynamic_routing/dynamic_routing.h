@@ -25,6 +25,10 @@ TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight
 TensorPair dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
                                     const at::Tensor& sums);
 
+// The same on the CUDA kernels, which the host runs for CPU tensors.
+decltype(dynamic_routing_forward) dynamic_routing_forward_cuda;
+decltype(dynamic_routing_backward) dynamic_routing_backward_cuda;
+
 // For the back ends: the checked sizes of a forward and of a backward call.
 kernels::RoutingShape routing_shape(const at::Tensor& u, const at::Tensor& weight, int64_t iterations);
 kernels::RoutingShape routing_shape(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,

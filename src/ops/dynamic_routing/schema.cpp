@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include "ops/back_ends.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
@@ -84,9 +85,10 @@ at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_
   ops::check_arguments(u, weight, iterations);
   const auto [type, result_type] = ops::routing_types("dynamic_routing", {u, weight});
   const ops::NoAutocast no_autocast;
-  const bool fused = u.is_cpu() && type == at::kFloat && !ops::UseTwins::active();
-  const at::Tensor output = fused ? std::get<0>(ops::dynamic_routing_forward(u.to(type), weight.to(type), iterations))
-                                  : ops::dynamic_routing_twin(u.to(type), weight.to(type), iterations).output;
+  const at::Tensor children = u.to(type);
+  const at::Tensor output = ops::is_fused(children)
+                                ? std::get<0>(ops::dynamic_routing_forward(children, weight.to(type), iterations))
+                                : ops::dynamic_routing_twin(children, weight.to(type), iterations).output;
   return output.to(result_type);
 }
 

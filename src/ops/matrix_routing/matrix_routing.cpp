@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "ops/back_ends.h"
 #include "ops/support.h"
 #include "ops/vote_moments/vote_moments.h"
 
@@ -41,8 +42,7 @@ class Voters {
                                                                                weight_.sym_size(2), 2})),
         stride_(windows.stride),
         with_couplings_(windows.with_couplings),
-        moments_(pose_.is_cpu() && pose_.scalar_type() == at::kFloat && !UseTwins::active() ? vote_moments_forward
-                                                                                            : vote_moments_twin) {}
+        moments_(is_fused(pose_) ? vote_moments_forward : vote_moments_twin) {}
 
   Gaussians even() const {
     const auto windows = [&](int axis) { return (pose_.sym_size(axis + 1) - weight_.sym_size(axis)) / stride_ + 1; };

@@ -39,6 +39,14 @@ kernels::VoteShape vote_shape(const at::Tensor& pose, const at::Tensor& activati
   return shape;
 }
 
+kernels::VoteShape vote_shape(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
+                              const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
+                              int64_t stride, bool even) {
+  TORCH_CHECK_VALUE(grad_moments.sizes() == gaussians.sizes(), "vote_moments: expected a gradient of ",
+                    gaussians.sizes(), ", got ", grad_moments.sizes());
+  return vote_shape(pose, activation, weight, gaussians, coordinates, stride, even);
+}
+
 at::Tensor vote_moments_forward(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
                                 const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
   static const auto op =

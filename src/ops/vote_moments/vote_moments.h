@@ -31,7 +31,14 @@ VoteGradients vote_moments_backward(const at::Tensor& grad_moments, const at::Te
                                     const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
                                     const at::Tensor& coordinates, int64_t stride, bool even);
 
-// For the back ends: the checked sizes of a call.
+// The same on the CUDA kernels, which the host runs for CPU tensors.
+VoteMoments vote_moments_forward_cuda;
+decltype(vote_moments_backward) vote_moments_backward_cuda;
+
+// For the back ends: the checked sizes of a backward and of a forward call.
+kernels::VoteShape vote_shape(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
+                              const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
+                              int64_t stride, bool even);
 kernels::VoteShape vote_shape(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
                               const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even);
 

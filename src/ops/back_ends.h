@@ -1,0 +1,20 @@
+// Which code routes a tensor: the CPU's kernels, the CUDA kernels, or the plain-ATen twin.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace flashcaps::ops {
+
+// With kOnHost, CPU tensors run the CUDA kernels' arithmetic, which is how that is tested without a GPU.
+enum class CudaKernels : uint8_t { kOff, kOn, kOnHost };
+
+// At first, what FLASHCAPS_CUDA_KERNELS says: "off", the default, "on" or "host". For the whole process.
+CudaKernels cuda_kernels();
+// Throws for kOn in a build without them.
+void use_cuda_kernels(CudaKernels choice);
+bool has_cuda_kernels();
+
+// Whether fused kernels take this input, rather than the twin.
+bool is_fused(const at::Tensor& input);
+
+}  // namespace flashcaps::ops

@@ -1,0 +1,18 @@
+// In a build without the CPU's kernels, CPU tensors take the CUDA kernels' arithmetic.
+#include <torch/library.h>
+
+#include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/vote_moments/vote_moments.h"
+
+#ifdef FLASHCAPS_WITHOUT_HIGHWAY
+namespace flashcaps::ops {
+
+TORCH_LIBRARY_IMPL(flashcaps, CPU, library) {
+  library.impl("_dynamic_routing_forward", &dynamic_routing_forward_cuda);
+  library.impl("_dynamic_routing_backward", &dynamic_routing_backward_cuda);
+  library.impl("_vote_moments_forward", &vote_moments_forward_cuda);
+  library.impl("_vote_moments_backward", &vote_moments_backward_cuda);
+}
+
+}  // namespace flashcaps::ops
+#endif
