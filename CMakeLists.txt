@@ -1,9 +1,10 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25.2)
 
 # pip does not activate the conda environment that its Python comes from, whose compiler and libraries we need.
 if(SKBUILD AND EXISTS ${Python_ROOT_DIR}/conda-meta)
   list(PREPEND CMAKE_PREFIX_PATH ${Python_ROOT_DIR})
-  if(NOT DEFINED ENV{CXX} AND EXISTS ${Python_ROOT_DIR}/bin/c++)
+  # Unless the user has set CXX, scikit-build-core sets it to Python's own "g++".
+  if("$ENV{CXX}" MATCHES "^(g\\+\\+( .*)?)?$" AND EXISTS ${Python_ROOT_DIR}/bin/c++)
     set(CMAKE_CXX_COMPILER ${Python_ROOT_DIR}/bin/c++ CACHE FILEPATH "")
   endif()
 endif()

@@ -18,6 +18,10 @@ cmake_path(GET torch_libraries PARENT_PATH torch_root)
 add_library(torch::cpu INTERFACE IMPORTED)
 target_include_directories(torch::cpu INTERFACE ${torch_root}/include ${torch_root}/include/torch/csrc/api/include)
 target_link_libraries(torch::cpu INTERFACE ${torch_libraries}/libtorch_cpu.so ${c10_library})
+if(NOT EXISTS ${torch_root}/conda-meta)
+  # So that these headers come before those of any other PyTorch, beside conda's libraries.
+  set_target_properties(torch::cpu PROPERTIES SYSTEM FALSE)
+endif()
 
 add_library(torch::python INTERFACE IMPORTED)
 target_link_libraries(torch::python INTERFACE torch::cpu ${torch_libraries}/libtorch_python.so)
