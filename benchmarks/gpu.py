@@ -1,4 +1,4 @@
-"""Checks the CUDA kernels against the oracle, then times them against torch.compile of it. scripts/test-gpu runs this."""
+"""Checks the CUDA kernels against the oracle, then times them against torch.compile. scripts/test-gpu runs this."""
 
 import argparse
 import sys

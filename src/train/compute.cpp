@@ -26,10 +26,11 @@ at::Device start_compute(const std::string& device, int64_t threads) {
   if (!std::regex_match(device, std::regex(R"(auto|cpu|cuda(:\d|:[1-9]\d)?)"))) {
     throw UsageError("device must be auto, cpu or cuda[:N], got '{}'", device);
   }
+  if (device == "cpu") return at::kCPU;
   const int64_t gpus = count_gpus();
   if (device == "auto") return gpus > 0 ? at::kCUDA : at::kCPU;
   const at::Device chosen(device);
-  if (chosen.is_cuda() && std::max<int>(chosen.index(), 0) >= gpus) {
+  if (std::max<int>(chosen.index(), 0) >= gpus) {
     throw Error(
         "cannot use {}: this PyTorch sees {} GPUs; pass --device cpu, or {}", device, gpus,
         gpus > 0 ? "a lower number" : "install NVIDIA's driver and a CUDA build of PyTorch, and build flashcaps again");
