@@ -21,18 +21,16 @@ using api::Path;
 using TextSettings = std::map<std::string, std::string>;
 
 // Messages hold file names, which need not be UTF-8.
-py::str as_str(std::string_view text) {
-  return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-}
+py::str as_str(std::string_view text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
 
-void translate(std::exception_ptr failure) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+void translate(std::exception_ptr failure) {
   const auto system_error = [](int code, const char* message) {
     const py::handle type(PyExc_OSError);
     const py::object error = code == 0 ? type(as_str(message)) : type(code, as_str(message));
     py::set_error(py::type::of(error), error);
   };
   try {
-    std::rethrow_exception(failure);
+    std::rethrow_exception(std::move(failure));
   } catch (const SystemError& error) {
     system_error(error.code, error.what());
   } catch (const std::filesystem::filesystem_error& error) {

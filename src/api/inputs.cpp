@@ -42,7 +42,7 @@ std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, cons
   std::vector<data::ImageSource> sources;
   const bool alone = inputs.size() == 1;
   for (size_t at = 0; at < inputs.size(); ++at) {
-    const std::string name = alone ? "input" : fmt::format("input[{}]", at);
+    std::string name = alone ? "input" : fmt::format("input[{}]", at);
     if (const auto* path = std::get_if<Path>(&inputs[at])) {
       std::ranges::move(sources_of(*path, options, alone), std::back_inserter(sources));
     } else if (const auto* array = std::get_if<io::Array>(&inputs[at])) {

@@ -83,6 +83,7 @@ class Examination {
   std::vector<int64_t> one_of_each_class() const {
     std::map<int32_t, int64_t> seen;
     std::vector<std::pair<int64_t, int64_t>> turns;
+    turns.reserve(vectors_.size(0));
     for (int64_t at = 0; at < vectors_.size(0); ++at) turns.emplace_back(seen[sample(at).label]++, at);
     std::ranges::sort(turns);
     std::vector<int64_t> chosen(std::min(kExamples, std::ssize(turns)));

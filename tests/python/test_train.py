@@ -70,7 +70,8 @@ def test_errors_are_pythons(data, tmp_path):
 def test_ctrl_c_saves_the_run_and_reaches_python(tmp_path):
     np.savez(tmp_path / "data.npz", images=IMAGES, labels=LABELS)
     program = f"""
-import flashcaps, numpy
+import flashcaps, numpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 try:
     flashcaps.train(dict(numpy.load("data.npz")), out="stopped", steps=600, **{SMALL})
 except KeyboardInterrupt:
