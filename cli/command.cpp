@@ -1,5 +1,8 @@
 #include "command.h"
 
+#include <atomic>
+#include <csignal>
+
 #include "base/errors.h"
 #include "base/text.h"
 
@@ -16,6 +19,15 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
     fmt::print("{}\n", to_text(result, 2));
   });
   return command;
+}
+
+void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& should_stop) {
+  static std::atomic<bool> requested;
+  requested = false;
+  on_start = [] {
+    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { requested = true; });
+  };
+  should_stop = [] { return requested.load(); };
 }
 
 void add_set_option(CLI::App& command, Json& settings, const std::string& help) {
@@ -51,6 +63,10 @@ void add_threads_option(CLI::App& command, int64_t& threads) {
 void add_compute_options(CLI::App& command, api::Compute& compute) {
   command.add_option("--device", compute.device, "auto, cpu or cuda[:N]");
   add_threads_option(command, compute.threads);
+}
+
+std::string in_points(const Json& share, const char* unit) {
+  return share.is_null() ? "-" : fmt::format("{:.2f}{}", 100 * share.get<double>(), unit);
 }
 
 CLI::Validator positive() { return CLI::Range(1, 1'000'000'000).description(""); }

@@ -16,10 +16,14 @@ void add_report(CLI::App& app);
 void add_export(CLI::App& app, const Python& python);
 void add_inspect(CLI::App& app);
 void add_bench(CLI::App& app);
+void add_reproduce(CLI::App& app);
 
 // Adds a command with `--json`. Its result is printed as JSON with that flag, and by `print` without.
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
                       std::function<void(const Json&)> print);
+
+// Once training starts, SIGINT and SIGTERM ask it to save and stop.
+void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& should_stop);
 
 // --set KEY=VALUE, any number of times.
 void add_set_option(CLI::App& command, Json& settings, const std::string& help);
@@ -33,6 +37,9 @@ void add_threads_option(CLI::App& command, int64_t& threads);
 
 // --device and --threads.
 void add_compute_options(CLI::App& command, api::Compute& compute);
+
+// A share as a percentage, or a dash for null.
+std::string in_points(const Json& share, const char* unit);
 
 // For a count of at least one.
 CLI::Validator positive();

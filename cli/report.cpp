@@ -8,13 +8,10 @@ namespace {
 
 void print_groups(const Json& result) {
   constexpr const char* kRow = "{:>4}  {:<5} {:>8} {:>7}  {}\n";
-  const auto points = [](const Json& share, const char* unit) {
-    return share.is_null() ? "-" : fmt::format("{:.2f}{}", 100 * share.get<double>(), unit);
-  };
   fmt::print(kRow, "runs", "split", "accuracy", "spread", "group");
   for (const Json& group : result["groups"]) {
     fmt::print(kRow, group["runs"].size(), group["split"].is_null() ? "-" : group["split"].get<std::string>(),
-               points(group["mean"], "%"), points(group["std"], ""), group["name"].get<std::string>());
+               in_points(group["mean"], "%"), in_points(group["std"], ""), group["name"].get<std::string>());
   }
   fmt::print("report: {}\n", result["report"].get<std::string>());
 }

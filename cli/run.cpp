@@ -48,7 +48,7 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& 
   add_train(app, python);
   for (const auto add : {add_eval, add_predict, add_embed, add_neighbors, add_report}) add(app);
   add_export(app, python);
-  for (const auto add : {add_inspect, add_bench}) add(app);
+  for (const auto add : {add_inspect, add_bench, add_reproduce}) add(app);
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& request) {

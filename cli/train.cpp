@@ -1,13 +1,8 @@
-#include <atomic>
-#include <csignal>
-
 #include "base/errors.h"
 #include "command.h"
 
 namespace flashcaps::cli {
 namespace {
-
-std::atomic<bool> stop_requested = false;
 
 bool is_one_of_many_ranks() {
   const char* size = std::getenv("WORLD_SIZE");
@@ -67,11 +62,7 @@ void add_train(CLI::App& app, const Python& python) {
   const auto url = std::make_shared<std::optional<std::string>>();
   const auto run = [=] {
     if (*url || is_one_of_many_ranks()) request->process_group = python.join_ranks(*url);
-    request->on_start = [] {
-      stop_requested = false;
-      for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
-    };
-    request->should_stop = [] { return stop_requested.load(); };
+    stop_on_signals(request->on_start, request->should_stop);
     return api::train(*request);
   };
   CLI::App* command = add_command(app, "train", "Train a model", run, print_training);

@@ -29,4 +29,4 @@ endif()
 # Otherwise CMake pads the build's search paths with empty entries, each of which means the current folder.
 set_target_properties(flashcaps_ops flashcaps flashcaps_command PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS flashcaps_command DESTINATION ${command_dir})
-install(DIRECTORY weights DESTINATION ${library_dir})
+install(DIRECTORY weights recipes DESTINATION ${library_dir})

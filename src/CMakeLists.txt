@@ -42,8 +42,10 @@ target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohma
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)
 
-# Shipped weights lie beside the library, which is where it looks for them.
-file(GLOB weight_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/weights/*)
-foreach(name ${weight_files})
+# Shipped files lie beside the library, which is where it looks for them. A deleted recipe must not linger there.
+file(REMOVE_RECURSE ${FLASHCAPS_PACKAGE_DIR}/recipes)
+file(GLOB shipped_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  ${PROJECT_SOURCE_DIR}/weights/* ${PROJECT_SOURCE_DIR}/recipes/*)
+foreach(name ${shipped_files})
   configure_file(${PROJECT_SOURCE_DIR}/${name} ${FLASHCAPS_PACKAGE_DIR}/${name} COPYONLY)
 endforeach()

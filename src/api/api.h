@@ -31,6 +31,7 @@ struct TrainRequest {
   std::optional<Path> out;
   std::optional<Path> resume;
   std::optional<Path> result;                // Score the best model on the test images, and record the outcome here.
+  Json result_fields = Json::object();       // Over those of the record.
   Stopwatch since_start;                     // A time budget counts from here.
   std::optional<std::string> process_group;  // Of torch.distributed. All ranks but the first give a null result.
   // Called once the data is ready; until then a stop has nothing to save.
@@ -41,6 +42,19 @@ Json train(const TrainRequest& request);
 
 // Every setting of `train` with its preset and meaning, for the help.
 std::string describe_settings();
+
+struct ReproduceRequest {
+  std::vector<std::string> recipes;  // Shipped names, which may have wildcards, and files. None lists the shipped ones.
+  int64_t seeds = 1;
+  std::optional<std::string> data;  // A copy of the recipes' data.
+  Path results = "results";
+  Path runs = "runs";
+  Compute compute;
+  // As in TrainRequest.
+  std::function<void()> on_start = [] {};
+  std::function<bool()> should_stop = [] { return false; };
+};
+Json reproduce(const ReproduceRequest& request);
 
 struct EvalRequest {
   Path model;

@@ -18,6 +18,7 @@
 #include "train/config.h"
 #include "train/evaluate.h"
 #include "train/loop.h"
+#include "train/probes.h"
 
 namespace flashcaps::api {
 namespace {
@@ -131,6 +132,8 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"accuracy", test.accuracy},
           {"count", test.count},
           {"published", settings.values()["published"]},
+          {"short_run", settings.on("short_run")},
+          {"mirror", settings.values().value("mirror", false)},
           {"steps", settings.integer("steps")},
           {"seconds", std::round(seconds)},
           {"seed", settings.integer("seed")},
@@ -217,6 +220,12 @@ Json train(const TrainRequest& request) {
     summary["result"] =
         result_record(request, settings, plan, metrics, seconds_before + outcome.seconds + scoring.seconds());
     if (readouts) summary["result"]["probes"] = readouts->to_json(embedder.features());
+    if (!readouts && settings.has("published_pairs")) {
+      summary["result"]["pairs"] = train::score_pairs(
+          {best, {test}, match_classes(dataset, {test}, best.classes), plan.rank_batch_size(), device});
+      summary["result"]["pairs"]["published"] = settings.number("published_pairs");
+    }
+    summary["result"].update(request.result_fields);
     std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
     io::write_json(*request.result, summary["result"]);
   }
@@ -238,8 +247,12 @@ std::string describe_settings() {
     return text;
   };
   std::string text = "Settings, for --set and --config, with their presets:\n" + rows(train::run_schema());
-  for (const models::Family& family : models::families())
-    text += fmt::format("Of {}:\n{}", family.name, rows(family.settings));
+  for (const models::Family& family : models::families()) {
+    std::string presets;
+    for (const auto& [name, value] : family.run_presets.items())
+      presets += fmt::format(", with {}={}", name, value.dump());
+    text += fmt::format("Of {}{}:\n{}", family.name, presets, rows(family.settings));
+  }
   return text;
 }
 

@@ -5,10 +5,29 @@
 #include "ops/support.h"
 
 namespace flashcaps::data {
+namespace {
+
+at::Tensor erase_squares(const at::Tensor& images, int64_t square, std::span<const int64_t> rows,
+                         const Random& random) {
+  // [B,side]: whether the square covers each pixel along an axis.
+  const auto covered = [&](const char* axis, int64_t side) {
+    std::vector<int64_t> firsts;
+    for (const int64_t row : rows) {
+      const Random draw = random[row]["erase"];
+      firsts.push_back(draw["whether"].below(2) == 1 ? draw[axis].below(side - square + 1) : side);
+    }
+    const at::Tensor into = at::arange(side) - at::tensor(firsts).unsqueeze(1);
+    return ops::upload((into >= 0) & (into < square), images.device());
+  };
+  const at::Tensor inside = covered("y", images.size(2)).unsqueeze(2) & covered("x", images.size(3)).unsqueeze(1);
+  return at::where(inside.unsqueeze(1), images.mean({2, 3}, true), images);
+}
+
+}  // namespace
 
 at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows,
                                     const Random& random) const {
-  if (shift == 0 && !flip) return images;
+  if (shift == 0 && !flip && erase == 0) return images;
   // [B,side]: for each pixel along an axis, the one that it is copied from.
   const auto sources = [&](const char* axis, int64_t side, bool may_mirror) {
     std::vector<int64_t> positions;
@@ -22,7 +41,8 @@ at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const in
   };
   const at::Tensor ys = sources("y", images.size(2), false).unsqueeze(1).unsqueeze(3);
   const at::Tensor xs = sources("x", images.size(3), flip).unsqueeze(1).unsqueeze(2);
-  return images.gather(2, ys.expand_as(images)).gather(3, xs.expand_as(images));
+  const at::Tensor moved = images.gather(2, ys.expand_as(images)).gather(3, xs.expand_as(images));
+  return erase > 0 ? erase_squares(moved, erase, rows, random) : moved;
 }
 
 }  // namespace flashcaps::data

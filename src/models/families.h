@@ -4,6 +4,8 @@
 
 namespace flashcaps::models {
 
+// Our own: a small residual backbone, attention, and capsules.
+Family deep_capsnet_family();
 // One convolution, primary capsules, and a capsule for each class by dynamic routing.
 Family capsnet_family();
 // A deep backbone, attention, and capsules.

@@ -29,15 +29,23 @@ class Head {
 
 // Of dynamic routing to the class capsules.
 Schema routing_settings();
-nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes);
+nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes,
+                                   bool few_children = false);
+
+// Where a head departs from the papers'.
+struct CapsuleTraining {
+  bool few_children = false;        // As in nn::RoutingOptions.
+  std::optional<double> smoothing;  // Adds nn::length_cross_entropy() to the margin loss.
+};
 
 // Primary capsules, dynamic routing and the decoder. The settings fix the outputs of `primary`.
-Schema capsule_head_settings();
+Schema capsule_head_settings(bool decoder = true);
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
-                                        const Pooling& pooling, nn::ConvOptions primary);
+                                        const Pooling& pooling, nn::ConvOptions primary,
+                                        const CapsuleTraining& training = {});
 
 // One linear layer on the pooled map.
 std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, int64_t channels,
-                                       const Pooling& pooling);
+                                       const Pooling& pooling, double smoothing = 0);
 
 }  // namespace flashcaps::models

@@ -38,9 +38,9 @@ at::Tensor Model::best_window_scores(const at::Tensor& features) const {
 }
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{capsnet_family(),    attention_capsnet_family(), vb_capsnet_family(),
-                                       em_capsnet_family(), infomax_capsnet_family(),   extractor_family(),
-                                       cnn_family(),        resnet18_family()};
+  static const std::vector<Family> all{deep_capsnet_family(), capsnet_family(),    attention_capsnet_family(),
+                                       vb_capsnet_family(),   em_capsnet_family(), infomax_capsnet_family(),
+                                       extractor_family(),    cnn_family(),        resnet18_family()};
   return all;
 }
 

@@ -105,6 +105,9 @@ struct Family {
   // Declares the parameters but does not allocate them.
   std::unique_ptr<Model> (*build)(const Task& task, const Settings& settings);
   bool learns_without_labels = false;
+  Json run_presets = Json::object();  // In place of those that the settings of a run otherwise have.
+  // Shrinks the batches to one size, for a network that a last batch of two or three images would throw off.
+  bool evens_batches = false;
 };
 
 const std::vector<Family>& families();

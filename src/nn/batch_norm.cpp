@@ -16,12 +16,17 @@ std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_w
   return {conv_weight * scale.view({-1, 1, 1, 1}), bias - mean * scale};
 }
 
-BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels)
-    : weight_(parameters.declare({.name = name + ".weight", .shape = {channels}, .rate = kRate, .initial_mean = 1})),
+BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels, const NormOptions& options)
+    : momentum_(options.momentum),
+      weight_(parameters.declare(
+          {.name = name + ".weight", .shape = {channels}, .rate = kRate, .initial_mean = options.gain})),
       bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .rate = kRate})),
       mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0, .is_statistic = true})),
-      variance_(parameters.declare(
-          {.name = name + ".variance", .shape = {channels}, .rate = 0, .initial_mean = 1, .is_statistic = true})) {}
+      variance_(parameters.declare({.name = name + ".variance",
+                                    .shape = {channels},
+                                    .rate = 0,
+                                    .initial_mean = options.first_variance,
+                                    .is_statistic = true})) {}
 
 at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
   if (learns(mode) && x.numel() > x.size(1)) return on_batch(x);
@@ -30,7 +35,7 @@ at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
 
 at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
   // An epoch's last batch may be a few images, and validation comes straight after it.
-  const double momentum = 0.1 * std::min(1.0, static_cast<double>(x.size(0)) / 16);
+  const double momentum = momentum_ * std::min(1.0, static_cast<double>(x.size(0)) / 16);
   return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum, kEpsilon, true);
 }
 

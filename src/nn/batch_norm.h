@@ -19,9 +19,19 @@ struct StoredNorm {
   std::pair<at::Tensor, at::Tensor> fold_into(const at::Tensor& conv_weight) const;
 };
 
+struct NormOptions {
+  double gain = 1;        // The outputs' initial spread.
+  double momentum = 0.1;  // How far a batch moves the stored statistics.
+  double first_variance = 1;
+};
+
+// Muon changes a layer quickly, and the stored statistics must keep up.
+inline constexpr double kQuickMomentum = 0.3;
+
 class BatchNorm {
  public:
-  BatchNorm(Parameters& parameters, const std::string& name, int64_t channels);
+  BatchNorm(Parameters& parameters, const std::string& name, int64_t channels,
+            const NormOptions& options = NormOptions());
 
   // x [B,channels,...]. After a convolution it is faster to fold the stored values into that.
   at::Tensor operator()(const at::Tensor& x, Mode mode) const;
@@ -33,6 +43,7 @@ class BatchNorm {
   StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value}; }
 
  private:
+  double momentum_;
   const Parameter& weight_;
   const Parameter& bias_;
   const Parameter& mean_;

@@ -12,14 +12,18 @@ namespace {
 // With uniform couplings, a parent's length goes with √children / parents while its votes are random, and with
 // children / parents once they agree. The first scales the weights and the second Adam's steps, so that parents
 // neither stay near zero nor saturate, whatever the shapes. The constants are for MNIST's.
+//
+// A few children would so get votes long enough for the first iteration to decide everything, and the parents that
+// lose would never learn. Their weights grow only with the root of the parents.
 Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
   const double children = static_cast<double>(options.children) / 1152;
+  const double parents = static_cast<double>(options.parents) / 10;
   const double scale =
-      static_cast<double>(options.parents) / 10 / std::sqrt(static_cast<double>(options.out_dims) / 16);
+      (options.few_children ? std::sqrt(parents) : parents) / std::sqrt(static_cast<double>(options.out_dims) / 16);
   return {.name = name + ".weight",
           .shape = {options.children, options.parents, options.out_dims, options.in_dims},
-          .initial_std = 0.05 * scale / std::sqrt(children),
-          .rate = 2 * scale / children,
+          .initial_std = (options.few_children ? 0.03 : 0.05) * scale / std::sqrt(children),
+          .rate = (options.few_children ? 0.1 : 2) * scale / children,
           .per_class = true};
 }
 
@@ -72,8 +76,16 @@ at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
   return ((present * missed + 0.5 * (1 - present) * spurious).sum(1) * (labels >= 0)).mean();
 }
 
-at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
-  return -(logits.log_softmax(1) * indicators(labels, logits.size(1))).sum(1).mean();
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, double smoothing) {
+  const at::Tensor present = indicators(labels, logits.size(1));
+  return -(logits.log_softmax(1) * present.lerp(present.mean(1, true), smoothing)).sum(1).mean();
+}
+
+// The root undoes the squash of a short capsule, whose gradient would otherwise vanish.
+at::Tensor length_cross_entropy(const at::Tensor& lengths, const at::Tensor& labels, double smoothing) {
+  const double wanted_gap = std::log1p(static_cast<double>(lengths.size(1)) * (1 - smoothing) / smoothing);
+  const double root_gap = std::sqrt(0.85) - std::sqrt(0.05);
+  return cross_entropy((lengths + 1e-9).sqrt() * (wanted_gap / root_gap), labels, smoothing);
 }
 
 }  // namespace flashcaps::nn

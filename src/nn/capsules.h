@@ -18,7 +18,8 @@ struct RoutingOptions {
   int64_t in_dims;
   int64_t out_dims;
   int64_t iterations;
-  std::string rule;  // As in nn/routing_rule.h.
+  std::string rule;           // As in nn/routing_rule.h.
+  bool few_children = false;  // Perhaps fewer than the parents, which needs other first weights.
 };
 
 class RoutedCapsules {
@@ -56,7 +57,9 @@ class Decoder {
 
 // lengths [B,classes], labels [B] -> the mean over the batch, to which unlabelled images add nothing.
 at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels);
-// The same for the logits of a linear head.
-at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels);
+// The same for the logits of a linear head. `smoothing` is the share of the target that is spread over all classes.
+at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, double smoothing);
+// That, with the roots of the lengths for logits. It is least near the lengths that the margin loss asks for.
+at::Tensor length_cross_entropy(const at::Tensor& lengths, const at::Tensor& labels, double smoothing);
 
 }  // namespace flashcaps::nn

@@ -50,9 +50,13 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
                               .shape = {options.outputs, options.inputs, options.kernel, options.kernel},
                               .initial_std = options.gain / std::sqrt(options.inputs * options.kernel * options.kernel),
                               .rate = options.rate,
-                              .layout = at::MemoryFormat::ChannelsLast})) {
+                              .layout = at::MemoryFormat::ChannelsLast,
+                              .orthogonal = options.orthogonal,
+                              .start = options.start})) {
   if (options.batch_norm) {
-    norm_.emplace(parameters, name + ".norm", options.outputs);
+    NormOptions norm{.gain = options.gain};
+    if (options.orthogonal) norm.momentum = kQuickMomentum;
+    norm_.emplace(parameters, name + ".norm", options.outputs, norm);
   } else if (options.bias) {
     bias_ = &parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .rate = options.rate});
   }

@@ -40,6 +40,9 @@ struct ConvOptions {
   bool pool = false;        // A 2×2 max-pool before the batch norm, which so has a quarter of the work.
   double gain = 1;          // The outputs' initial spread, for inputs of unit power.
   double rate = 1;          // Multiplies the learning rate.
+  // As in Parameter, of the weight.
+  bool orthogonal = false;
+  void (*start)(at::Tensor& drawn) = nullptr;
 };
 
 // A size-keeping convolution of a deep network, whose rate follows the size of its weights.

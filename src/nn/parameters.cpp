@@ -34,8 +34,10 @@ void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device
       continue;
     }
     const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
-    const at::Tensor noise = at::randn(parameter.shape, generator, at::kFloat);
-    assign(parameter, noise.mul_(parameter.initial_std).add_(parameter.initial_mean), device);
+    at::Tensor drawn = at::randn(parameter.shape, generator, at::kFloat);
+    drawn.mul_(parameter.initial_std).add_(parameter.initial_mean);
+    if (parameter.start != nullptr) parameter.start(drawn);
+    assign(parameter, drawn, device);
   }
 }
 

@@ -19,7 +19,9 @@ struct Parameter {
   double initial_mean = 0;
   bool per_class = false;     // It means nothing for other classes, even for as many.
   bool is_statistic = false;  // A training step's forward pass moves it.
-  at::Tensor value;           // Undefined until allocated.
+  bool orthogonal = false;    // It learns by Muon, not AdamW. Only for the weight of a convolution before batch norm.
+  void (*start)(at::Tensor& drawn) = nullptr;  // Changes the first value.
+  at::Tensor value;                            // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;

@@ -2,8 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
-
+#include "base/statistics.h"
 #include "train/config.h"
 
 namespace flashcaps::report {
@@ -15,7 +14,9 @@ Json setting_of(const Json& settings, const std::string& name) { return settings
 Json design_of(const Record& record) {
   Json design = train::presets_of(record.config["model"]);
   design.update(record.config);
-  for (const char* incidental : {"seed", "split_seed", "device", "threads", "published"}) design.erase(incidental);
+  for (const char* incidental :
+       {"seed", "split_seed", "device", "threads", "published", "published_pairs", "short_run"})
+    design.erase(incidental);
   if (const Json fold = std::exchange(design["fold"], nullptr); fold.is_string())
     design["folds"] = parse_fold(fold).count;
   return design;
@@ -69,16 +70,12 @@ Json describe(const Group& group, const Json& settings) {
                     {"seconds", seconds.empty() || std::isnan(seconds.back()) ? Json() : Json(seconds.back())},
                     {"accuracy", accuracy ? Json(*accuracy) : Json()}});
   }
-  const auto count = static_cast<double>(accuracies.size());
-  const double mean = std::accumulate(accuracies.begin(), accuracies.end(), 0.0) / count;
-  double squares = 0;
-  for (const double accuracy : accuracies) squares += (accuracy - mean) * (accuracy - mean);
   return {{"name", fmt::format("{}", fmt::join(words, " "))},
           {"model", group.design["model"]},
           {"settings", settings},
-          {"split", count > 0 ? Json(group.runs.front()->score.split) : Json()},
-          {"mean", count > 0 ? Json(mean) : Json()},
-          {"std", count > 1 ? Json(std::sqrt(squares / (count - 1))) : Json()},
+          {"split", !accuracies.empty() ? Json(group.runs.front()->score.split) : Json()},
+          {"mean", mean_of(accuracies)},
+          {"std", deviation_of(accuracies)},
           {"runs", runs}};
 }
 

@@ -106,7 +106,9 @@ class Examination {
             {"range", fmt::format("{:.2g} to {:.2g}", map.min().item<double>(), map.max().item<double>())}};
       };
       if (shown.contains("reconstruction")) example["reconstruction"] = picture(shown.at("reconstruction")[row]);
-      if (shown.contains("coupling_map")) add_map("couplings", shown.at("coupling_map")[row][predicted(chosen[row])]);
+      // A head that pools the whole map has no places to show.
+      if (shown.contains("coupling_map") && shown.at("coupling_map")[row][0].numel() > 1)
+        add_map("couplings", shown.at("coupling_map")[row][predicted(chosen[row])]);
       if (shown.contains("attention")) add_map("attention", shown.at("attention")[row]);
       found["examples"].push_back(example);
     }

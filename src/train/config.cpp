@@ -26,7 +26,7 @@ Schema make_run_schema() {
       Setting::text("unlabeled", nullptr, "more images, used without labels; for infomax-capsnet"),
       Setting::number("label_fraction", 1.0, 0, 1, "share of the training images that keep their labels"),
       Setting::on_off("strict", false, "stop at an unreadable image, instead of skipping it"),
-      Setting::text("model", "capsnet", "the kind of network"),
+      Setting::text("model", "deep-capsnet", "the kind of network"),
       Setting::text("weights", nullptr, "start from a model, tiny-imagenet, hf-hub:OWNER/NAME or a copy of its file"),
       Setting::on_off("freeze", false, "keep the backbone's transferred layers as they are"),
       Setting::number("transfer_rate", 0.5, 1e-6, 1e3, "multiplies the learning rate of transferred layers"),
@@ -44,6 +44,7 @@ Schema make_run_schema() {
       Setting::choice("resize", {"stretch", "crop", "pad"}, "how other proportions are fitted"),
       Setting::choice("augment", {"shift", "none", "flip"}, "flip also shifts"),
       Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side"),
+      Setting::number("erase", 0.0, 0, 1, "side of a square hidden in half the images, as a share of the shorter side"),
       Setting::number("decoys", 0.0, 0, 0.5,
                       "share of the images that are cut in two and must get no class; helps pairs"),
       Setting::number("val_fraction", 0.1, 0, 0.99, "share held out to choose the best epoch"),
@@ -57,12 +58,29 @@ Schema make_run_schema() {
       Setting::text("device", "auto", "auto, cpu or cuda[:N]"),
       Setting::integer("threads", nullptr, 1, 1024, "CPU threads; by default all cores"),
       Setting::number("published", nullptr, 0, 1, "a paper's accuracy for this recipe, copied into its result"),
+      Setting::number("published_pairs", nullptr, 0, 1, "the same for pairs, which the result then scores too"),
+      Setting::on_off("short_run", false, "marks the result as that of a run too short to finish learning"),
   };
   std::ranges::copy(data::reading_schema(), std::back_inserter(schema));
   return schema;
 }
 
-Schema schema_of(const std::string& model) { return joined({run_schema(), models::family_named(model).settings}); }
+Settings preset_settings(const std::string& model) {
+  const models::Family& family = models::family_named(model);
+  Settings settings(joined({run_schema(), family.settings}));
+  settings.set_all(family.run_presets);
+  settings.set("model", model);
+  return settings;
+}
+
+// A call that names no model, but gives a setting that capsnet has and the default lacks, was written for capsnet.
+std::string model_of(const std::vector<Json>& layers) {
+  const auto gives = [&](const char* key) {
+    return std::ranges::any_of(layers, [&](const Json& layer) { return layer.contains(key); });
+  };
+  if (!gives("model") && (gives("channels") || gives("activation"))) return "capsnet";
+  return peek_setting(layers, "model");
+}
 
 }  // namespace
 
@@ -71,7 +89,7 @@ const Schema& run_schema() {
   return schema;
 }
 
-Json presets_of(const std::string& model) { return Settings(schema_of(model)).values(); }
+Json presets_of(const std::string& model) { return preset_settings(model).values(); }
 
 Json peek_setting(const std::vector<Json>& layers, const std::string& name) {
   Settings settings(run_schema());
@@ -85,8 +103,8 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
   // The model is needed first, since it decides which other keys exist.
   std::vector<Json> all{presets};
   all.insert(all.end(), layers.begin(), layers.end());
-  const std::string model = peek_setting(all, "model");
-  Settings settings(schema_of(model));
+  const std::string model = model_of(all);
+  Settings settings = preset_settings(model);
   for (const auto& [name, value] : presets.items()) {
     if (settings.values().contains(name)) settings.set(name, value);
   }

@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "train/muon.h"
+
 namespace flashcaps::train {
 namespace {
 
@@ -17,28 +19,38 @@ double schedule(int64_t step, int64_t steps, double warmup) {
   return progress < warmup ? progress / warmup : (1 - progress) / (1 - warmup);
 }
 
-AdamW::AdamW(const nn::Parameters& parameters, double weight_decay)
+Optimizer::Optimizer(const nn::Parameters& parameters, double weight_decay)
     : parameters_(parameters), weight_decay_(weight_decay) {
   for (const nn::Parameter& parameter : parameters.all()) {
     if (parameter.rate == 0) continue;
     moments_["first_moment." + parameter.name] = at::zeros_like(parameter.value);
-    moments_["second_moment." + parameter.name] = at::zeros_like(parameter.value);
+    if (!parameter.orthogonal) moments_["second_moment." + parameter.name] = at::zeros_like(parameter.value);
   }
 }
 
-void AdamW::update(int64_t step, double rate) {
+void Optimizer::update(int64_t step, int64_t steps, double rate) {
   const at::NoGradGuard no_grad;
   for (const nn::Parameter& parameter : parameters_.all()) {
-    // The kernel walks raw memory. Autograd gives a gradient its parameter's strides, so the four tensors line up.
     const at::Tensor gradient = std::exchange(parameter.value.mutable_grad(), {});
     if (!gradient.defined()) continue;
-    // The kernel multiplies the decay by the rate; dividing keeps a scaled rate from scaling the decay.
-    const double decay = parameter.value.dim() > 1 ? weight_decay_ / parameter.rate : 0;
-    at::_fused_adamw_({parameter.value}, {gradient}, {moments_.at("first_moment." + parameter.name)},
-                      {moments_.at("second_moment." + parameter.name)}, {},
-                      {at::full({}, step + 1, gradient.options())}, rate * parameter.rate, kBeta1, kBeta2, decay,
-                      kEpsilon, false, false);
+    if (parameter.orthogonal) {
+      muon_step(parameter.value, gradient, moments_.at("first_moment." + parameter.name),
+                rate * parameter.rate * muon_rate(steps));
+    } else {
+      adamw_step(parameter, gradient, step, rate);
+    }
   }
+}
+
+// On LibTorch's fused kernel, which its C++ optimisers do not use. The kernel walks raw memory; autograd gives a
+// gradient its parameter's strides, so the four tensors line up.
+void Optimizer::adamw_step(const nn::Parameter& parameter, const at::Tensor& gradient, int64_t step,
+                           double rate) const {
+  // The kernel multiplies the decay by the rate; dividing keeps a scaled rate from scaling the decay.
+  const double decay = parameter.value.dim() > 1 ? weight_decay_ / parameter.rate : 0;
+  at::_fused_adamw_({parameter.value}, {gradient}, {moments_.at("first_moment." + parameter.name)},
+                    {moments_.at("second_moment." + parameter.name)}, {}, {at::full({}, step + 1, gradient.options())},
+                    rate * parameter.rate, kBeta1, kBeta2, decay, kEpsilon, false, false);
 }
 
 }  // namespace flashcaps::train

@@ -7,18 +7,20 @@ namespace flashcaps::train {
 // The share of the peak learning rate at a step in [0, steps): a linear rise, then a linear fall towards zero.
 double schedule(int64_t step, int64_t steps, double warmup);
 
-// On LibTorch's fused kernel, which its C++ optimisers do not use.
-class AdamW {
+// AdamW, or Muon for the parameters that are declared orthogonal.
+class Optimizer {
  public:
-  AdamW(const nn::Parameters& parameters, double weight_decay);
+  Optimizer(const nn::Parameters& parameters, double weight_decay);
 
-  // Applies the parameters' gradients and frees them. `step` counts from 0.
-  void update(int64_t step, double rate);
+  // Applies the parameters' gradients and frees them. `step` counts from 0, towards `steps`.
+  void update(int64_t step, int64_t steps, double rate);
 
   // The moments. They are the live tensors: copying into them restores a state.
   const nn::NamedTensors& state() const { return moments_; }
 
  private:
+  void adamw_step(const nn::Parameter& parameter, const at::Tensor& gradient, int64_t step, double rate) const;
+
   const nn::Parameters& parameters_;
   double weight_decay_;
   nn::NamedTensors moments_;

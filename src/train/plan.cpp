@@ -74,6 +74,8 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& set
 void fit_batch(Plan& plan, const Settings& settings) {
   const Classifier& classifier = plan.classifier;
   plan.batch_size = std::min(settings.integer("batch_size"), plan.training.size());
+  if (classifier.family->evens_batches && plan.batch_size > 0)
+    plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
   // Weights, gradients, two moments, the best weights so far, and a copy while saving.
   constexpr double kCopies = 6;
   const double weights = kCopies * sizeof(float) * classifier.model->parameters.count();

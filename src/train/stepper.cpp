@@ -12,8 +12,11 @@ namespace {
 
 data::Augmentation augmentation(const Settings& settings, const data::Preprocessing& input) {
   if (settings.text("augment") == "none") return {};
-  const double pixels = settings.number("shift") * static_cast<double>(std::min(input.height, input.width));
-  return {pixels > 0 ? std::max<int64_t>(1, std::llround(pixels)) : 0, settings.text("augment") == "flip"};
+  const auto pixels = [&](const char* key) -> int64_t {
+    const double exact = settings.number(key) * static_cast<double>(std::min(input.height, input.width));
+    return exact > 0 ? std::max<int64_t>(1, std::llround(exact)) : 0;
+  };
+  return {pixels("shift"), settings.text("augment") == "flip", pixels("erase")};
 }
 
 // Least where all scores are zero or, if they sum to one, equal.
@@ -98,7 +101,7 @@ void Stepper::take(int64_t step, int64_t steps) {
   if (!plan_.team.alone()) combine_ranks(share);
   lap(times_.backward);
 
-  optimizer_.update(step, rate(step, steps));
+  optimizer_.update(step, steps, rate(step, steps));
   lap(times_.optimiser);
 }
 

@@ -52,7 +52,7 @@ class Stepper {
   bool balanced_;
   data::Augmentation augment_;
   double decoy_share_;
-  AdamW optimizer_;
+  Optimizer optimizer_;
   int64_t ordered_epoch_ = -1;
   std::vector<int64_t> order_;
   StepTimes times_;

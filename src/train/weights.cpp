@@ -1,12 +1,12 @@
 #include "train/weights.h"
 
 #include <ATen/ATen.h>
-#include <dlfcn.h>
 #include <fmt/ranges.h>
 
 #include <regex>
 
 #include "io/hub.h"
+#include "io/shipped.h"
 #include "train/run_folder.h"
 
 namespace flashcaps::train {
@@ -17,9 +17,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kHubPrefix = "hf-hub:";
 
 io::Path shipped_file(const std::string& name) {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&open_weights), &library);
-  const io::Path folder = io::Path(library.dli_fname).parent_path() / "weights";
+  const io::Path folder = io::shipped_folder("weights");
   std::vector<std::string> names;
   std::error_code none_shipped;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, none_shipped)) {

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 
 MATRICES = {"channels": 8, "primary_types": 4, "hidden_types": 4}
 VARIANTS = [
+    {"model": "deep-capsnet", "width": 8, "mirror": True},
     {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
     {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
     {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},

@@ -54,7 +54,8 @@ def test_takes_pairs(model_run, data):
 
 def test_capsnet_is_the_published_network(tmp_path):
     images, labels = patterns(40, classes=10, side=28)
-    succeed("train", "--data", write_idx(tmp_path / "data", images, labels), "--out", tmp_path / "run", "--steps", 2)
+    data = write_idx(tmp_path / "data", images, labels)
+    succeed("train", "--data", data, "--model", "capsnet", "--out", tmp_path / "run", "--steps", 2)
     weights = {name: x.double() for name, x in load_file(tmp_path / "run/best.safetensors").items()}
     assert weights["routing.weight"].shape == (1152, 10, 16, 8)
     images, labels = torch.tensor(images[:6]).permute(0, 3, 1, 2) / 255, torch.tensor(labels[:6]).long()

@@ -49,12 +49,12 @@ Divergences learn(double correlation) {
   Parameters parameters;
   const Discriminator discriminator(parameters, "discriminator", kDims, kDims);
   parameters.initialise(0, {}, at::kCPU);
-  train::AdamW optimizer(parameters, 0);
+  train::Optimizer optimizer(parameters, 0);
   Gaussians pairs(correlation);
   for (int64_t step = 0; step < kSteps; ++step) {
     const auto [views, codes] = pairs.draw(128);
     information_loss(discriminator(views, codes), at::arange(128)).backward();
-    optimizer.update(step, 0.002 * train::schedule(step, kSteps, 0.05));
+    optimizer.update(step, kSteps, 0.002 * train::schedule(step, kSteps, 0.05));
   }
   const auto [views, codes] = pairs.draw(1500);
   return {divergence(discriminator(views, codes)), divergence(pairs.log_ratio(views, codes))};

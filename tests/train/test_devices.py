@@ -12,7 +12,7 @@ from helpers import NARROW, SAMPLE, fail, succeed
 @pytest.mark.parametrize("model", _native.model_names())
 def test_a_step_never_waits_for_the_device(data, model):
     settings = {"data": str(data), "model": model, "augment": "flip", "decoys": "0.3", "batch_size": "8"}
-    _native.take_steps_on_meta(settings, False)
+    _native.take_steps_on_meta(settings | {"erase": "0.3"}, False)
 
 
 def test_the_meta_device_notices_a_wait(data):

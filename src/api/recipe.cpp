@@ -1,0 +1,88 @@
+#include "api/recipe.h"
+
+#include <fnmatch.h>
+
+#include "base/errors.h"
+#include "io/shipped.h"
+#include "train/config.h"
+#include "train/run_folder.h"
+
+namespace flashcaps::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In sorted order.
+std::vector<fs::path> json_files(const fs::path& folder, const std::string& stem_pattern) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (fnmatch((stem_pattern + ".json").c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0)
+      files.push_back(entry.path());
+  }
+  std::ranges::sort(files, {}, [](const fs::path& file) { return file.stem(); });
+  return files;
+}
+
+std::vector<fs::path> files_named(const std::string& word) {
+  if (word.ends_with(".json") || fs::is_regular_file(word)) return {word};
+  std::vector<fs::path> files = json_files(io::shipped_folder("recipes"), word);
+  if (!files.empty()) return files;
+  std::vector<std::string> names;
+  for (const fs::path& file : json_files(io::shipped_folder("recipes"), "*")) names.push_back(file.stem());
+  throw unknown_name("recipe", word, names);
+}
+
+Recipe read_recipe(const fs::path& file) {
+  const Json given = train::read_config(file);
+  try {
+    return {file.stem(), file, given, train::resolve_settings({given}).values()};
+  } catch (const UsageError& error) {
+    throw UsageError("{}: {}", file.string(), error.what());
+  }
+}
+
+bool is_sound(const Json& record) {
+  const auto is_share = [](const Json& of) {
+    return of.is_object() && of.value("accuracy", Json()).is_number() && of["accuracy"] >= 0 && of["accuracy"] <= 1;
+  };
+  return is_share(record) && record.value("seed", Json()).is_number_integer() &&
+         (!record.contains("pairs") || is_share(record["pairs"]));
+}
+
+}  // namespace
+
+std::vector<Recipe> find_recipes(const std::vector<std::string>& words) {
+  std::vector<Recipe> recipes;
+  for (const std::string& word : words) {
+    for (const fs::path& file : files_named(word)) {
+      Recipe recipe = read_recipe(file);
+      const auto namesake = std::ranges::find(recipes, recipe.name, &Recipe::name);
+      if (namesake == recipes.end()) {
+        recipes.push_back(std::move(recipe));
+      } else if (namesake->settings != recipe.settings) {
+        throw UsageError("{} and {} differ, and their results would have one name", namesake->file.string(),
+                         file.string());
+      }
+    }
+  }
+  return recipes;
+}
+
+std::vector<Json> records_of(const Recipe& recipe, const io::Path& results) {
+  std::vector<Json> records;
+  if (!fs::exists(results)) return records;
+  for (const fs::path& file : json_files(results, "*")) {
+    if (!file.filename().string().starts_with(recipe.name)) continue;
+    Json record = io::read_json_object(file);
+    if (record.value("recipe", Json()) != recipe.name) continue;
+    if (!is_sound(record)) throw Error("{} is damaged: it needs a seed, and an accuracy in 0..1", file.string());
+    if (nlohmann::json(record.value("settings", recipe.given)) != nlohmann::json(recipe.given)) {
+      throw Error("{} is the result of other settings than {} has; move it away, or choose other --results",
+                  file.string(), recipe.file.string());
+    }
+    records.push_back(std::move(record));
+  }
+  return records;
+}
+
+}  // namespace flashcaps::api

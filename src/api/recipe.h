@@ -1,0 +1,21 @@
+// A recipe is a config file that names its data, and its results are the records that carry its name.
+#pragma once
+
+#include "io/files.h"
+
+namespace flashcaps::api {
+
+struct Recipe {
+  std::string name;
+  io::Path file;
+  Json given;     // As in the file.
+  Json settings;  // Checked, and with the presets.
+};
+
+// Each word is a file, or a shipped name, which may have wildcards. A recipe that two words name comes once.
+std::vector<Recipe> find_recipes(const std::vector<std::string>& words);
+
+// The recipe's records in a folder of results. Throws if one is damaged, or was made from other settings.
+std::vector<Json> records_of(const Recipe& recipe, const io::Path& results);
+
+}  // namespace flashcaps::api
