@@ -1,5 +1,5 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test test-install check-cuda lint sanitize fuzz
+.PHONY: demo test test-install check-cuda lint sanitize fuzz results
 
 demo:
 	@scripts/env examples/demo.sh
@@ -16,6 +16,9 @@ check-cuda:
 
 lint:
 	scripts/env scripts/lint
+
+results:
+	scripts/env python scripts/results_page --out docs/results.md
 
 sanitize:
 	FLASHCAPS_PRESET=sanitize scripts/env scripts/test-sanitized

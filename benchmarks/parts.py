@@ -86,7 +86,7 @@ def print_parts(parts: dict[str, tuple[float, float]], peak: float) -> None:
 
 def capsnet_step() -> Step:
     with tempfile.TemporaryDirectory() as run:
-        command = ["flashcaps", "train", "--data", str(SAMPLE), "--out", run, "--steps", "1"]
+        command = ["flashcaps", "train", "--model", "capsnet", "--data", str(SAMPLE), "--out", run, "--steps", "1"]
         subprocess.run(command, check=True, capture_output=True)
         classifier = _native.Classifier(run)
     images, labels = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))

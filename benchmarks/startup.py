@@ -16,7 +16,19 @@ def flashcaps(*arguments: object) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as run:
-        flashcaps("train", "--data", EXAMPLES / "fashion-sample", "--out", run, "--steps", 1, "--limit", 100)
+        flashcaps(
+            "train",
+            "--model",
+            "capsnet",
+            "--data",
+            EXAMPLES / "fashion-sample",
+            "--out",
+            run,
+            "--steps",
+            1,
+            "--limit",
+            100,
+        )
         commands = {
             "--help": partial(flashcaps, "--help"),
             "predict, one image, a full-size capsnet": partial(flashcaps, "predict", run, EXAMPLES / "sneaker.png"),

@@ -51,6 +51,8 @@ bool is_sound(const Json& record) {
 
 }  // namespace
 
+bool same_settings(const Json& one, const Json& other) { return nlohmann::json(one) == nlohmann::json(other); }
+
 std::vector<Recipe> find_recipes(const std::vector<std::string>& words) {
   std::vector<Recipe> recipes;
   for (const std::string& word : words) {
@@ -76,7 +78,7 @@ std::vector<Json> records_of(const Recipe& recipe, const io::Path& results) {
     Json record = io::read_json_object(file);
     if (record.value("recipe", Json()) != recipe.name) continue;
     if (!is_sound(record)) throw Error("{} is damaged: it needs a seed, and an accuracy in 0..1", file.string());
-    if (nlohmann::json(record.value("settings", recipe.given)) != nlohmann::json(recipe.given)) {
+    if (!same_settings(record.value("settings", recipe.given), recipe.given)) {
       throw Error("{} is the result of other settings than {} has; move it away, or choose other --results",
                   file.string(), recipe.file.string());
     }

@@ -12,6 +12,9 @@ struct Recipe {
   Json settings;  // Checked, and with the presets.
 };
 
+// Whatever the order of their keys.
+bool same_settings(const Json& one, const Json& other);
+
 // Each word is a file, or a shipped name, which may have wildcards. A recipe that two words name comes once.
 std::vector<Recipe> find_recipes(const std::vector<std::string>& words);
 

@@ -11,16 +11,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The config file that started a run lies beside its folder, to tell on resuming whether the recipe has changed.
-constexpr const char* kStartedBy = ".recipe.json";
-
+// One seed of a recipe.
 struct Job {
-  const Recipe* recipe;
+  const Recipe& recipe;
   int64_t seed;
-  std::string name;  // Of its run folder and its record.
+  Path folder;
+  Path record;
+
+  // It lies beside the run's folder, to tell on resuming whether the recipe has changed.
+  Path config_file() const { return Path(folder).concat(".recipe.json"); }
+  bool has_started() const { return fs::exists(folder / train::kConfigFile); }
+
+  Json config() const {
+    Json config = recipe.given;
+    config["seed"] = seed;
+    // A copy of the data is trained on as the original would be.
+    if (const Json& data = recipe.settings["data"]; data.is_string() && data::may_be_flipped(data))
+      config.emplace("augment", "flip");
+    return config;
+  }
 };
 
-// Whatever can be refused is refused here, before hours are spent on the jobs ahead of it.
+// Before hours are spent on the jobs ahead of it.
+void require_runnable(const Job& job, const Job& first, const ReproduceRequest& request) {
+  if (!request.data && job.recipe.settings["data"].is_null())
+    throw UsageError("{} names no data; give --data", job.recipe.name);
+  if (request.data && job.recipe.settings["data"] != first.recipe.settings["data"])
+    throw UsageError("--data stands for one data set, but {} and {} differ in theirs", first.recipe.name,
+                     job.recipe.name);
+  if (fs::exists(job.record))
+    throw Error("{} is not this recipe's result; move it away, or choose other --results", job.record.string());
+  if (job.has_started() &&
+      !(fs::exists(job.config_file()) && same_settings(io::read_json_object(job.config_file()), job.config())))
+    throw Error("{} holds a run of other settings; move it away, or choose other --runs", job.folder.string());
+}
+
 std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRequest& request) {
   std::vector<Job> jobs;
   for (const Recipe& recipe : recipes) {
@@ -28,46 +53,31 @@ std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRe
     const int64_t first_seed = recipe.settings["seed"];
     for (int64_t seed = first_seed; seed < first_seed + request.seeds; ++seed) {
       if (std::ranges::any_of(records, [&](const Json& record) { return record["seed"] == seed; })) continue;
-      const Job& job =
-          jobs.emplace_back(&recipe, seed, seed == 0 ? recipe.name : fmt::format("{}-seed{}", recipe.name, seed));
-      if (const Path record = request.results / (job.name + ".json"); fs::exists(record))
-        throw Error("{} is not this recipe's result; move it away, or choose other --results", record.string());
-      if (!request.data && recipe.settings["data"].is_null())
-        throw UsageError("{} names no data; give --data", recipe.name);
-      if (const Recipe& first = *jobs.front().recipe; request.data && recipe.settings["data"] != first.settings["data"])
-        throw UsageError("--data stands for one data set, but {} and {} differ in theirs", first.name, recipe.name);
+      const std::string name = seed == 0 ? recipe.name : fmt::format("{}-seed{}", recipe.name, seed);
+      jobs.push_back({recipe, seed, request.runs / name, request.results / (name + ".json")});
+      require_runnable(jobs.back(), jobs.front(), request);
     }
   }
   return jobs;
 }
 
 void run_job(const Job& job, const ReproduceRequest& request) {
-  const Recipe& recipe = *job.recipe;
-  const Json& data = recipe.settings["data"];
-  TrainRequest run{.result = request.results / (job.name + ".json"),
-                   .result_fields = {{"recipe", recipe.name}, {"settings", recipe.given}},
+  TrainRequest run{.result = job.record,
+                   .result_fields = {{"recipe", job.recipe.name}, {"settings", job.recipe.given}},
                    .on_start = request.on_start,
                    .should_stop = request.should_stop};
+  if (const Json& data = job.recipe.settings["data"]; data.is_string())
+    run.result_fields["dataset"] = Path(data.get<std::string>()).filename().string();
   if (request.data) run.settings["data"] = *request.data;
   if (request.compute.device != "auto") run.settings["device"] = request.compute.device;
   if (request.compute.threads > 0) run.settings["threads"] = request.compute.threads;
-  if (data.is_string()) run.result_fields["dataset"] = Path(data.get<std::string>()).filename().string();
-
-  const Path folder = request.runs / job.name;
-  const Path started_by = Path(folder).concat(kStartedBy);
-  Json config = recipe.given;
-  config["seed"] = job.seed;
-  // A copy of the data is trained on as the original would be.
-  if (data.is_string() && data::may_be_flipped(data)) config.emplace("augment", "flip");
-  if (fs::exists(folder / train::kConfigFile)) {
-    if (!fs::exists(started_by) || nlohmann::json(io::read_json_object(started_by)) != nlohmann::json(config))
-      throw Error("{} holds a run of other settings; move it away, or choose other --runs", folder.string());
-    run.resume = folder;
+  if (job.has_started()) {
+    run.resume = job.folder;
   } else {
     io::make_folder(request.runs);
-    io::write_json(started_by, config);
-    run.config = started_by;
-    run.out = folder;
+    io::write_json(job.config_file(), job.config());
+    run.config = job.config_file();
+    run.out = job.folder;
   }
   train(run);
 }
@@ -100,7 +110,7 @@ Json reproduce(const ReproduceRequest& request) {
   const std::vector<Job> jobs = lists ? std::vector<Job>() : jobs_left(recipes, request);
   for (size_t done = 0; done < jobs.size(); ++done) {
     if (request.should_stop()) throw Error("stopped with {} runs left; the same command goes on", jobs.size() - done);
-    note(fmt::format("recipe {}, run {} of {}", jobs[done].name, done + 1, jobs.size()));
+    note(fmt::format("recipe {}, run {} of {}", jobs[done].record.stem().string(), done + 1, jobs.size()));
     run_job(jobs[done], request);
   }
   if (!lists && jobs.empty())

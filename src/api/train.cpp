@@ -124,8 +124,13 @@ std::string describe_hardware(const Settings& settings, const Plan& plan) {
 
 Json result_record(const TrainRequest& request, const Settings& settings, const Plan& plan, const train::Metrics& test,
                    double seconds) {
+  const std::vector<std::string>& classes = plan.classifier.classes;
   const bool batch_norm = std::ranges::any_of(plan.classifier.model->parameters.all(),
                                               [](const nn::Parameter& parameter) { return parameter.is_statistic; });
+  Json class_accuracy = Json::object();
+  for (size_t label = 0; label < classes.size(); ++label) {
+    if (test.classes[label].count > 0) class_accuracy[classes[label]] = test.classes[label].recall;
+  }
   return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
           {"model", settings.text("model")},
           {"dataset", Path(settings.text("data")).filename().string()},
@@ -141,7 +146,8 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
           {"precision", settings.text("precision")},
           {"batch_norm", batch_norm},
           {"hardware", describe_hardware(settings, plan)},
-          {"commit", commit()}};
+          {"commit", commit()},
+          {"class_accuracy", class_accuracy}};
 }
 
 }  // namespace

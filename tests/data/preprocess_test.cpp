@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <set>
 
 #include "data/augment.h"
@@ -45,9 +46,22 @@ TEST(Augmentation, ReachesEveryShiftAndNoOther) {
   EXPECT_EQ(centres, (std::set<float>{6, 7, 8, 11, 12, 13, 16, 17, 18}));
 }
 
+TEST(Augmentation, ErasesAWholeSquareAnywhereInHalfTheImages) {
+  std::vector<int64_t> rows(600);
+  std::iota(rows.begin(), rows.end(), 0);
+  const at::Tensor images = at::arange(30, at::kFloat).view({1, 1, 5, 6}).repeat({600, 1, 1, 1});
+  const at::Tensor erased = Augmentation{.erase = 3}(images, rows, Random(0));
+  const at::Tensor changed = erased != images;
+  const at::Tensor counts = changed.flatten(1).sum(1);
+  EXPECT_NEAR((counts == 9).sum().item<double>(), 300, 50);
+  EXPECT_TRUE(((counts == 0) | (counts == 9)).all().item<bool>());
+  EXPECT_TRUE(changed.any(0).all().item<bool>());
+  EXPECT_TRUE((erased.masked_select(changed) == 14.5).all().item<bool>());
+}
+
 TEST(Augmentation, DoesNotDependOnTheBatch) {
   const at::Tensor images = at::arange(3 * 81, at::kFloat).view({3, 1, 9, 9});
-  const Augmentation augment{.shift = 3, .flip = true};
+  const Augmentation augment{.shift = 3, .flip = true, .erase = 2};
   const at::Tensor together = augment(images, std::vector<int64_t>{40, 41, 42}, Random(1));
   EXPECT_TRUE(augment(images.slice(0, 2), std::vector<int64_t>{42}, Random(1))[0].equal(together[2]));
 }

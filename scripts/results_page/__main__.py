@@ -1,0 +1,79 @@
+"""Writes the results page: the text of page.md, with tables made from the recipes and their records."""
+
+import argparse
+from pathlib import Path
+from string import Template
+
+import claims
+import tables
+from records import Recipe, read_recipes
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+
+ZS_ROWS = {
+    "capsnet": "`capsnet`, ReLU",
+    "bam-relu": "+ BAM, ReLU",
+    "bam": "+ BAM, ELU",
+    "cbam-relu": "+ CBAM, ReLU",
+    "cbam": "+ CBAM, ELU",
+    "scratch-relu": "The extractor from scratch, ReLU",
+    "scratch": "The extractor from scratch, ELU",
+    "transfer": "The extractor, transferred",
+    "transfer-cbam": "That, + CBAM",
+}
+ROUTING_ROWS = {
+    "cnn": "Three convolutions",
+    "resnet18": "ResNet-18",
+    "capsnet": "Dynamic routing",
+    "vb-capsnet": "Variational routing",
+}
+INFORMATION_ROWS = {
+    "capsnet": "`capsnet`",
+    "infomax": "`infomax-capsnet`",
+    "no-information": "That, without the global and local terms",
+}
+HEAD_ROWS = {"capsules": "Three routing iterations", "one-iteration": "Uniform routing", "linear": "A linear layer"}
+UNLABELLED_ROWS = {
+    "untrained": "Only batch norm's statistics move",
+    "unlabelled": "Global and local weights (1, 1)",
+    "global2-local1": "(2, 1), a short run",
+    "global1-local0": "(1, 0), a short run",
+    "global0-local1": "(0, 1), a short run",
+}
+
+
+def page(recipes: dict[str, Recipe]) -> str:
+    ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar100", "fashion-mnist")]
+    papers = [
+        recipe
+        for recipe in recipes.values()
+        if recipe.records
+        and recipe not in ours
+        and not recipe.settings.get("short_run")
+        and recipe.settings.get("label_fraction") != 0
+    ]
+    by_class = ["bxsc-cifar10-capsnet", "bxsc-cifar10-infomax", "infomax-capsnet-cifar10"]
+    return Template((HERE / "page.md").read_text()).substitute(
+        deep_capsnet=tables.long_runs(ours),
+        heads=tables.short_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
+        head_verdicts=claims.comparison_table(claims.HEADS, recipes),
+        long_runs=tables.long_runs(papers),
+        long_pairs=tables.long_pairs([recipe for recipe in papers if "published_pairs" in recipe.settings]),
+        claims=claims.summary_table(recipes),
+        comparisons=claims.claim_sections(recipes),
+        zs=tables.short_runs(recipes, "zs", ["cifar10", *claims.GREY, "svhn"], ZS_ROWS),
+        singles=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS),
+        pairs=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, pairs=True),
+        information=tables.short_runs(recipes, "bxsc", ["cifar10", "cifar100"], INFORMATION_ROWS),
+        by_class=tables.by_class([recipes[name] for name in by_class]),
+        unlabelled=tables.probes(recipes, "infomax-capsnet-cifar10-", UNLABELLED_ROWS),
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, default=ROOT / "results")
+    parser.add_argument("--out", type=Path, required=True)
+    arguments = parser.parse_args()
+    arguments.out.write_text(page(read_recipes(ROOT / "recipes", arguments.results)))

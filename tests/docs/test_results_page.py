@@ -1,0 +1,49 @@
+"""The page that is generated from the recorded results."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def generate(results, folder):
+    command = [sys.executable, ROOT / "scripts/results_page", "--results", results, "--out", folder / "page.md"]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    return outcome.stderr or (folder / "page.md").read_text()
+
+
+def write_records(folder, recipe, accuracies, **changes):
+    steps = json.loads((ROOT / f"recipes/{recipe}.json").read_text())["steps"]
+    for seed, accuracy in enumerate(accuracies):
+        record = {"recipe": recipe, "accuracy": accuracy, "count": 10_000, "steps": steps} | changes
+        (folder / f"{recipe}-{seed}.json").write_text(json.dumps(record))
+
+
+def test_the_page_is_current(tmp_path):
+    assert (ROOT / "docs/results.md").read_text() == generate(ROOT / "results", tmp_path), "run: make results"
+
+
+@pytest.mark.parametrize(
+    ("seeds", "transfer", "verdict"),
+    [
+        ([0.49, 0.50, 0.51], 0.73, "+3.00 | 2.83 | holds"),
+        ([0.49, 0.50, 0.51], 0.72, "+2.00 | 2.83 | inside the noise"),
+        ([0.49, 0.50, 0.51], 0.67, "-3.00 | 2.83 | reversed"),
+        ([0.50, 0.50, 0.50], 0.71, "+1.00 | 1.41 | inside the noise"),
+        ([0.50], 0.90, "+20.00 | not measured | not measured"),
+    ],
+)
+def test_a_difference_is_judged_against_its_columns_noise(tmp_path, seeds, transfer, verdict):
+    for row, accuracies in {"capsnet": seeds, "scratch": [0.70], "transfer": [transfer]}.items():
+        write_records(tmp_path, f"zs-cifar10-{row}", accuracies)
+    assert f"| CIFAR-10 | `transfer` | `scratch` | {verdict} |" in generate(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize("changes", [{"steps": 7}, {"settings": {"lr": 1}}])
+def test_a_record_of_other_settings_is_refused(tmp_path, changes):
+    write_records(tmp_path, "zs-mnist-bam", [0.9], **changes)
+    assert "result of other settings" in generate(tmp_path, tmp_path)
