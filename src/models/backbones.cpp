@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include "ops/feature_maps/feature_maps.h"
+
 namespace flashcaps::models {
 
 ConvStack::ConvStack(std::string group, const Task& task) {
@@ -21,7 +23,7 @@ void ConvStack::add(nn::Parameters& parameters, const std::string& name, const n
 
 at::Tensor ConvStack::operator()(const at::Tensor& images, nn::Mode mode) const {
   at::Tensor x = images;
-  for (const auto& [conv, pooled] : layers_) x = pooled ? at::max_pool2d(conv(x, mode), 2) : conv(x, mode);
+  for (const auto& [conv, pooled] : layers_) x = pooled ? ops::max_pool(conv(x, mode), false) : conv(x, mode);
   return x;
 }
 

@@ -4,6 +4,7 @@
 
 #include "models/chain.h"
 #include "models/families.h"
+#include "ops/feature_maps/feature_maps.h"
 
 namespace flashcaps::models {
 namespace {
@@ -43,7 +44,7 @@ class Unit {
   at::Tensor operator()(const at::Tensor& x, nn::Mode mode) const {
     const at::Tensor y = conv_(x, mode);
     // Rounding up keeps the edge, and costs nothing: the fast convolution works on whole tiles.
-    return at::gelu(norm_(pooled_ ? at::max_pool2d(y, 2, 2, 0, 1, true) : y, mode));
+    return norm_.then_gelu(pooled_ ? ops::max_pool(y, true) : y, mode);
   }
 
  private:

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/feature_maps/feature_maps.h"
+
 namespace flashcaps::nn {
 namespace {
 
@@ -29,14 +31,23 @@ BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t ch
                                     .is_statistic = true})) {}
 
 at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
-  if (learns(mode) && x.numel() > x.size(1)) return on_batch(x);
+  if (learns_from(x, mode)) return on_batch(x);
   return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, false, 0, kEpsilon, true);
 }
 
+at::Tensor BatchNorm::then_gelu(const at::Tensor& x, Mode mode) const {
+  return ops::norm_gelu(x, weight_.value, bias_.value, mean_.value, variance_.value,
+                        learns_from(x, mode) ? std::optional(momentum_for(x)) : std::nullopt, kEpsilon);
+}
+
 at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
-  // An epoch's last batch may be a few images, and validation comes straight after it.
-  const double momentum = momentum_ * std::min(1.0, static_cast<double>(x.size(0)) / 16);
-  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum, kEpsilon, true);
+  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum_for(x), kEpsilon,
+                        true);
+}
+
+// An epoch's last batch may be a few images, and validation comes straight after it.
+double BatchNorm::momentum_for(const at::Tensor& x) const {
+  return momentum_ * std::min(1.0, static_cast<double>(x.size(0)) / 16);
 }
 
 }  // namespace flashcaps::nn

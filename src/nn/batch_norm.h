@@ -35,6 +35,8 @@ class BatchNorm {
 
   // x [B,channels,...]. After a convolution it is faster to fold the stored values into that.
   at::Tensor operator()(const at::Tensor& x, Mode mode) const;
+  // The same and GELU, in fewer passes over x.
+  at::Tensor then_gelu(const at::Tensor& x, Mode mode) const;
 
   // A frozen one keeps its statistics too.
   bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.rate > 0; }
@@ -43,6 +45,10 @@ class BatchNorm {
   StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value}; }
 
  private:
+  // One value a channel has no spread to normalise by.
+  bool learns_from(const at::Tensor& x, Mode mode) const { return learns(mode) && x.numel() > x.size(1); }
+  double momentum_for(const at::Tensor& x) const;
+
   double momentum_;
   const Parameter& weight_;
   const Parameter& bias_;

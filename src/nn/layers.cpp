@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/feature_maps/feature_maps.h"
+
 namespace flashcaps::nn {
 namespace {
 
@@ -66,7 +68,7 @@ at::Tensor Conv::operator()(const at::Tensor& x, Mode mode) const {
   const std::optional<at::Tensor> own_bias = bias_ != nullptr ? std::optional(bias_->value) : std::nullopt;
   if (options_.pool) {
     // The norm cannot be folded in: a negative scale would turn the maximum into the minimum.
-    const at::Tensor pooled = at::max_pool2d(convolve(x, weight_.value, own_bias, Activation::kNone), 2);
+    const at::Tensor pooled = ops::max_pool(convolve(x, weight_.value, own_bias, Activation::kNone), false);
     return activate_in_place(norm_ ? (*norm_)(pooled, mode) : pooled, options_.activation);
   }
   if (!norm_) return convolve(x, weight_.value, own_bias, options_.activation);

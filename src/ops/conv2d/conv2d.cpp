@@ -6,20 +6,17 @@
 #include <ATen/core/grad_mode.h>
 
 #include "kernels/cpu/conv/method.h"
-#include "ops/support.h"
+#include "ops/feature_maps/views.h"
 
 namespace flashcaps::ops {
 namespace {
 
 thread_local bool fast_allowed = true;
 
-bool is_fp32_or_bf16(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
-
 // Whatever else comes, wrong calls included, is LibTorch's to handle.
 bool suits_our_kernels(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
   const auto suits = [&](const at::Tensor& tensor) {
-    return tensor.is_cpu() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0 &&
-           is_fp32_or_bf16(tensor.scalar_type()) &&
+    return kernels_can_read(tensor) &&
            (tensor.scalar_type() == x.scalar_type() || at::autocast::is_autocast_enabled(at::kCPU));
   };
   return suits(x) && suits(weight) && (!bias || suits(*bias)) && x.dim() == 4 && weight.dim() == 4 &&
