@@ -16,7 +16,7 @@ from PIL import Image, ImageFilter
 
 SIDE = 224
 TINY_SETTINGS = ["channels=1", "primary_types=1", "primary_dims=2", "class_dims=2", "decoder=off", "batch_size=2"]
-TINY_MODEL = [argument for setting in TINY_SETTINGS for argument in ("--set", setting)]
+TINY_MODEL = ["--model", "capsnet", *(argument for setting in TINY_SETTINGS for argument in ("--set", setting))]
 
 
 def photograph(size: tuple[int, int], file_format: str) -> bytes:

@@ -39,7 +39,7 @@ def main() -> None:
         os.environ["FLASHCAPS_DATA"] = str(root / "cache")
         run, saved = root / "run", root / "saved.npy"
         np.savez(root / "data.npz", images=images[QUERIES:], labels=np.arange(args.images) % CLASSES)
-        narrow = ["--set", "channels=8", "--set", "primary_types=2"]
+        narrow = ["--model", "capsnet", "--set", "channels=8", "--set", "primary_types=2"]
         flashcaps("train", "--data", root / "data.npz", "--out", run, "--steps", 1, "--limit", 500, *narrow)
         flashcaps("embed", run, "--data", root / "data.npz", "--out", saved)
         vectors = np.load(saved)

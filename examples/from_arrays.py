@@ -5,7 +5,7 @@ import numpy as np
 import fashion
 import flashcaps
 
-summary = flashcaps.train(fashion.read("train"), channels=32, primary_types=8, epochs=3, batch_size=32, lr=0.003)
+summary = flashcaps.train(fashion.read("train"), width=16, epochs=3, batch_size=32)
 model = flashcaps.load(summary["run"])
 
 images, labels = fashion.read("t10k")
