@@ -44,7 +44,7 @@ class Recipe:
 
     def figure(self, *path: str) -> Figure:
         """Of the field at `path` in each record, by default the accuracy."""
-        runs = []
+        runs: list[float] = []
         for value in self.records:
             for key in path or ["accuracy"]:
                 value = value.get(key, {})

@@ -66,15 +66,16 @@ def test_mistakes_are_the_most_confident(fashion_run, show):
     [
         (settings(model="attention-capsnet", width=8, class_dims=5), ["reconstruction", "couplings", "attention"], 5),
         (
-            settings(model="em-capsnet", primary_types=2, hidden_types=2, decoder="on"),
+            settings(model="em-capsnet", primary_types=2, hidden_types=2, decoder="on", image_size=28),
             ["reconstruction", "couplings"],
             16,
         ),
-        (settings(model="vb-capsnet", primary_types=2, hidden_types=2), ["couplings"], 0),
+        (settings(model="vb-capsnet", primary_types=2, hidden_types=2, image_size=28), ["couplings"], 0),
+        (settings(model="deep-capsnet", width=8), ["attention"], 0),  # Its capsules have one place, so no map.
         ([*SMALL_INFOMAX, *settings(label_fraction=0)], ["reconstruction", "couplings"], 16),
         (settings(model="cnn", image_size="130x100"), [], 0),
     ],
-    ids=["attention", "em", "vb", "unlabelled", "cnn"],
+    ids=["attention", "em", "vb", "deep", "unlabelled", "cnn"],
 )
 def test_shows_what_each_model_has(data, tmp_path, show, arguments, pictures, dimensions):
     page = show(succeed("train", "--data", data, "--out", tmp_path, "--steps", 2, *arguments)["report"], 360)
