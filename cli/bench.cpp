@@ -7,22 +7,21 @@ namespace {
 
 void print_measurements(const Json& rows) {
   for (const Json& row : rows) {
-    fmt::print("{:<17} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(),
-               row["batch"].get<int64_t>(), row["precision"].get<std::string>(),
-               row[row["device"] == "cpu" ? "simd" : "device"].get<std::string>(), row["threads"].get<int64_t>());
+    print("{:<17} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(), row["batch"].get<int64_t>(),
+          row["precision"].get<std::string>(), row[row["device"] == "cpu" ? "simd" : "device"].get<std::string>(),
+          row["threads"].get<int64_t>());
     if (row.contains("error")) {
       const std::string fused =
           row.contains("cuda_kernels_error")
               ? fmt::format(", and {:.1e} with the CUDA kernels", row["cuda_kernels_error"].get<double>())
               : "";
-      fmt::print("error {:.1e}{}, within {:.0e}\n", row["error"].get<double>(), fused, row["tolerance"].get<double>());
+      print("error {:.1e}{}, within {:.0e}\n", row["error"].get<double>(), fused, row["tolerance"].get<double>());
       continue;
     }
-    fmt::print("{:.1f} ms, {:.0f} images/s\n", 1e3 * row["seconds"].get<double>(),
-               row["images_per_second"].get<double>());
+    print("{:.1f} ms, {:.0f} images/s\n", 1e3 * row["seconds"].get<double>(), row["images_per_second"].get<double>());
     if (!row.contains("parts")) continue;
     for (const auto& [part, seconds] : row["parts"].items())
-      fmt::print("  {:<10} {:6.1f} ms\n", part, 1e3 * seconds.get<double>());
+      print("  {:<10} {:6.1f} ms\n", part, 1e3 * seconds.get<double>());
   }
 }
 

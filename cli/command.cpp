@@ -7,16 +7,36 @@
 #include "base/text.h"
 
 namespace flashcaps::cli {
+namespace {
+
+[[noreturn]] void fail_to_write() {
+  const int cause = errno;
+  if (cause == EPIPE) {
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+  }
+  throw system_failure("write", "the result", cause);
+}
+
+}  // namespace
+
+void write_to_stdout(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) fail_to_write();
+}
+
+void flush_stdout() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail_to_write();
+}
 
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
-                      std::function<void(const Json&)> print) {
+                      std::function<void(const Json&)> show) {
   CLI::App* command = app.add_subcommand(name, summary);
   const CLI::Option* json = command->add_flag("--json", "Print the result as JSON");
-  command->callback([json, run = std::move(run), print = std::move(print)] {
+  command->callback([json, run = std::move(run), show = std::move(show)] {
     const Json result = run();
     if (result.is_null()) return;  // Another rank prints it.
-    if (json->count() == 0) return print(result);
-    fmt::print("{}\n", to_text(result, 2));
+    if (json->count() == 0) return show(result);
+    print("{}\n", to_text(result, 2));
   });
   return command;
 }

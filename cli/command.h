@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 
 #include "api/api.h"
@@ -18,9 +20,19 @@ void add_inspect(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_reproduce(CLI::App& app);
 
-// Adds a command with `--json`. Its result is printed as JSON with that flag, and by `print` without.
+// These throw if stdout cannot take the text. If its reader has left, as `head` does, the process ends in silence.
+void write_to_stdout(std::string_view text);
+void flush_stdout();
+
+// In place of fmt::print, which writes into the stream's own buffer, and past its end once a write has failed.
+template <class... Args>
+void print(fmt::format_string<Args...> format, Args&&... args) {
+  write_to_stdout(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Adds a command with `--json`. Its result is printed as JSON with that flag, and by `show` without.
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
-                      std::function<void(const Json&)> print);
+                      std::function<void(const Json&)> show);
 
 // Once training starts, SIGINT and SIGTERM ask it to save and stop.
 void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& should_stop);

@@ -14,72 +14,70 @@ std::string decimal(const Json& value) { return value.is_null() ? "-" : fmt::for
 
 void print_classes(const Json& score) {
   constexpr const char* kRow = "{:>3} {:>7} {:>10} {:>7} {:>12} {:>6} {:>8}  {}\n";
-  fmt::print("\n");
-  fmt::print(kRow, "", "images", "precision", "recall", "specificity", "F1", "ROC AUC", "class");
+  print("\n");
+  print(kRow, "", "images", "precision", "recall", "specificity", "F1", "ROC AUC", "class");
   for (size_t number = 0; const Json& of : score["per_class"]) {
-    fmt::print(kRow, number++, of["count"].get<int64_t>(), decimal(of["precision"]), decimal(of["recall"]),
-               decimal(of["specificity"]), decimal(of["f1"]), decimal(of["roc_auc"]), of["class"].get<std::string>());
+    print(kRow, number++, of["count"].get<int64_t>(), decimal(of["precision"]), decimal(of["recall"]),
+          decimal(of["specificity"]), decimal(of["f1"]), decimal(of["roc_auc"]), of["class"].get<std::string>());
   }
 }
 
 void print_confusion(const Json& score) {
   const Json& matrix = score["confusion_matrix"];
   const size_t width = score["count"].dump().size() + 2;
-  fmt::print("\nlabels in rows, predictions in columns\n   ");
-  for (size_t column = 0; column < matrix.size(); ++column) fmt::print("{:>{}}", column, width);
+  print("\nlabels in rows, predictions in columns\n   ");
+  for (size_t column = 0; column < matrix.size(); ++column) print("{:>{}}", column, width);
   for (size_t row = 0; row < matrix.size(); ++row) {
-    fmt::print("\n{:>3}", row);
-    for (const Json& images : matrix[row]) fmt::print("{:>{}}", images.get<int64_t>(), width);
-    fmt::print("  {}", score["classes"][row].get<std::string>());
+    print("\n{:>3}", row);
+    for (const Json& images : matrix[row]) print("{:>{}}", images.get<int64_t>(), width);
+    print("  {}", score["classes"][row].get<std::string>());
   }
-  fmt::print("\n");
+  print("\n");
 }
 
 void print_score(const Json& score) {
-  fmt::print("accuracy {} on {} images (split: {})\n", percent(score["accuracy"]), score["count"].get<int64_t>(),
-             score["split"].get<std::string>());
-  fmt::print("95% interval {} to {}; always answering the largest class gives {}\n",
-             percent(score["accuracy_interval"][0]), percent(score["accuracy_interval"][1]),
-             percent(score["majority_share"]));
-  fmt::print("balanced accuracy {}, macro F1 {}, ROC AUC {}\n", percent(score["balanced_accuracy"]),
-             decimal(score["macro_f1"]), decimal(score["roc_auc"]));
+  print("accuracy {} on {} images (split: {})\n", percent(score["accuracy"]), score["count"].get<int64_t>(),
+        score["split"].get<std::string>());
+  print("95% interval {} to {}; always answering the largest class gives {}\n", percent(score["accuracy_interval"][0]),
+        percent(score["accuracy_interval"][1]), percent(score["majority_share"]));
+  print("balanced accuracy {}, macro F1 {}, ROC AUC {}\n", percent(score["balanced_accuracy"]),
+        decimal(score["macro_f1"]), decimal(score["roc_auc"]));
   if (score["classes"].size() <= kMostClassRows) print_classes(score);
   if (score["classes"].size() <= kMostConfusionColumns) print_confusion(score);
 }
 
 void print_pairs(const Json& score) {
-  fmt::print("accuracy {} on {} pairs (split: {}), and {} of their labels found, with the head sliding\n",
-             percent(score["accuracy"]), score["count"].get<int64_t>(), score["split"].get<std::string>(),
-             percent(score["labels_found"]));
-  fmt::print("{} and {} with the whole map at once; {} on single images\n", percent(score["whole_map"]["accuracy"]),
-             percent(score["whole_map"]["labels_found"]), percent(score["singles"]["accuracy"]));
+  print("accuracy {} on {} pairs (split: {}), and {} of their labels found, with the head sliding\n",
+        percent(score["accuracy"]), score["count"].get<int64_t>(), score["split"].get<std::string>(),
+        percent(score["labels_found"]));
+  print("{} and {} with the whole map at once; {} on single images\n", percent(score["whole_map"]["accuracy"]),
+        percent(score["whole_map"]["labels_found"]), percent(score["singles"]["accuracy"]));
 }
 
 void print_mass(const Json& layers) {
-  if (!layers.empty()) fmt::print("\nparents that carry mass\n");
+  if (!layers.empty()) print("\nparents that carry mass\n");
   for (const Json& layer : layers) {
-    fmt::print("{:<8} {:.1f} of {} on average, {} somewhere\n", layer["layer"].get<std::string>(),
-               layer["mean_carrying"].get<double>(), layer["parents"].get<int64_t>(),
-               layer["ever_carrying"].get<int64_t>());
+    print("{:<8} {:.1f} of {} on average, {} somewhere\n", layer["layer"].get<std::string>(),
+          layer["mean_carrying"].get<double>(), layer["parents"].get<int64_t>(), layer["ever_carrying"].get<int64_t>());
   }
 }
 
 void print_robustness(const Json& warps) {
-  fmt::print("\naccuracy of single images at each strength\n");
+  print("\naccuracy of single images at each strength\n");
   for (const auto& [name, series] : warps.items()) {
-    fmt::print("{:<7}", name);
+    print("{:<7}", name);
     for (const Json& point : series)
-      fmt::print("{:>6g}: {:>7}", point["strength"].get<double>(), percent(point["accuracy"]));
-    fmt::print("\n");
+      print("{:>6g}: {:>7}", point["strength"].get<double>(), percent(point["accuracy"]));
+    print("\n");
   }
 }
 
 void print_probes(const Json& probes) {
   const Json& fitted = probes["fitted_on"];
-  fmt::print("\nprobes of the {} features, {}\nlinear {}, {} nearest neighbours {}\n",
-             probes["features"] == "global" ? "global" : "capsule",
-             fitted.is_null() ? "cross-validated" : fmt::format("fitted on {} training images", fitted.dump()),
-             percent(probes["linear_accuracy"]), probes["neighbors"].dump(), percent(probes["knn_accuracy"]));
+  print("\nprobes of the {} features, {}\nlinear {}, {} nearest neighbours {}\n",
+        probes["features"] == "global" ? "global" : "capsule",
+        fitted.is_null() ? "cross-validated" : fmt::format("fitted on {} training images", fitted.dump()),
+        percent(probes["linear_accuracy"]), probes["neighbors"].dump(), percent(probes["knn_accuracy"]));
 }
 
 void print_result(const Json& result) {

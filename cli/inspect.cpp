@@ -15,19 +15,19 @@ std::string in_words(const Json& value) {
 // The first few, each on a line of its own.
 void print_findings(const char* title, const Json& findings, const std::function<std::string(const Json&)>& describe) {
   constexpr size_t kMostShown = 20;
-  fmt::print("{}: {}\n", title, findings.empty() ? "none" : std::to_string(findings.size()));
-  for (size_t at = 0; at < std::min(findings.size(), kMostShown); ++at) fmt::print("  {}\n", describe(findings[at]));
-  if (findings.size() > kMostShown) fmt::print("  --json lists them all\n");
+  print("{}: {}\n", title, findings.empty() ? "none" : std::to_string(findings.size()));
+  for (size_t at = 0; at < std::min(findings.size(), kMostShown); ++at) print("  {}\n", describe(findings[at]));
+  if (findings.size() > kMostShown) print("  --json lists them all\n");
 }
 
 void print_data(const Json& summary) {
-  for (const char* key : {"layout", "shapes", "value_range"}) fmt::print("{:<15}{}\n", key, in_words(summary[key]));
-  if (summary["groups"] > 0) fmt::print("{:<15}{}\n", "groups", in_words(summary["groups"]));
+  for (const char* key : {"layout", "shapes", "value_range"}) print("{:<15}{}\n", key, in_words(summary[key]));
+  if (summary["groups"] > 0) print("{:<15}{}\n", "groups", in_words(summary["groups"]));
   const auto print_row = [&](const std::string& name, const auto& cell) {
-    for (const auto& [split, counts] : summary["class_counts"].items()) fmt::print("{:>8}", cell(split, counts));
-    fmt::print("  {}\n", name);
+    for (const auto& [split, counts] : summary["class_counts"].items()) print("{:>8}", cell(split, counts));
+    print("  {}\n", name);
   };
-  fmt::print("\n");
+  print("\n");
   print_row("class", [](const std::string& split, const Json& /*counts*/) { return split; });
   for (size_t label = 0; label < summary["classes"].size(); ++label) {
     print_row(summary["classes"][label],
@@ -48,7 +48,7 @@ void print_data(const Json& summary) {
 
 void print_summary(const Json& summary) {
   if (summary.contains("layout")) return print_data(summary);
-  for (const auto& [key, value] : summary.items()) fmt::print("{:<15}{}\n", key, in_words(value));
+  for (const auto& [key, value] : summary.items()) print("{:<15}{}\n", key, in_words(value));
 }
 
 }  // namespace

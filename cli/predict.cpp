@@ -12,19 +12,19 @@ void print_predictions(const Json& predictions) {
     for (const auto& [label, score] : prediction["scores"].items()) {
       ranked.push_back(fmt::format("{} ({:.3f})", label, score.get<double>()));
     }
-    fmt::print("{}: {}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "));
+    print("{}: {}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "));
   }
 }
 
 void print_prediction_table(const Json& predictions) {
-  fmt::print("path,label,score");
-  for (size_t rank = 2; rank <= predictions.front()["scores"].size(); ++rank) fmt::print(",label_{0},score_{0}", rank);
+  print("path,label,score");
+  for (size_t rank = 2; rank <= predictions.front()["scores"].size(); ++rank) print(",label_{0},score_{0}", rank);
   for (const Json& prediction : predictions) {
-    fmt::print("\n{}", io::csv_text(prediction["path"]));
+    print("\n{}", io::csv_text(prediction["path"]));
     for (const auto& [label, score] : prediction["scores"].items())
-      fmt::print(",{},{:.6f}", io::csv_text(label), score.get<double>());
+      print(",{},{:.6f}", io::csv_text(label), score.get<double>());
   }
-  fmt::print("\n");
+  print("\n");
 }
 
 }  // namespace

@@ -8,24 +8,23 @@ namespace {
 
 void print_groups(const Json& result) {
   constexpr const char* kRow = "{:>4}  {:<5} {:>8} {:>7}  {}\n";
-  fmt::print(kRow, "runs", "split", "accuracy", "spread", "group");
+  print(kRow, "runs", "split", "accuracy", "spread", "group");
   for (const Json& group : result["groups"]) {
-    fmt::print(kRow, group["runs"].size(), group["split"].is_null() ? "-" : group["split"].get<std::string>(),
-               in_points(group["mean"], "%"), in_points(group["std"], ""), group["name"].get<std::string>());
+    print(kRow, group["runs"].size(), group["split"].is_null() ? "-" : group["split"].get<std::string>(),
+          in_points(group["mean"], "%"), in_points(group["std"], ""), group["name"].get<std::string>());
   }
-  fmt::print("report: {}\n", result["report"].get<std::string>());
+  print("report: {}\n", result["report"].get<std::string>());
 }
 
 void print_run_table(const Json& result) {
   const auto cell = [](const Json& value) {
     return value.is_null() ? "" : value.is_string() ? io::csv_text(value) : value.dump();
   };
-  fmt::print("run,seed,fold,steps,seconds,accuracy,split,group,mean,std\n");
+  print("run,seed,fold,steps,seconds,accuracy,split,group,mean,std\n");
   for (const Json& group : result["groups"]) {
     for (const Json& run : group["runs"]) {
-      for (const char* field : {"run", "seed", "fold", "steps", "seconds", "accuracy"})
-        fmt::print("{},", cell(run[field]));
-      fmt::print("{},{},{},{}\n", cell(group["split"]), cell(group["name"]), cell(group["mean"]), cell(group["std"]));
+      for (const char* field : {"run", "seed", "fold", "steps", "seconds", "accuracy"}) print("{},", cell(run[field]));
+      print("{},{},{},{}\n", cell(group["split"]), cell(group["name"]), cell(group["mean"]), cell(group["std"]));
     }
   }
 }

@@ -7,15 +7,15 @@ namespace {
 
 void print_recipes(const Json& recipes) {
   constexpr const char* kRow = "{:>12} {:>7} {:>10} {:>5}  {}\n";
-  fmt::print(kRow, "ours", "spread", "published", "runs", "recipe");
+  print(kRow, "ours", "spread", "published", "runs", "recipe");
   for (const Json& recipe : recipes) {
-    const auto print = [&](const Json& figure, const char* of_what) {
-      fmt::print(kRow, figure["runs"] == 0 ? "not measured" : in_points(figure["mean"], "%"),
-                 in_points(figure["std"], ""), in_points(figure["published"], "%"), figure["runs"].get<int64_t>(),
-                 recipe["recipe"].get<std::string>() + of_what + (recipe["short_run"] == true ? " (short run)" : ""));
+    const auto print_row = [&](const Json& figure, const char* of_what) {
+      print(kRow, figure["runs"] == 0 ? "not measured" : in_points(figure["mean"], "%"), in_points(figure["std"], ""),
+            in_points(figure["published"], "%"), figure["runs"].get<int64_t>(),
+            recipe["recipe"].get<std::string>() + of_what + (recipe["short_run"] == true ? " (short run)" : ""));
     };
-    print(recipe, "");
-    if (!recipe["pairs"].is_null()) print(recipe["pairs"], ", on pairs");
+    print_row(recipe, "");
+    if (!recipe["pairs"].is_null()) print_row(recipe["pairs"], ", on pairs");
   }
 }
 

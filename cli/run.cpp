@@ -1,9 +1,12 @@
 #include <c10/util/Exception.h>
+#include <fcntl.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "base/errors.h"
+#include "base/host.h"
 #include "base/version.h"
 #include "command.h"
 
@@ -19,8 +22,16 @@ void keep_freed_pages() {
   mallopt(M_TRIM_THRESHOLD, -1);
 }
 
+// The next file opened would take a closed stream's number, and with it all that is printed there. Writes to the
+// stand-in fail, as they would have.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 ExitCode fail(ExitCode code, std::string_view message) {
-  fmt::print(stderr, "error: {}\n", message.substr(0, message.find('\n')));
+  write_to_stderr(fmt::format("error: {}\n", message.substr(0, message.find('\n'))));
   return code;
 }
 
@@ -58,7 +69,7 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& 
     refuse_unknown_words(app);
     throw UsageError("{}; see --help", error.what());
   }
-  if (std::fflush(stdout) != 0) throw Error("cannot write the result: {}", std::strerror(errno));
+  flush_stdout();
   return kSuccess;
 }
 
@@ -66,8 +77,11 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& 
 
 int run(const std::vector<std::string>& arguments, const Python& python) {
   keep_freed_pages();
+  occupy_closed_streams();
+  set_host({});
   setenv("NVIDIA_TF32_OVERRIDE", "0", 0);  // Otherwise a GPU's convolutions in fp32 keep ten bits of each value.
   std::signal(SIGXFSZ, SIG_IGN);           // A file-size limit then fails the write, as a full disk does.
+  std::signal(SIGPIPE, SIG_IGN);           // Training goes on when the reader of its progress leaves.
   try {
     return parse_and_run(arguments, python);
   } catch (const UsageError& error) {

@@ -6,18 +6,18 @@ namespace flashcaps::cli {
 namespace {
 
 void print_embedded(const Json& result) {
-  fmt::print("wrote {} rows of {} values to {} (split: {}), and their paths and labels to {}\n",
-             result["count"].get<int64_t>(), result["dims"].get<int64_t>(), result["out"].get<std::string>(),
-             result["split"].get<std::string>(), result["description"].get<std::string>());
+  print("wrote {} rows of {} values to {} (split: {}), and their paths and labels to {}\n",
+        result["count"].get<int64_t>(), result["dims"].get<int64_t>(), result["out"].get<std::string>(),
+        result["split"].get<std::string>(), result["description"].get<std::string>());
 }
 
 void print_neighbors(const Json& queries) {
   for (const Json& query : queries) {
-    fmt::print("{}\n", query["query"].get<std::string>());
+    print("{}\n", query["query"].get<std::string>());
     for (const Json& neighbor : query["neighbors"]) {
       const Json& label = neighbor["label"];
-      fmt::print("{:>10.4f}  {}{}\n", neighbor["distance"].get<double>(), neighbor["path"].get<std::string>(),
-                 label.is_null() ? "" : fmt::format(" ({})", label.get<std::string>()));
+      print("{:>10.4f}  {}{}\n", neighbor["distance"].get<double>(), neighbor["path"].get<std::string>(),
+            label.is_null() ? "" : fmt::format(" ({})", label.get<std::string>()));
     }
   }
 }

@@ -10,17 +10,16 @@ bool is_one_of_many_ranks() {
 }
 
 void print_training(const Json& summary) {
-  fmt::print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
+  print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
   if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
-    fmt::print("best validation accuracy {:.2f}%, after epoch {}\n", 100 * best["val_accuracy"].get<double>(),
-               best["epoch"].get<int64_t>());
+    print("best validation accuracy {:.2f}%, after epoch {}\n", 100 * best["val_accuracy"].get<double>(),
+          best["epoch"].get<int64_t>());
   } else if (best.contains("val_loss")) {
-    fmt::print("best validation loss {:.4f}, after epoch {}\n", best["val_loss"].get<double>(),
-               best["epoch"].get<int64_t>());
+    print("best validation loss {:.4f}, after epoch {}\n", best["val_loss"].get<double>(),
+          best["epoch"].get<int64_t>());
   }
-  if (summary.contains("result"))
-    fmt::print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
-  if (summary.contains("report")) fmt::print("report: {}\n", summary["report"].get<std::string>());
+  if (summary.contains("result")) print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
+  if (summary.contains("report")) print("report: {}\n", summary["report"].get<std::string>());
 }
 
 // Each is short for --set KEY=VALUE.

@@ -59,8 +59,10 @@ bool is_interrupted() {
 // A notebook shows sys.stderr, and not the process's own.
 void print_to_python(std::string_view line) {
   const py::gil_scoped_acquire locked;
+  const py::handle stream = PySys_GetObject("stderr");
+  if (!stream || stream.is_none()) return;  // print would take sys.stdout in its place.
   try {
-    py::print(as_str(line), py::arg("file") = py::handle(PySys_GetObject("stderr")), py::arg("flush") = true);
+    py::print(as_str(line), py::arg("file") = stream, py::arg("flush") = true);
   } catch (const py::error_already_set& error) {
     if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // Again, for is_interrupted() to find.
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <utility>
 
 #include "base/clock.h"
 
@@ -10,6 +11,7 @@ namespace flashcaps {
 namespace {
 
 std::atomic<int> silences = 0;
+thread_local std::function<bool()> stop_request;
 
 Host& current_host() {
   static Host host;
@@ -27,10 +29,17 @@ bool Silence::active() { return silences > 0; }
 void print_line(std::string_view line) {
   if (Silence::active()) return;
   if (current_host().print_line) return current_host().print_line(line);
-  fmt::print(stderr, "{}\n", line);
+  write_to_stderr(fmt::format("{}\n", line));
 }
 
+void write_to_stderr(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+InterruptScope::InterruptScope(std::function<bool()> should_stop)
+    : outer_(std::exchange(stop_request, std::move(should_stop))) {}
+InterruptScope::~InterruptScope() { stop_request = std::move(outer_); }
+
 void check_interrupt() {
+  if (stop_request && stop_request()) throw Interrupted();
   // Asking may mean waiting for an interpreter's lock.
   constexpr double kSecondsBetweenChecks = 0.05;
   thread_local Stopwatch since_check;

@@ -18,6 +18,9 @@ void set_host(Host host);
 
 void print_line(std::string_view line);
 
+// Failures are ignored: no work is worth losing for a message.
+void write_to_stderr(std::string_view text);
+
 // While one lives with `silent`, the process prints no progress and no warnings.
 class Silence {
  public:
@@ -35,6 +38,18 @@ class Silence {
 // Leaves long work from wherever it is.
 struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }
+};
+
+// While one lives, check_interrupt() on this thread also asks `should_stop`.
+class InterruptScope {
+ public:
+  explicit InterruptScope(std::function<bool()> should_stop);
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+ private:
+  std::function<bool()> outer_;
 };
 
 // Throws Interrupted if the host says so. Cheap enough to call for every image.

@@ -48,7 +48,7 @@ void Progress::advance(int64_t done, const std::string& detail) {
   constexpr int64_t kBarWidth = 16;
   const std::string bar = fmt::format("[{:<{}}] {}", std::string(kBarWidth * done / total_, '='), kBarWidth, status);
   // A line that wraps could not be erased.
-  fmt::print(stderr, "{}{}", kEraseLine, bar.substr(0, terminal_columns() - 1));
+  write_to_stderr(kEraseLine + bar.substr(0, terminal_columns() - 1));
   bar_shown_ = true;
 }
 
@@ -58,7 +58,7 @@ void Progress::print(const std::string& line) {
 }
 
 void Progress::erase_bar() {
-  if (std::exchange(bar_shown_, false)) std::fputs(kEraseLine, stderr);
+  if (std::exchange(bar_shown_, false)) write_to_stderr(kEraseLine);
 }
 
 }  // namespace flashcaps
