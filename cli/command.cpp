@@ -28,10 +28,12 @@ void flush_stdout() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail_to_write();
 }
 
+CLI::Option* add_json_flag(CLI::App& command) { return command.add_flag("--json", "Print the result as JSON"); }
+
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
                       std::function<void(const Json&)> show) {
   CLI::App* command = app.add_subcommand(name, summary);
-  const CLI::Option* json = command->add_flag("--json", "Print the result as JSON");
+  const CLI::Option* json = add_json_flag(*command);
   command->callback([json, run = std::move(run), show = std::move(show)] {
     const Json result = run();
     if (result.is_null()) return;  // Another rank prints it.

@@ -30,6 +30,8 @@ void print(fmt::format_string<Args...> format, Args&&... args) {
   write_to_stdout(fmt::format(format, std::forward<Args>(args)...));
 }
 
+CLI::Option* add_json_flag(CLI::App& command);
+
 // Adds a command with `--json`. Its result is printed as JSON with that flag, and by `show` without.
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
                       std::function<void(const Json&)> show);

@@ -116,7 +116,12 @@ void bind_model(py::module_& module) {
       .def("predict",
            [=](const LoadedModel& model, const py::list& given, const TextSettings& settings, int64_t topk) {
              const std::vector<api::Input> inputs = as_inputs(given);
-             return unlocked([&] { return to_text(model.predict(inputs, reading(settings), topk)); });
+             return unlocked([&] {
+               Json all = Json::array();
+               model.predict(inputs, reading(settings), topk,
+                             [&](const Json& prediction) { all.push_back(prediction); });
+               return to_text(all);
+             });
            })
       .def("embed", [=](const LoadedModel& model, const py::list& given, const TextSettings& settings,
                         const std::optional<std::string>& features) {

@@ -78,7 +78,9 @@ struct PredictRequest {
   Reading reading;
   Compute compute;
 };
-Json predict(const PredictRequest& request);
+// Predictions are handed over as they are made, so that memory does not grow with the images.
+using PredictionVisitor = std::function<void(const Json& prediction)>;
+void predict(const PredictRequest& request, const PredictionVisitor& visit);
 
 // Some images of a data set, which need not have labels.
 struct Collection {

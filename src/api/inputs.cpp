@@ -17,8 +17,8 @@ std::vector<data::ImageSource> sources_of(const Path& path, const data::LoadOpti
   if (std::filesystem::is_directory(path)) {
     std::vector<std::string> files = io::list_images(path);
     if (files.empty()) throw Error("found no images in {}", path.string());
-    for (std::string& file : files) file = path / file;
-    data::ImageSource source = data::file_source("", std::move(files), options.reading);
+    data::ImageSource source = data::file_source(path, std::move(files), options.reading);
+    source.name = [path, within = source.name](int64_t index) { return (path / within(index)).string(); };
     source.may_skip = !options.strict;
     return {source};
   }
@@ -84,17 +84,25 @@ void for_each_input_batch(const std::vector<Input>& inputs, const train::Classif
                           int64_t batch_size, const InputVisitor& visit) {
   const std::vector<data::ImageSource> sources =
       sources_of(inputs, classifier.load_options(reading.settings, reading.strict));
-  std::vector<Item> items;
-  for (const data::ImageSource& source : sources) {
-    for (int64_t index = 0; index < source.count; ++index) items.push_back({&source, index});
-  }
+  auto source = sources.begin();
+  int64_t index = 0;
+  const auto next_batch = [&] {
+    std::vector<Item> batch;
+    while (source != sources.end() && std::ssize(batch) < batch_size) {
+      batch.push_back({&*source, index});
+      if (++index < source->count) continue;
+      ++source;
+      index = 0;
+    }
+    return batch;
+  };
 
   bool any = false;
   data::RangeWatch range(classifier.preprocessing);
-  for (int64_t first = 0; first < std::ssize(items); first += batch_size) {
+  for (std::vector<Item> batch; !(batch = next_batch()).empty();) {
     check_interrupt();
-    const auto batch = std::span(items).subspan(first, std::min(batch_size, std::ssize(items) - first));
     decode(batch, classifier.preprocessing);
+    if (const auto& array = batch.front().source->array) io::release_pages(array->data);
     std::vector<at::Tensor> images;
     std::vector<std::string> names;
     for (Item& item : batch) {

@@ -26,34 +26,30 @@ void LoadedModel::enlarge(const ImageSize& size) {
   input.width = size.width;
 }
 
-LoadedModel::Scores LoadedModel::score(const std::vector<Input>& inputs, const Reading& reading) const {
+void LoadedModel::score(const std::vector<Input>& inputs, const Reading& reading, const InputVisitor& visit) const {
   classifier_.require_classes("predict");
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
-  std::vector<std::string> all_names;
-  std::vector<at::Tensor> scores;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     const at::Tensor features = classifier_.model->features(images.to(device_), nn::Mode::kPredict);
-    scores.push_back(classifier_.model->best_window_scores(features).cpu());
-    std::ranges::copy(names, std::back_inserter(all_names));
+    visit(names, classifier_.model->best_window_scores(features).cpu());
   };
   for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
-  return {all_names, at::cat(scores)};
 }
 
-Json LoadedModel::predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk) const {
-  const auto [names, values] = score(inputs, reading);
-  const auto [sorted, order] = values.sort(true, 1, true);
-  const auto scores = sorted.accessor<float, 2>();
-  const auto classes = order.accessor<int64_t, 2>();
-  Json predictions = Json::array();
-  for (int64_t row = 0; row < std::ssize(names); ++row) {
-    Json top = Json::object();
-    for (int64_t rank = 0; rank < std::min(topk, order.size(1)); ++rank)
-      top[classifier_.classes[classes[row][rank]]] = scores[row][rank];
-    predictions.push_back({{"path", names[row]}, {"label", top.begin().key()}, {"scores", top}});
-  }
-  return predictions;
+void LoadedModel::predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk,
+                          const PredictionVisitor& visit) const {
+  score(inputs, reading, [&](const std::vector<std::string>& names, const at::Tensor& values) {
+    const auto [sorted, order] = values.sort(true, 1, true);
+    const auto scores = sorted.accessor<float, 2>();
+    const auto classes = order.accessor<int64_t, 2>();
+    for (int64_t row = 0; row < std::ssize(names); ++row) {
+      Json top = Json::object();
+      for (int64_t rank = 0; rank < std::min(topk, order.size(1)); ++rank)
+        top[classifier_.classes[classes[row][rank]]] = scores[row][rank];
+      visit({{"path", names[row]}, {"label", top.begin().key()}, {"scores", top}});
+    }
+  });
 }
 
 at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const Reading& reading,
@@ -66,10 +62,10 @@ at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const Reading& r
   return at::cat(vectors);
 }
 
-Json predict(const PredictRequest& request) {
+void predict(const PredictRequest& request, const PredictionVisitor& visit) {
   LoadedModel model(request.model, request.compute);
   if (request.image_size) model.enlarge(parse_image_size(*request.image_size));
-  return model.predict({request.paths.begin(), request.paths.end()}, request.reading, request.topk);
+  model.predict({request.paths.begin(), request.paths.end()}, request.reading, request.topk, visit);
 }
 
 }  // namespace flashcaps::api

@@ -13,13 +13,10 @@ class LoadedModel {
   // The model's head then slides over the image.
   void enlarge(const ImageSize& size);
 
-  struct Scores {
-    std::vector<std::string> names;
-    at::Tensor values;  // [images,classes], on the CPU
-  };
-  Scores score(const std::vector<Input>& inputs, const Reading& reading) const;
-  // The result of `predict`.
-  Json predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk) const;
+  // Visits the scores batch by batch, each [names.size(),classes] on the CPU.
+  void score(const std::vector<Input>& inputs, const Reading& reading, const InputVisitor& visit) const;
+  void predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk,
+               const PredictionVisitor& visit) const;
   // -> [images,dims], on the CPU
   at::Tensor embed(const std::vector<Input>& inputs, const Reading& reading,
                    const std::optional<std::string>& features) const;

@@ -11,8 +11,13 @@ struct Predictor::State {
   api::LoadedModel model;
 
   Prediction predict(const api::Input& input, const api::Reading& reading = {}) const {
-    const auto [names, values] = model.score({input}, reading);
-    if (names.size() != 1) throw Error("expected one image, and found {}", names.size());
+    at::Tensor values;
+    size_t images = 0;
+    model.score({input}, reading, [&](const std::vector<std::string>& names, const at::Tensor& scores) {
+      images += names.size();
+      values = scores;
+    });
+    if (images != 1) throw Error("expected one image, and found {}", images);
     const float* scores = values.const_data_ptr<float>();
     return {model.classifier().classes[values.argmax().item<int64_t>()], {scores, scores + values.numel()}};
   }

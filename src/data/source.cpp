@@ -33,9 +33,12 @@ ImageSource array_source(const io::Array& images, const io::Path& file, const st
   uint64_t stamp = hash_bytes(name, file.empty() ? 0 : io::file_stamp(file));
   for (const std::vector<int64_t>& sides : {images.shape, images.strides})
     stamp = hash_bytes(bytes_of(sides.data(), sides.size()), stamp);
-  return {images.shape[0], false, [=](int64_t index) { return fmt::format("{}[{}]", name, index); },
+  return {images.shape[0],
+          false,
+          [=](int64_t index) { return fmt::format("{}[{}]", name, index); },
           [=](int64_t index) { return hash_bytes(bytes_of(&index, 1), stamp); },
-          [=](int64_t index, int64_t /*wanted_side*/) { return image_of(images.row(index)); }};
+          [=](int64_t index, int64_t /*wanted_side*/) { return image_of(images.row(index)); },
+          images};
 }
 
 io::Image image_of(const io::Array& pixels) { return {io::to_tensor(pixels), {pixels.shape[0], pixels.shape[1]}}; }

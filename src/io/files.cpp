@@ -11,6 +11,14 @@
 #include "base/text.h"
 
 namespace flashcaps::io {
+namespace {
+
+struct Unmap {
+  size_t size;
+  void operator()(void* start) const { munmap(start, size); }
+};
+
+}  // namespace
 
 void require_file(const Path& path) {
   if (access(path.c_str(), R_OK) != 0) throw system_failure("read", path, errno);
@@ -27,7 +35,12 @@ Bytes map_file(const Path& path) {
   const int failure = errno;
   close(descriptor);
   if (start == MAP_FAILED) throw system_failure("read", path, failure);
-  return {{static_cast<const char*>(start), size}, {start, [size](void* mapped) { munmap(mapped, size); }}};
+  return {{static_cast<const char*>(start), size}, {start, Unmap{size}}};
+}
+
+void release_pages(const Bytes& bytes) {
+  if (const auto* mapping = std::get_deleter<Unmap>(bytes.owner))
+    madvise(const_cast<void*>(bytes.owner.get()), mapping->size, MADV_DONTNEED);
 }
 
 Bytes map_text(const Path& path) {

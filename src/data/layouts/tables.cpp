@@ -109,6 +109,7 @@ void add_pixel_rows(Table& table, const io::Path& file, std::optional<Role> role
   const std::vector<size_t>& columns = table.pixel_columns();
   source.stamp = [of_row = source.stamp, of_columns = hash_bytes(bytes_of(columns.data(), columns.size()))](
                      int64_t index) { return of_row(index) ^ of_columns; };
+  source.array.reset();
   source.read = [=](int64_t index, int64_t /*wanted_side*/) { return image_of(pixels(index).row(0)); };
   catalog.sources.push_back(std::move(source));
 }
