@@ -10,7 +10,7 @@ void print_as_text(const Json& prediction, bool /*first*/) {
   std::vector<std::string> ranked;
   for (const auto& [label, score] : prediction["scores"].items())
     ranked.push_back(fmt::format("{} ({:.3f})", label, score.get<double>()));
-  print("{}: {}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "));
+  cli::print("{}: {}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "));
 }
 
 void print_as_csv(const Json& prediction, bool first) {

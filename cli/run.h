@@ -11,7 +11,8 @@ namespace flashcaps::cli {
 
 // The parts that take Python.
 struct Python {
-  std::function<void(const std::filesystem::path& model, const std::filesystem::path& out)> export_onnx;
+  // Returns the file's contents.
+  std::function<std::string(const std::filesystem::path& model)> export_onnx;
   // Meets the other ranks, at the URL or where torchrun says. Returns the name of their process group.
   std::function<std::string(const std::optional<std::string>& url)> join_ranks;
 };

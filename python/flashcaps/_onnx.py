@@ -45,7 +45,7 @@ def _trace(model: Path, shape: list[int]) -> Any:
     return exported.model_proto
 
 
-def export_onnx(model: Path, out: Path) -> None:
+def export_onnx(model: Path) -> bytes:
     about = json.loads(native().LoadedModel(model, "cpu", 1).describe())
     if not about["classes"]:
         raise ValueError("export needs classes, and this model was trained without labels")
@@ -62,9 +62,5 @@ def export_onnx(model: Path, out: Path) -> None:
         part.ClearField("metadata_props")
     for key, value in (about | {"resize": preprocessing["resize"]}).items():
         proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
-    partial = out.with_name(out.name + ".partial")
-    try:
-        partial.write_bytes(proto.SerializeToString())
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    contents: bytes = proto.SerializeToString()
+    return contents

@@ -153,7 +153,7 @@ Result call_python(const py::function& function, const Args&... args) {
 int run_command(const std::vector<std::string>& arguments, const py::function& export_onnx,
                 const py::function& join_ranks) {
   const cli::Python python{
-      [&](const Path& model, const Path& out) { call_python<void>(export_onnx, model, out); },
+      [&](const Path& model) { return call_python<std::string>(export_onnx, model); },
       [&](const std::optional<std::string>& url) { return call_python<std::string>(join_ranks, url); }};
   const py::gil_scoped_release released;
   return cli::run(arguments, python);

@@ -1,7 +1,6 @@
 #include <set>
 
 #include "api/api.h"
-#include "api/outputs.h"
 #include "api/run_report.h"
 #include "data/known.h"
 #include "report/comparison.h"
@@ -17,13 +16,13 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMostTrainingImages = 2000;
 
-void report_one(const ReportRequest& request, const report::Record& record, const Path& page) {
+void report_one(const ReportRequest& request, const report::Record& record, const io::Output& page) {
   const std::string data = request.data.value_or(record.config["data"]);
   const bool has_data = request.data || data::is_known_data(data) || fs::exists(data);
   if (!has_data || !fs::exists(record.folder / train::kBestModelFile)) {
     warn(fmt::format("{}; {}", has_data ? "the run has no model yet" : data + " has gone, and --data names no other",
-                     fs::exists(page) ? "the page stays as it is" : "the page has only curves and settings"));
-    if (!fs::exists(page)) io::write_atomically(page, {report::run_page(record, nullptr)});
+                     fs::exists(page.path()) ? "the page stays as it is" : "the page has only curves and settings"));
+    if (!fs::exists(page.path())) page.write({report::run_page(record, nullptr)});
     return;
   }
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
@@ -39,6 +38,10 @@ void report_one(const ReportRequest& request, const report::Record& record, cons
 
 }  // namespace
 
+io::Output page_output(const io::Path& path) {
+  return {io::with_extension(path, "--out", ".html"), {"a report", report::is_page}};
+}
+
 Selection images_to_report(const data::Dataset& dataset, const train::Provenance& provenance, const Json& config) {
   const std::vector<std::string> splits = splits_of(dataset, provenance);
   const auto has = [&](const char* split) { return std::ranges::count(splits, split) > 0; };
@@ -51,7 +54,7 @@ Selection images_to_report(const data::Dataset& dataset, const train::Provenance
 }
 
 void write_run_report(const io::Path& folder, const train::Classifier& best, const data::Dataset& dataset,
-                      int64_t batch_size, at::Device device, const io::Path& page) {
+                      int64_t batch_size, at::Device device, const io::Output& page) {
   report::Record record = report::Record::read(folder);
   const Selection shown = images_to_report(dataset, best.provenance, record.config);
   best.preprocessing.require_channels(dataset, shown.subsets.front());
@@ -62,7 +65,7 @@ void write_run_report(const io::Path& folder, const train::Classifier& best, con
   record.score = {shown.split};
   if (findings.contains("scores")) record.score.accuracy = findings["scores"]["accuracy"];
   if (record.finished() && !report::has_score(folder)) report::write_score(folder, record.score);
-  io::write_atomically(page, {report::run_page(record, findings)});
+  page.write({report::run_page(record, findings)});
 }
 
 Json report(const ReportRequest& request) {
@@ -74,17 +77,15 @@ Json report(const ReportRequest& request) {
   }
   const bool alone = records.size() == 1;
   if (request.data && !alone) throw UsageError("--data is for the page of one run; a comparison needs none");
-  const Path page = request.out.value_or(alone ? records.front().folder / kReportFile : Path("comparison.html"));
-  prepare_output(page, "--out", ".html");
-  if (fs::exists(page) && !report::is_page(page))
-    throw Error("{} exists and is not a report, so it is not replaced; choose another --out", page.string());
+  const io::Output page =
+      page_output(request.out.value_or(alone ? records.front().folder / train::kReportFile : Path("comparison.html")));
   if (alone) {
     report_one(request, records.front(), page);
     records.front() = report::Record::read(records.front().folder);
   }
   const Json groups = report::compare(records);
-  if (!alone) io::write_atomically(page, {report::comparison_page(records, groups)});
-  return {{"report", page.string()}, {"groups", groups}};
+  if (!alone) page.write({report::comparison_page(records, groups)});
+  return {{"report", page.path().string()}, {"groups", groups}};
 }
 
 }  // namespace flashcaps::api

@@ -4,6 +4,7 @@
 #include "base/host.h"
 #include "base/statistics.h"
 #include "data/known.h"
+#include "io/output.h"
 #include "train/run_folder.h"
 
 namespace flashcaps::api {
@@ -20,6 +21,12 @@ struct Job {
 
   // It lies beside the run's folder, to tell on resuming whether the recipe has changed.
   Path config_file() const { return Path(folder).concat(".recipe.json"); }
+  io::Output config_output() const {
+    return {config_file(), {"a run's copy of its recipe", [this](const Path& file) {
+                              const Json stored = io::read_json_object(file);
+                              return stored.contains("format_version") || same_settings(stored, config());
+                            }}};
+  }
   bool has_started() const { return fs::exists(folder / train::kConfigFile); }
 
   Json config() const {
@@ -42,8 +49,9 @@ void require_runnable(const Job& job, const Job& first, const ReproduceRequest& 
   if (fs::exists(job.record))
     throw Error("{} is not this recipe's result; move it away, or choose other --results", job.record.string());
   if (job.has_started() &&
-      !(fs::exists(job.config_file()) && same_settings(io::read_json_object(job.config_file()), job.config())))
+      !(fs::exists(job.config_file()) && same_settings(train::read_config(job.config_file()), job.config())))
     throw Error("{} holds a run of other settings; move it away, or choose other --runs", job.folder.string());
+  job.config_output();
 }
 
 std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRequest& request) {
@@ -74,8 +82,9 @@ void run_job(const Job& job, const ReproduceRequest& request) {
   if (job.has_started()) {
     run.resume = job.folder;
   } else {
-    io::make_folder(request.runs);
-    io::write_json(job.config_file(), job.config());
+    Json stored{{"format_version", train::kRunFormat}};
+    stored.update(job.config());
+    job.config_output().write_json(stored);
     run.config = job.config_file();
     run.out = job.folder;
   }

@@ -2,17 +2,18 @@
 #pragma once
 
 #include "api/selection.h"
+#include "io/output.h"
 #include "train/classifier.h"
 
 namespace flashcaps::api {
 
-inline constexpr const char* kReportFile = "report.html";
+io::Output page_output(const io::Path& path);
 
 // The fold that the run held out; or else its validation images, its test images, or a sample of any others.
 Selection images_to_report(const data::Dataset& dataset, const train::Provenance& provenance, const Json& config);
 
 // `best` is the best model of the run in `folder`.
 void write_run_report(const io::Path& folder, const train::Classifier& best, const data::Dataset& dataset,
-                      int64_t batch_size, at::Device device, const io::Path& page);
+                      int64_t batch_size, at::Device device, const io::Output& page);
 
 }  // namespace flashcaps::api

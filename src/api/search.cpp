@@ -2,9 +2,9 @@
 #include <ATen/ATen.h>
 
 #include "api/inputs.h"
-#include "api/outputs.h"
 #include "api/selection.h"
 #include "data/known.h"
+#include "io/output.h"
 #include "search/embedding.h"
 #include "search/grid.h"
 #include "search/nearest.h"
@@ -118,22 +118,23 @@ Queries read_queries(const NeighborsRequest& request, const train::Classifier& c
 }  // namespace
 
 Json embed(const EmbedRequest& request) {
-  prepare_output(request.out, "--out", ".npy");
-  if (fs::exists(request.out) && !search::is_saved_embedding(request.out))
-    throw Error("{} exists and is not an embedding, so it is not replaced", request.out.string());
+  const search::EmbeddingOutput out(io::with_extension(request.out, "--out", ".npy"));
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = train::Classifier::load(request.model, device);
   const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
   const Gallery gallery(classifier, origin_of(request.images, request.reading), request.reading.strict);
   const search::Embedding embedding = gallery.embed(embedder);
-  search::save_embedding(request.out, embedding);
+  out.write(embedding);
   return {{"out", request.out.string()},        {"description", search::description_of(request.out).string()},
           {"split", embedding.origin.split},    {"features", embedding.features},
           {"count", embedding.vectors.size(0)}, {"dims", embedding.vectors.size(1)}};
 }
 
 Json neighbors(const NeighborsRequest& request) {
-  if (request.grid) prepare_output(*request.grid, "--grid", ".png");
+  std::optional<io::Output> grid_file;
+  if (request.grid)
+    grid_file =
+        io::Output(io::with_extension(*request.grid, "--grid", ".png"), {"a grid of neighbours", search::is_grid_file});
   const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = train::Classifier::load(request.model, device);
   const bool saved = search::is_saved_embedding(request.images.data);
@@ -141,11 +142,6 @@ Json neighbors(const NeighborsRequest& request) {
   const search::Embedder embedder(classifier, saved ? embedding.features : request.features, request.compute.batch_size,
                                   device);
   const Queries queries = read_queries(request, classifier, embedder);
-  const auto is_grid = [&](const std::string& name) {
-    std::error_code absent;
-    return request.grid && fs::equivalent(name, *request.grid, absent);
-  };
-  if (std::ranges::any_of(queries.names, is_grid)) throw UsageError("--grid would replace one of the queries");
 
   std::unique_ptr<Gallery> gallery;
   if (saved) {
@@ -164,9 +160,9 @@ Json neighbors(const NeighborsRequest& request) {
     cells.push_back(queries.images[query]);
     for (const search::Neighbor& neighbor : found) cells.push_back(gallery->image(neighbor.index));
   }
-  if (request.grid) {
+  if (grid_file) {
     const at::Tensor grid = search::draw_grid(at::stack(cells).unflatten(0, {std::ssize(queries.names), -1}));
-    io::write_atomically(*request.grid, {io::encode_png(grid)});
+    grid_file->write({search::encode_grid(grid)});
   }
   return result;
 }

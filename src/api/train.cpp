@@ -122,6 +122,18 @@ std::string describe_hardware(const Settings& settings, const Plan& plan) {
                      plan.team.alone() ? "" : fmt::format(", on each of {} ranks", plan.team.size()));
 }
 
+io::Output record_output(const TrainRequest& request, const Path& path) {
+  if (const auto& folder = request.resume ? request.resume : request.out;
+      folder && train::belongs_to_run(path, *folder))
+    throw UsageError("the run itself needs {}; choose another --result", path.string());
+  const auto is_record = [](const Path& file) {
+    const Json record = io::read_json_object(file);
+    return std::ranges::all_of(std::array{"recipe", "model", "accuracy", "hardware", "commit"},
+                               [&](const char* field) { return record.contains(field); });
+  };
+  return {path, {"the record of a result", is_record}};
+}
+
 Json result_record(const TrainRequest& request, const Settings& settings, const Plan& plan, const train::Metrics& test,
                    double seconds) {
   const std::vector<std::string>& classes = plan.classifier.classes;
@@ -157,6 +169,8 @@ Json train(const TrainRequest& request) {
   const Silence silence(!team.leads());
   std::optional<RunFolder> folder;
   if (request.resume && team.leads()) folder.emplace(RunFolder::open(*request.resume));
+  std::optional<io::Output> record;
+  if (request.result && team.leads()) record = record_output(request, *request.result);
   const std::vector<Json> layers = setting_layers(request, folder, team);
   if (train::peek_setting(layers, "data").is_null()) throw UsageError("train needs --data DATA, or --resume RUN");
   std::optional<train::Weights> weights;
@@ -232,11 +246,11 @@ Json train(const TrainRequest& request) {
       summary["result"]["pairs"]["published"] = settings.number("published_pairs");
     }
     summary["result"].update(request.result_fields);
-    std::filesystem::create_directories(std::filesystem::absolute(*request.result).parent_path());
-    io::write_json(*request.result, summary["result"]);
+    record->write_json(summary["result"]);
   }
-  summary["report"] = (folder->path() / kReportFile).string();
-  write_run_report(folder->path(), best, dataset, plan.rank_batch_size(), device, folder->path() / kReportFile);
+  summary["report"] = (folder->path() / train::kReportFile).string();
+  write_run_report(folder->path(), best, dataset, plan.rank_batch_size(), device,
+                   page_output(folder->path() / train::kReportFile));
   return summary;
 }
 

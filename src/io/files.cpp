@@ -6,12 +6,21 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <random>
 #include <set>
 
 #include "base/text.h"
 
 namespace flashcaps::io {
 namespace {
+
+constexpr std::string_view kPartialPrefix = ".flashcaps-";
+
+// Hidden, beside `path`, and no other writer's.
+Path partial_file_for(const Path& path) {
+  std::random_device random;
+  return folder_of(path) / fmt::format("{}{:08x}{:08x}{}", kPartialPrefix, random(), random(), kPartialSuffix);
+}
 
 struct Unmap {
   size_t size;
@@ -104,12 +113,13 @@ bool make_folder(const Path& path) {
   return created;
 }
 
-OutputFile::OutputFile(Path path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wb"), std::fclose) {
+OutputFile::OutputFile(Path path, Path name, const char* mode)
+    : path_(std::move(path)), name_(std::move(name)), file_(std::fopen(path_.c_str(), mode), std::fclose) {
   check(file_ != nullptr);
 }
 
 void OutputFile::check(bool succeeded) const {
-  if (!succeeded) throw system_failure("write", path_, errno);
+  if (!succeeded) throw system_failure("write", name_, errno);
 }
 
 void OutputFile::write(std::string_view bytes) {
@@ -122,10 +132,18 @@ void OutputFile::close(bool durably) {
   check(std::fclose(file_.release()) == 0);
 }
 
+AtomicFile::AtomicFile(const Path& path) : OutputFile(partial_file_for(path), path, "wbx") {}
+
 void AtomicFile::commit() {
-  close(true);
-  check(std::rename(path_.c_str(), Path(path_).replace_extension().c_str()) == 0);
+  if (is_open()) close(true);
+  check(std::rename(path_.c_str(), name_.c_str()) == 0);
 }
+
+bool is_partial_file(const Path& path) {
+  return path.filename().native().starts_with(kPartialPrefix) && path.extension() == kPartialSuffix;
+}
+
+Path folder_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 void write_atomically(const Path& path, const std::vector<std::string_view>& pieces) {
   AtomicFile file(path);

@@ -40,34 +40,44 @@ bool make_folder(const Path& path);
 // A file being written. Every failure throws.
 class OutputFile {
  public:
-  explicit OutputFile(Path path);
+  explicit OutputFile(const Path& path) : OutputFile(path, path, "wb") {}
   void write(std::string_view bytes);
   uint64_t size() const { return size_; }
   // `durably` waits until the bytes are on the disk.
   void close(bool durably = false);
 
  protected:
+  // `name` is for messages.
+  OutputFile(Path path, Path name, const char* mode);
   void check(bool succeeded) const;
+  bool is_open() const { return file_ != nullptr; }
   Path path_;
+  Path name_;
 
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   uint64_t size_ = 0;
 };
 
-// What AtomicFile appends to a name while it writes.
+// Ends the name of a file that is still being written.
 inline constexpr std::string_view kPartialSuffix = ".partial";
 
-// Replaces a file, or leaves it as it was: a crash or a full disk cannot leave half of one.
+// Replaces a file, or leaves it as it was: a crash, a full disk or a second writer cannot leave half of one.
 class AtomicFile : public OutputFile {
  public:
-  explicit AtomicFile(const Path& path) : OutputFile(Path(path).concat(kPartialSuffix)) {}
+  explicit AtomicFile(const Path& path);
   ~AtomicFile() { std::remove(path_.c_str()); }
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   void commit();
 };
+
+// Whether an AtomicFile made it. One is left behind only if its process is killed.
+bool is_partial_file(const Path& path);
+
+// The folder that holds `path`; "." for a bare name.
+Path folder_of(const Path& path);
 
 void write_atomically(const Path& path, const std::vector<std::string_view>& pieces);
 void write_json(const Path& path, const Json& value);

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kScoreFile = "score.json";
+using train::kScoreFile;
 
 void read_columns(const io::Path& path, Record& record) {
   const std::string text = io::read_text(path);

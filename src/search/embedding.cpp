@@ -6,7 +6,9 @@
 #include "base/hash.h"
 #include "base/progress.h"
 #include "data/batches.h"
+#include "io/cache.h"
 #include "io/npy.h"
+#include "io/output.h"
 #include "io/tensor.h"
 
 namespace flashcaps::search {
@@ -40,6 +42,23 @@ Embedding read_embedding(const io::Path& path, const Json& description) {
   if (!fits || description.at("vectors_digest") != as_text(hash_bytes(values_of(embedding.vectors))))
     throw Error("{} is not the array that {} describes; embed again", path.string(), description_of(path).string());
   return embedding;
+}
+
+bool is_description(const io::Path& path) {
+  const Json description = Json::parse(io::map_text(path).view, nullptr, false);
+  return description.is_object() && description.value("flashcaps", Json()) == "embedding";
+}
+
+// Not if the user has since saved another array under its name.
+bool is_described_array(const io::Path& path) {
+  const std::string digest = as_text(hash_bytes(io::parse_npy(io::map_file(path), path).data.view));
+  return io::map_file(description_of(path)).view.find(digest) != std::string_view::npos;
+}
+
+// In the cache, since a lock beside the output would be one more file in the user's folder.
+io::Path lock_of(const io::Path& output) {
+  const io::Path place = std::filesystem::weakly_canonical(std::filesystem::absolute(output));
+  return io::cache_folder("outputs") / as_text(hash_bytes(place.native()));
 }
 
 }  // namespace
@@ -117,19 +136,43 @@ bool is_saved_embedding(const io::Path& path) {
   return path.extension() == ".npy" && std::filesystem::exists(description_of(path));
 }
 
-void save_embedding(const io::Path& path, const Embedding& embedding) {
+EmbeddingOutput::EmbeddingOutput(io::Path path) : path_(std::move(path)) {
+  const io::CacheLock lock(lock_of(path_));
+  check();
+}
+
+void EmbeddingOutput::check() const {
+  io::require_replaceable(description_of(path_), {"the description of an embedding", is_description});
+  io::require_replaceable(path_, {"an embedding", is_described_array});
+}
+
+void EmbeddingOutput::write(const Embedding& embedding) const {
   const std::string_view values = values_of(embedding.vectors);
-  // The description goes first: a crash in between then leaves files that `embed` knows for its own.
-  io::write_json(description_of(path), {{"flashcaps", "embedding"},
-                                        {"format_version", kEmbeddingFormat},
-                                        {"features", embedding.features},
-                                        {"model_digest", embedding.model_digest},
-                                        {"images_digest", embedding.images_digest},
-                                        {"vectors_digest", as_text(hash_bytes(values))},
-                                        {"origin", embedding.origin},
-                                        {"paths", embedding.paths},
-                                        {"labels", embedding.labels.empty() ? Json() : Json(embedding.labels)}});
-  io::write_atomically(path, {io::npy_header(kFloat32, embedding.vectors.sizes().vec(), false), values});
+  io::make_folder(io::folder_of(path_));
+  io::AtomicFile description(description_of(path_));
+  description.write(to_text({{"flashcaps", "embedding"},
+                             {"format_version", kEmbeddingFormat},
+                             {"features", embedding.features},
+                             {"model_digest", embedding.model_digest},
+                             {"images_digest", embedding.images_digest},
+                             {"vectors_digest", as_text(hash_bytes(values))},
+                             {"origin", embedding.origin},
+                             {"paths", embedding.paths},
+                             {"labels", embedding.labels.empty() ? Json() : Json(embedding.labels)}},
+                            2) +
+                    "\n");
+  io::AtomicFile vectors(path_);
+  vectors.write(io::npy_header(kFloat32, embedding.vectors.sizes().vec(), false));
+  vectors.write(values);
+  // A full disk shows here, while the earlier pair is still whole.
+  for (io::AtomicFile* file : {&description, &vectors}) file->close(true);
+
+  const io::CacheLock lock(lock_of(path_));
+  check();
+  // In this order, a crash leaves at worst a description alone, which the next embedding may replace.
+  std::filesystem::remove(path_);
+  description.commit();
+  vectors.commit();
 }
 
 Embedding load_embedding(const io::Path& path) {

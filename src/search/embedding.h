@@ -54,7 +54,17 @@ std::string images_digest(const std::vector<data::Subset>& subsets);
 
 io::Path description_of(const io::Path& vectors);
 bool is_saved_embedding(const io::Path& path);
-void save_embedding(const io::Path& path, const Embedding& embedding);
 Embedding load_embedding(const io::Path& path);
+
+// An embedding's two files as an io::Output. Of two processes that write them, one's pair wins whole.
+class EmbeddingOutput {
+ public:
+  explicit EmbeddingOutput(io::Path path);
+  void write(const Embedding& embedding) const;
+
+ private:
+  void check() const;
+  io::Path path_;
+};
 
 }  // namespace flashcaps::search

@@ -18,6 +18,15 @@ Json read_config(const io::Path& path) {
   return config;
 }
 
+bool belongs_to_run(const io::Path& path, const io::Path& folder) {
+  const auto real = [](const io::Path& of) { return fs::weakly_canonical(fs::absolute(of)); };
+  const io::Path within = real(path).lexically_relative(real(folder));
+  if (within == "." || within.filename() == "..") return true;
+  return std::ranges::count(std::array{kConfigFile, kMetricsFile, kBestModelFile, kLastModelFile, kStateFile,
+                                       kSplitFile, kReportFile, kScoreFile},
+                            *within.begin()) > 0;
+}
+
 RunFolder::RunFolder(io::Path path) : path_(std::move(path)), lock_(::open(path_.c_str(), O_DIRECTORY | O_CLOEXEC)) {
   if (lock_ < 0) throw system_failure("open the run", path_, errno);
   // Some network file systems have no locks; only a lock that is taken stops the run.
@@ -41,7 +50,7 @@ RunFolder RunFolder::create(const std::optional<io::Path>& path, const std::stri
   io::make_folder(*path);
   RunFolder folder(*path);
   for (const auto& entry : fs::directory_iterator(*path)) {
-    if (entry.path().extension() == io::kPartialSuffix) continue;
+    if (io::is_partial_file(entry.path())) continue;
     throw Error("{0} is not empty, and a run is never overwritten; choose another --out, or --resume {0}",
                 path->string());
   }
@@ -56,6 +65,12 @@ RunFolder RunFolder::open(const io::Path& path) {
 }
 
 Json RunFolder::read_config() const { return train::read_config(path_ / kConfigFile); }
+
+void RunFolder::remove_partial_files() const {
+  for (const auto& entry : fs::directory_iterator(path_)) {
+    if (io::is_partial_file(entry.path())) fs::remove(entry.path());
+  }
+}
 
 void RunFolder::write_config(const Settings& settings) const {
   Json config{{"format_version", kRunFormat}};
@@ -75,7 +90,7 @@ void RunFolder::write_split(const data::Dataset& dataset, const data::Division& 
     if (!dataset.groups.empty()) text += (sample.group < 0 ? "" : io::csv_text(dataset.groups[sample.group])) + ',';
     text += fmt::format("{}\n", data::split_name(roles[row]));
   }
-  io::write_atomically(path_ / "split.csv", {text});
+  io::write_atomically(path_ / kSplitFile, {text});
 }
 
 void RunFolder::write_metrics(const Json& rows) const {

@@ -13,6 +13,12 @@ inline constexpr const char* kMetricsFile = "metrics.csv";
 inline constexpr const char* kBestModelFile = "best.safetensors";
 inline constexpr const char* kLastModelFile = "last.safetensors";
 inline constexpr const char* kStateFile = "resume.safetensors";
+inline constexpr const char* kSplitFile = "split.csv";
+inline constexpr const char* kReportFile = "report.html";
+inline constexpr const char* kScoreFile = "score.json";
+
+// Whether a run in `folder` needs `path` for one of its files, or for the folder itself.
+bool belongs_to_run(const io::Path& path, const io::Path& folder);
 
 // The settings in a recipe or in a run's config.json.
 Json read_config(const io::Path& path);
@@ -29,6 +35,8 @@ class RunFolder {
   const io::Path& path() const { return path_; }
   Json read_config() const;
 
+  // Those that a killed process left.
+  void remove_partial_files() const;
   void write_config(const Settings& settings) const;
   // Lists the images of the training split that the run uses, and for what.
   void write_split(const data::Dataset& dataset, const data::Division& division) const;
