@@ -19,8 +19,17 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = FilePath | Array | tuple[Array, Array | npt.ArrayLike] | Mapping[str, Array | npt.ArrayLike]
 
 
+def _holds(file: Path, array: npt.NDArray[Any]) -> bool:
+    try:
+        stored = np.load(file, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    same_kind: bool = (stored.dtype, stored.shape) == (array.dtype, array.shape)
+    return same_kind and hashlib.sha256(stored.data).digest() == hashlib.sha256(array.data).digest()
+
+
 def _as_path(data: Data) -> FilePath:
-    """Arrays go to a file in the cache that is named after their contents, so that the run can be resumed."""
+    """Arrays go to a folder in the cache that is named after their contents, so that the run can be resumed."""
     if isinstance(data, str | os.PathLike):
         return data
     named: Mapping[str, Any]
@@ -42,12 +51,16 @@ def _as_path(data: Data) -> FilePath:
             raise ValueError(f"{name} must hold numbers or text, with none missing")
         digest.update(f"{name}{array.dtype.str}{array.shape}".encode())
         digest.update(array.data)
-    path: Path = native().cache_folder("arrays") / f"{digest.hexdigest()[:24]}.npz"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            np.savez(Path(folder, path.name), **arrays)
-            Path(folder, path.name).replace(path)
-    return path
+    folder: Path = native().cache_folder("arrays") / digest.hexdigest()[:24]
+    folder.mkdir(exist_ok=True)
+    for name, array in arrays.items():
+        # Files of one array each are read in place, where an .npz would be unpacked into a second copy.
+        file = folder / f"{name.replace('/', '_')}.npy"
+        if not _holds(file, array):
+            with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+                np.save(Path(scratch, file.name), array)
+                Path(scratch, file.name).replace(file)
+    return folder
 
 
 def _as_text(name: str, value: object) -> bytes:

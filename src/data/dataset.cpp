@@ -1,10 +1,14 @@
 #include "data/dataset.h"
 
+#include <ATen/ATen.h>
+
 #include <numeric>
 #include <set>
 
 #include "data/known.h"
 #include "data/layouts/layouts.h"
+#include "io/cache.h"
+#include "io/tensor.h"
 
 namespace flashcaps::data {
 namespace {
@@ -43,6 +47,12 @@ void report_unreadable(const Dataset& dataset) {
 
 }  // namespace
 
+Picture Split::picture(int64_t row) const {
+  const Sample& sample = samples[row];
+  if (!sample.image->stays_in_its_array()) return stored_picture(file, *sample.image);
+  return {at_depth(io::to_tensor(arrays[sample.source].row(sample.index)), sample.facts().depth), sample.facts()};
+}
+
 const Split* Dataset::training_split() const {
   const auto found = splits.size() == 1 ? splits.begin() : splits.find("train");
   return found == splits.end() ? nullptr : &found->second;
@@ -68,6 +78,7 @@ Subset Subset::whole(const Split& split) {
 }
 
 Dataset load_dataset(const std::string& data, const LoadOptions& options) {
+  const io::CacheUse use;
   const io::Path path = locate_data(data);
   Catalog catalog =
       options.labels == Labels::kRequired
@@ -85,6 +96,9 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
     } else {
       dataset.splits.try_emplace(split_name(entry.role), images.file).first->second.samples.push_back(sample);
     }
+  }
+  for (auto& [name, split] : dataset.splits) {
+    for (const ImageSource& source : dataset.sources) split.arrays.push_back(source.array.value_or(io::Array()));
   }
   report_unreadable(dataset);
   number_classes(catalog, dataset);

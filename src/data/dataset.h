@@ -17,9 +17,10 @@ struct Sample {
 struct Split {
   io::Bytes file;  // What the samples point into.
   std::vector<Sample> samples;
+  std::vector<io::Array> arrays;  // By source, for images that stay in theirs.
 
   int64_t size() const { return std::ssize(samples); }
-  Picture picture(int64_t row) const { return stored_picture(file, *samples[row].image); }
+  Picture picture(int64_t row) const;
 };
 
 struct Dataset {

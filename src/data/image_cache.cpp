@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the layout of the file changes, or the pixels that a reader gives.
-constexpr uint64_t kCacheVersion = 1;
+constexpr uint64_t kCacheVersion = 2;
 constexpr size_t kAlignment = 8;
 
 struct Trailer {
@@ -53,6 +53,15 @@ class CacheFile {
     return found != index_.end() && found->stamp == stamp ? &*found : nullptr;
   }
 
+  // It reads the pixels.
+  bool has_whole(uint64_t stamp) const {
+    const StoredImage* image = find(stamp);
+    if (image == nullptr) return false;
+    const size_t size =
+        size_t{image->height} * image->width * image->facts.channels * at::elementSize(scalar_type(image->facts.depth));
+    return hash_bytes(bytes_.view.substr(image->offset, size)) == image->checksum;
+  }
+
  private:
   io::Bytes bytes_;
   std::span<const StoredImage> index_;
@@ -60,19 +69,35 @@ class CacheFile {
 
 bool keeps_its_size(const ImageFacts& facts) { return std::max(facts.height, facts.width) <= kLargestKeptSide; }
 
+// The user's own file will not do, since it may be saved anew during a run. Nor will an array whose images are
+// scattered through it.
+bool can_be_read_in_place(const ImageSource& source) {
+  if (!source.array) return false;
+  const io::Path file = io::mapped_path(source.array->data);
+  return (io::is_in_cache(file, "unpacked") || io::is_in_cache(file, "arrays")) &&
+         source.array->strides[0] == std::ranges::max(source.array->strides);
+}
+
 class CacheWriter {
  public:
   explicit CacheWriter(const io::Path& path) : file_(path) {}
 
-  void add(uint64_t stamp, const Picture& picture) {
-    const at::Tensor pixels = picture.pixels.contiguous();
-    index_.push_back({stamp, file_.size(), static_cast<uint32_t>(pixels.size(0)), static_cast<uint32_t>(pixels.size(1)),
-                      picture.facts});
-    file_.write({static_cast<const char*>(pixels.const_data_ptr()), pixels.nbytes()});
+  // Fills in where the pixels are. Without any, the image stays in its array.
+  void add(StoredImage image, const at::Tensor& given) {
+    const at::Tensor pixels = given.contiguous();
+    const std::string_view bytes(static_cast<const char*>(pixels.const_data_ptr()), pixels.nbytes());
+    image.offset = file_.size();
+    image.checksum = hash_bytes(bytes);
+    image.height = pixels.size(0);
+    image.width = pixels.size(1);
+    index_.push_back(image);
+    file_.write(bytes);
     file_.write(std::string(-file_.size() % kAlignment, '\0'));
   }
 
-  bool all_keep_their_size() const { return std::ranges::all_of(index_, keeps_its_size, &StoredImage::facts); }
+  bool suits_any_geometry() const {
+    return std::ranges::all_of(index_, [](const StoredImage& image) { return keeps_its_size(image.facts); });
+  }
 
   void commit() {
     std::ranges::sort(index_, {}, &StoredImage::stamp);
@@ -144,20 +169,28 @@ CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Ge
   std::vector<size_t> missing;
   for (const Catalog::Entry& entry : catalog.entries) {
     stamps.push_back(catalog.sources[entry.source].stamp(entry.index));
-    if (cache.find(stamps.back()) == nullptr) missing.push_back(stamps.size() - 1);
+    if (!cache.has_whole(stamps.back())) missing.push_back(stamps.size() - 1);
   }
+  io::release_pages(cache.bytes());
+  std::vector<bool> in_place;
+  std::ranges::transform(catalog.sources, std::back_inserter(in_place), can_be_read_in_place);
   // Failures are not stored, since they may pass, and they alone are no reason for a new file.
   std::optional<CacheWriter> writer;
   CachedImages images{.failures = decode(catalog, missing, geometry, strict, [&](size_t entry, const Picture& picture) {
                         if (!writer) writer.emplace(for_this);
-                        writer->add(stamps[entry], picture);
+                        const bool stays = in_place[catalog.entries[entry].source] &&
+                                           picture.pixels.size(0) == picture.facts.height &&
+                                           picture.pixels.size(1) == picture.facts.width;
+                        writer->add({.stamp = stamps[entry], .facts = picture.facts},
+                                    stays ? picture.pixels.slice(0, 0, 0) : picture.pixels);
                       })};
   if (writer) {
     for (const uint64_t stamp : stamps) {
-      if (const StoredImage* image = cache.find(stamp)) writer->add(stamp, stored_picture(cache.bytes(), *image));
+      if (cache.has_whole(stamp))
+        writer->add(*cache.find(stamp), stored_picture(cache.bytes(), *cache.find(stamp)).pixels);
     }
     writer->commit();
-    if (writer->all_keep_their_size()) fs::rename(for_this, for_any);
+    if (writer->suits_any_geometry()) fs::rename(for_this, for_any);
     cache = open_cache();
   }
   images.file = cache.bytes();

@@ -44,8 +44,13 @@ at::ScalarType scalar_type(Depth depth) {
   return std::array{at::kByte, at::kUInt16, at::kInt, at::kFloat}.at(static_cast<size_t>(depth));
 }
 
+at::Tensor at_depth(const at::Tensor& pixels, Depth depth) {
+  return pixels.scalar_type() == at::kBool ? pixels.to(at::kByte) * 255 : pixels.to(scalar_type(depth));
+}
+
 Picture to_picture(const io::Image& image, const std::string& name) {
-  const at::Tensor pixels = image.pixels.scalar_type() == at::kBool ? image.pixels.to(at::kByte) * 255 : image.pixels;
+  const at::Tensor pixels =
+      image.pixels.scalar_type() == at::kBool ? at_depth(image.pixels, Depth::k8Bit) : image.pixels;
   const at::Tensor values = pixels.to(at::kFloat).contiguous();
   const auto [least, most] = at::aminmax(values);
   const auto low = least.item<float>();
@@ -59,7 +64,7 @@ Picture to_picture(const io::Image& image, const std::string& name) {
                          static_cast<uint16_t>(image.full_size.width),
                          static_cast<uint16_t>(pixels.size(2)),
                          depth_for(pixels.scalar_type(), low, high)};
-  return {pixels.to(scalar_type(facts.depth)), facts};
+  return {at_depth(pixels, facts.depth), facts};
 }
 
 at::Tensor Geometry::fit(const at::Tensor& pixels) const {

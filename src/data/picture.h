@@ -11,6 +11,9 @@ inline constexpr int64_t kLargestKeptSide = 64;
 enum class Depth : uint16_t { k8Bit, k16Bit, kInteger, kFloat };  // NOLINT(performance-enum-size)
 at::ScalarType scalar_type(Depth depth);
 
+// Pixels as their reader gives them -> those of a Picture.
+at::Tensor at_depth(const at::Tensor& pixels, Depth depth);
+
 // What is known of an image as it was read, whatever size it is then given.
 struct ImageFacts {
   uint64_t digest;  // Equal for equal pixels, whatever their type or file format.

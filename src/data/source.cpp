@@ -1,5 +1,9 @@
 #include "data/source.h"
 
+#include <unistd.h>
+
+#include <future>
+
 #include "base/hash.h"
 #include "data/image_axes.h"
 #include "io/cache.h"
@@ -8,6 +12,16 @@
 #include "io/tensor.h"
 
 namespace flashcaps::data {
+namespace {
+
+// Writing through a memory map need not change a file's times, so the values themselves count.
+uint64_t stamp_of_array(const io::Bytes& values, uint64_t seed) {
+  const uint64_t stamp = hash_bytes(values.view, seed);
+  io::release_pages(values);
+  return stamp;
+}
+
+}  // namespace
 
 Picture ImageSource::picture(int64_t index, const Geometry& geometry) const {
   return to_picture(read(index, geometry.longer_side()), name(index));
@@ -23,9 +37,13 @@ ImageSource file_source(const io::Path& root, std::vector<std::string> names, co
     io::require_image_shape(path, pixels.shape[0], pixels.shape[1], pixels.shape[2]);
     return image_of(pixels);
   };
-  return {std::ssize(*held), true, [=](int64_t index) { return (*held)[index]; },
-          [=](int64_t index) { return hash_bytes((*held)[index], io::file_stamp(root / (*held)[index]) ^ axes); },
-          read};
+  const auto stamp = [=](int64_t index) {
+    const io::Path path = root / (*held)[index];
+    const uint64_t of_file = hash_bytes((*held)[index], io::file_stamp(path) ^ axes);
+    const bool is_array = path.extension() == ".npy" && access(path.c_str(), R_OK) == 0;
+    return is_array ? stamp_of_array(io::map_file(path), of_file) : of_file;
+  };
+  return {std::ssize(*held), true, [=](int64_t index) { return (*held)[index]; }, stamp, read};
 }
 
 ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name) {
@@ -33,10 +51,12 @@ ImageSource array_source(const io::Array& images, const io::Path& file, const st
   uint64_t stamp = hash_bytes(name, file.empty() ? 0 : io::file_stamp(file));
   for (const std::vector<int64_t>& sides : {images.shape, images.strides})
     stamp = hash_bytes(bytes_of(sides.data(), sides.size()), stamp);
+  // Only the cache asks for stamps, so `predict` does not pay for them.
+  const auto of_values = std::async(std::launch::deferred, stamp_of_array, images.data, stamp).share();
   return {images.shape[0],
           false,
           [=](int64_t index) { return fmt::format("{}[{}]", name, index); },
-          [=](int64_t index) { return hash_bytes(bytes_of(&index, 1), stamp); },
+          [=](int64_t index) { return hash_bytes(bytes_of(&index, 1), of_values.get()); },
           [=](int64_t index, int64_t /*wanted_side*/) { return image_of(images.row(index)); },
           images};
 }

@@ -6,23 +6,114 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <cstring>
+#include <fstream>
+#include <regex>
 
 #include "base/hash.h"
 #include "base/machine.h"
 
 namespace flashcaps::io {
 
+namespace {
+
 namespace fs = std::filesystem;
 
+constexpr double kUsualLimitGib = 20;
+// In a derived entry: what its files were like when they were made.
+constexpr const char* kContentsFile = "contents";
+
+Path cache_root() {
+  return environment("FLASHCAPS_DATA").value_or(Path(g_get_user_cache_dir()) / "flashcaps" / "data");
+}
+
+double limit_in_bytes() {
+  const std::string text = environment("FLASHCAPS_DATA_GIB").value_or(std::to_string(kUsualLimitGib));
+  double gib = -1;
+  if (std::from_chars(text.data(), text.data() + text.size(), gib).ptr != text.data() + text.size() || !(gib >= 0))
+    throw UsageError("FLASHCAPS_DATA_GIB must be a number, such as 20, got '{}'", text);
+  return gib * (1 << 30);
+}
+
+// Its time of modification is that of its last use.
+int take_lock(const Path& file, int kind) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor < 0) {
+    throw SystemError(errno, "cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache",
+                      file.parent_path().string(), std::strerror(errno));
+  }
+  flock(descriptor, kind);
+  futimens(descriptor, nullptr);
+  return descriptor;
+}
+
+// Of the files at or under a path.
+struct Contents {
+  uint64_t stamp = 0;
+  uint64_t bytes = 0;
+
+  static Contents of(const Path& path) {
+    Contents contents;
+    const auto add = [&](const fs::directory_entry& entry) {
+      if (!entry.is_regular_file()) return;
+      contents.stamp += hash_bytes(entry.path().filename().native(), file_stamp(entry));
+      contents.bytes += entry.file_size();
+    };
+    add(fs::directory_entry(path));
+    if (fs::is_directory(path)) std::ranges::for_each(fs::recursive_directory_iterator(path), add);
+    return contents;
+  }
+
+  static std::optional<Contents> recorded_in(const Path& entry) {
+    Contents contents;
+    return std::ifstream(entry / kContentsFile) >> contents.stamp >> contents.bytes ? std::optional(contents)
+                                                                                    : std::nullopt;
+  }
+};
+
+void prune(double limit, fs::file_time_type spared_from) {
+  // FLASHCAPS_DATA may hold the user's files too, so only names of our own making count.
+  static const std::regex ours(R"(([0-9a-f]{16}|[0-9a-f]{24})(-\d+x\d+-[a-z]+|\.npz)?)");
+  std::vector<std::tuple<fs::file_time_type, Path, double>> entries;
+  double total = 0;
+  for (const char* part : {"images", "unpacked", "arrays"}) {
+    std::error_code absent;
+    for (const Path& entry : fs::directory_iterator(cache_root() / part, absent)) {
+      const std::string name = entry.filename();
+      std::smatch parts;
+      if (!std::regex_match(name, parts, ours) && !is_partial_file(entry)) continue;
+      const auto used = std::max(fs::last_write_time(entry),
+                                 fs::last_write_time(entry.parent_path() / (parts.str(1) + ".lock"), absent));
+      const std::optional<Contents> recorded = Contents::recorded_in(entry);
+      const auto bytes = static_cast<double>(recorded ? recorded->bytes : Contents::of(entry).bytes);
+      entries.emplace_back(used, entry, bytes);
+      total += bytes;
+    }
+  }
+  std::ranges::sort(entries);
+  for (const auto& [used, entry, bytes] : entries) {
+    if (total <= limit || used >= spared_from) break;
+    fs::remove_all(entry);
+    total -= bytes;
+  }
+}
+
+}  // namespace
+
 Path cache_folder(const std::string& part) {
-  const Path root = environment("FLASHCAPS_DATA").value_or(Path(g_get_user_cache_dir()) / "flashcaps" / "data");
+  const Path root = cache_root();
   try {
     make_folder(root / part);
   } catch (const Error& error) {
     throw Error("{}; set FLASHCAPS_DATA to a folder for the cache", error.what());
   }
   return root / part;
+}
+
+bool is_in_cache(const Path& path, const std::string& part) {
+  const auto real = [](const Path& of) { return fs::weakly_canonical(fs::absolute(of)); };
+  return !path.empty() && real(path).native().starts_with(real(cache_root() / part).native() + '/');
 }
 
 std::string cache_name(const Path& source) {
@@ -37,23 +128,33 @@ uint64_t file_stamp(const Path& path) {
   return hash_bytes(bytes_of(facts.data(), facts.size()), status.st_ino);
 }
 
-CacheLock::CacheLock(const Path& entry)
-    : descriptor_(open(Path(entry).concat(".lock").c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) {
-    throw SystemError(errno, "cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache",
-                      entry.parent_path().string(), std::strerror(errno));
-  }
-  flock(descriptor_, LOCK_EX);
-}
+CacheLock::CacheLock(const Path& entry) : descriptor_(take_lock(Path(entry).concat(".lock"), LOCK_EX)) {}
 
 CacheLock::~CacheLock() { close(descriptor_); }
 
+CacheUse::CacheUse()
+    : limit_(limit_in_bytes()),
+      lock_(cache_folder("") / "pruning.lock"),
+      descriptor_(take_lock(lock_, LOCK_SH)),
+      start_(fs::last_write_time(lock_)) {}
+
+CacheUse::~CacheUse() {
+  try {
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) prune(limit_, start_);
+  } catch (const std::exception& error) {
+    warn(fmt::format("cannot prune the cache: {}", error.what()));
+  }
+  close(descriptor_);
+}
+
 Path derived_from(const Path& source, const std::function<void(const Path&)>& make) {
+  const CacheUse use;
   const Path entry = cache_folder("unpacked") / cache_name(source);
   const Path current = entry / fmt::format("{:016x}", file_stamp(source));
   const Path name = fs::canonical(source).filename();
   const CacheLock lock(entry);
-  if (fs::exists(current / name)) return current / name;
+  const std::optional<Contents> recorded = Contents::recorded_in(entry);
+  if (recorded && fs::exists(current / name) && recorded->stamp == Contents::of(current).stamp) return current / name;
   fs::remove_all(entry);
   make_folder(entry / "partial");
   try {
@@ -67,6 +168,8 @@ Path derived_from(const Path& source, const std::function<void(const Path&)>& ma
   syncfs(folder);
   close(folder);
   fs::rename(entry / "partial", current);
+  const Contents made = Contents::of(current);
+  write_atomically(entry / kContentsFile, {fmt::format("{} {}\n", made.stamp, made.bytes)});
   return current / name;
 }
 

@@ -1,5 +1,4 @@
-// The user's cache of downloads, unpacked archives and decoded images. All of it can be made again, but for
-// the arrays that Python trains on.
+// The user's cache of downloads, unpacked archives, decoded images and the arrays that Python trains on.
 #pragma once
 
 #include <functional>
@@ -11,13 +10,16 @@ namespace flashcaps::io {
 // A folder of the cache, created if need be.
 Path cache_folder(const std::string& part);
 
+// Whether `path` lies in that folder of the cache.
+bool is_in_cache(const Path& path, const std::string& part);
+
 // A name for what the cache keeps about `source`.
 std::string cache_name(const Path& source);
 
 // A number that changes whenever the file does, even if its size and modification time are put back.
 uint64_t file_stamp(const Path& path);
 
-// While one lives, other processes wait to work on this entry of the cache.
+// While one lives, other processes wait to work on this entry of the cache. It also marks the entry as just used.
 class CacheLock {
  public:
   explicit CacheLock(const Path& entry);
@@ -29,7 +31,23 @@ class CacheLock {
   int descriptor_;
 };
 
-// The file or folder that `make` creates from `source` at the path it is given, made again only if `source` changes.
+// While one lives in any process, nothing is pruned. The last to end brings the cache down to its limit: it removes
+// the entries that have gone unused for longest, but none that was used in its own lifetime.
+class CacheUse {
+ public:
+  CacheUse();
+  ~CacheUse();
+  CacheUse(const CacheUse&) = delete;
+  CacheUse& operator=(const CacheUse&) = delete;
+
+ private:
+  double limit_;
+  Path lock_;
+  int descriptor_;
+  std::filesystem::file_time_type start_;
+};
+
+// The file or folder that `make` creates from `source` at the path it is given, made again only if either changes.
 // It bears the name of `source`, so that messages about its contents make sense.
 Path derived_from(const Path& source, const std::function<void(const Path&)>& make);
 

@@ -23,6 +23,7 @@ Path partial_file_for(const Path& path) {
 }
 
 struct Unmap {
+  Path path;
   size_t size;
   void operator()(void* start) const { munmap(start, size); }
 };
@@ -44,7 +45,12 @@ Bytes map_file(const Path& path) {
   const int failure = errno;
   close(descriptor);
   if (start == MAP_FAILED) throw system_failure("read", path, failure);
-  return {{static_cast<const char*>(start), size}, {start, Unmap{size}}};
+  return {{static_cast<const char*>(start), size}, {start, Unmap{path, size}}};
+}
+
+Path mapped_path(const Bytes& bytes) {
+  const auto* mapping = std::get_deleter<Unmap>(bytes.owner);
+  return mapping != nullptr ? mapping->path : Path();
 }
 
 void release_pages(const Bytes& bytes) {

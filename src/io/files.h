@@ -17,6 +17,9 @@ void require_file(const Path& path);
 // The whole file, which takes memory only as the system's cache.
 Bytes map_file(const Path& path);
 
+// The file that map_file mapped for these bytes; empty for others.
+Path mapped_path(const Bytes& bytes);
+
 // Gives back the memory that reading a mapped file has taken. The bytes stay valid. Others than map_file's are left.
 void release_pages(const Bytes& bytes);
 

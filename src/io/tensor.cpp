@@ -20,6 +20,10 @@ const std::map<at::ScalarType, char>& kinds() {
 }  // namespace
 
 at::Tensor to_tensor(const Array& array) {
+  if (array.type == ElementType{'u', 1}) {
+    return at::from_blob(const_cast<char*>(array.data.view.data()), array.shape, array.strides, at::kByte)
+        .clone(at::MemoryFormat::Contiguous);
+  }
   // Copied as bytes, along one more axis, since the elements may be unaligned or in the other byte order.
   std::vector<int64_t> shape = array.shape;
   std::vector<int64_t> strides = array.strides;
