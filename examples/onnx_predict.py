@@ -2,23 +2,64 @@
 
 import json
 import sys
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import onnxruntime
 from PIL import Image, ImageOps
+
+Pixels = npt.NDArray[Any]  # [height, width, bands]
+
+
+def bytes_of(path: str, layout: str) -> Pixels:
+    """Pillow keeps one byte of a 16-bit colour value. The layout that it is told decides which."""
+    image = Image.open(path)
+    image.tile = [tile._replace(args=layout) for tile in image.tile]
+    return np.asarray(ImageOps.exif_transpose(image), np.float32)
+
+
+def read(path: str) -> tuple[Pixels, float]:
+    """The image upright and on white, and the value of white by convention."""
+    image = Image.open(path)
+    layout = image.tile[0].args if image.format == "PNG" else None
+    if layout in ("RGB;16B", "RGBA;16B"):
+        pixels, white = 256 * bytes_of(path, f"{image.mode};16B") + bytes_of(path, f"{image.mode};16L"), 65535
+    elif layout == "LA;16B":
+        both = bytes_of(path, "RGBA")
+        pixels, white = 256 * both[..., ::2] + both[..., 1::2], 65535
+    elif image.mode.startswith(("I", "F")):
+        pixels = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image), np.float32))
+        wide = image.mode.startswith("I;16") or pixels.max() > 511
+        white = 65535 if wide else 1 if image.mode == "F" and pixels.max() <= 2 else 255
+    else:
+        pixels, white = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"), np.float32), 255
+    if pixels.shape[2] in (2, 4):
+        opacity = pixels[..., -1:] / white
+        pixels = np.round(pixels[..., :-1] * opacity + white * (1 - opacity))
+    is_deep = white != 255 or image.mode in ("I", "F")
+    return pixels if is_deep else pixels.astype(np.uint8), white
+
+
+def fitted(band: Pixels, size: tuple[int, int], how: str) -> Pixels:
+    image = Image.fromarray(band)
+    resize = {"crop": ImageOps.fit, "pad": ImageOps.contain, "stretch": Image.Image.resize}[how]
+    return np.asarray(resize(image, size, Image.Resampling.BILINEAR), np.float32)  # type: ignore[operator]
+
 
 session = onnxruntime.InferenceSession(sys.argv[1])
 metadata = session.get_modelmeta().custom_metadata_map
 _, channels, height, width = session.get_inputs()[0].shape
 
-image = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB" if channels == 3 else "L")
-if metadata["resize"] == "crop":
-    image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-elif metadata["resize"] == "pad":
-    image = ImageOps.pad(image, (width, height), Image.Resampling.BILINEAR)
-else:
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
-pixels = np.atleast_3d(np.asarray(image, np.float32) / 255).transpose(2, 0, 1)
+pixels, white = read(sys.argv[2])
+stored_range = json.loads(metadata["preprocessing"])["range"]
+low, high = stored_range if stored_range and pixels.dtype != np.uint8 else (0, white)
+planes = np.stack([fitted(band, (width, height), metadata["resize"]) for band in pixels.transpose(2, 0, 1)])
+planes = ((planes - low) / (high - low)).clip(-1, 2)
+if len(planes) != channels:
+    planes = planes.repeat(3, 0) if channels == 3 else np.tensordot([[0.299, 0.587, 0.114]], planes, 1)
+rows, columns = height - planes.shape[1], width - planes.shape[2]
+planes = np.pad(planes, [(0, 0), (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)])
 
-scores = session.run(["scores"], {"images": pixels[None]})[0][0]
+scores = session.run(["scores"], {"images": planes[None].astype(np.float32)})[0][0]
 print(f"{json.loads(metadata['classes'])[scores.argmax()]}\t{scores.max():.4f}")

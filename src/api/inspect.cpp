@@ -71,8 +71,8 @@ Json inspect_data(const InspectRequest& request) {
     std::vector<int64_t> counts(dataset.classes.size());
     for (const data::Sample& sample : dataset.splits.at(name).samples) {
       ++counts[sample.label];
-      low = std::min<double>(low, sample.facts().low);
-      high = std::max<double>(high, sample.facts().high);
+      low = std::min<double>(low, sample.facts().values.all.low);
+      high = std::max<double>(high, sample.facts().values.all.high);
     }
     summary["splits"][name] = dataset.splits.at(name).size();
     summary["class_counts"][name] = counts;

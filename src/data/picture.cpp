@@ -48,6 +48,16 @@ at::Tensor at_depth(const at::Tensor& pixels, Depth depth) {
   return pixels.scalar_type() == at::kBool ? pixels.to(at::kByte) * 255 : pixels.to(scalar_type(depth));
 }
 
+// Arrays of wide types hold 8-bit images as often as deeper ones.
+double usual_white(const ImageFacts& image) {
+  constexpr float kMostOfEightBits = 511;
+  if (image.depth == Depth::k8Bit) return 255;
+  // A faint image with a few white pixels still has eight bits; one with a pixel of 9999 does not have sixteen.
+  const float high = image.values.all.high <= kMostOfEightBits ? image.values.all.high : image.values.bulk.high;
+  if (image.depth == Depth::kFloat && high <= 2) return 1;
+  return image.depth == Depth::k16Bit || high > kMostOfEightBits ? 65535 : 255;
+}
+
 Picture to_picture(const io::Image& image, const std::string& name) {
   const at::Tensor pixels =
       image.pixels.scalar_type() == at::kBool ? at_depth(image.pixels, Depth::k8Bit) : image.pixels;
@@ -57,13 +67,13 @@ Picture to_picture(const io::Image& image, const std::string& name) {
   const auto high = most.item<float>();
   if (!std::isfinite(low) || !std::isfinite(high))
     throw Error("{} holds NaN or infinite values; replace them with numbers", name);
+  const Depth depth = depth_for(pixels.scalar_type(), low, high);
   const ImageFacts facts{digest_of(values),
-                         low,
-                         high,
+                         {{low, high}, depth == Depth::k8Bit ? Interval{low, high} : bulk_of(values)},
                          static_cast<uint16_t>(image.full_size.height),
                          static_cast<uint16_t>(image.full_size.width),
                          static_cast<uint16_t>(pixels.size(2)),
-                         depth_for(pixels.scalar_type(), low, high)};
+                         depth};
   return {at_depth(pixels, facts.depth), facts};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/value_range.h"
 #include "io/image.h"
 
 namespace flashcaps::data {
@@ -17,8 +18,7 @@ at::Tensor at_depth(const at::Tensor& pixels, Depth depth);
 // What is known of an image as it was read, whatever size it is then given.
 struct ImageFacts {
   uint64_t digest;  // Equal for equal pixels, whatever their type or file format.
-  float low;
-  float high;
+  ValueRange values;
   uint16_t height;
   uint16_t width;
   uint16_t channels;
@@ -29,6 +29,9 @@ struct Picture {
   at::Tensor pixels;  // [height,width,channels], of its depth's type.
   ImageFacts facts;
 };
+
+// The value of white by convention.
+double usual_white(const ImageFacts& image);
 
 // Throws if a value is not finite. `name` is for the message.
 Picture to_picture(const io::Image& image, const std::string& name);

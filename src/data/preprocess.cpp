@@ -4,15 +4,14 @@
 
 #include <set>
 
+#include "data/splits.h"
+
 namespace flashcaps::data {
 namespace {
 
-// The value of white by convention. Arrays of wide types hold 8-bit images as often as deeper ones.
-double usual_white(const ImageFacts& image) {
-  if (image.depth == Depth::k8Bit) return 255;
-  if (image.depth == Depth::kFloat && image.high <= 2) return 1;
-  return image.depth == Depth::k16Bit || image.high > 511 ? 65535 : 255;
-}
+// Outliers stop a whole range beyond black and white, where they stand out but swamp nothing.
+constexpr double kLeastValue = -1;
+constexpr double kMostValue = 2;
 
 struct Scale {
   double black;
@@ -28,16 +27,16 @@ Scale scale_of(const ImageFacts& image, const std::vector<double>& range) {
 std::vector<double> measure_range(const Subset& training) {
   std::set<Depth> depths;
   std::set<double> whites;
-  double low = INFINITY;
-  double high = -INFINITY;
+  std::vector<ValueRange> ranges;
   for (const int64_t row : training.rows) {
     const ImageFacts& image = training.split->samples[row].facts();
     if (image.depth == Depth::k8Bit) continue;
     depths.insert(image.depth);
-    if (image.high != 0) whites.insert(usual_white(image));
-    low = std::min<double>(low, image.low);
-    high = std::max<double>(high, image.high);
+    if (image.values.all.high > 0) whites.insert(usual_white(image));
+    ranges.push_back(image.values);
   }
+  if (ranges.empty()) return {};
+  const auto [low, high] = common_range(ranges);
   const bool conventional = whites.size() == 1 && low >= 0 && high <= *whites.begin() && high > *whites.begin() / 4;
   // 16-bit files beside floating-point ones share no scale.
   const bool mixed = depths.contains(Depth::k16Bit) && depths.contains(Depth::kFloat);
@@ -71,7 +70,9 @@ at::Tensor Preprocessing::operator()(const Picture& picture) const {
   const auto [black, white] = scale_of(picture.facts, range);
   at::Tensor planes = geometry().fit(picture.pixels).permute({2, 0, 1}).to(at::kFloat);
   if (black != 0) planes = planes - black;
-  return centred(with_channels(planes / (white - black), channels), {height, width});
+  planes = planes / (white - black);
+  if (picture.facts.depth != Depth::k8Bit) planes.clamp_(kLeastValue, kMostValue);
+  return centred(with_channels(planes, channels), {height, width});
 }
 
 Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry) {
@@ -82,11 +83,29 @@ Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry
           geometry.resize, measure_range(training)};
 }
 
+bool has_deep_images(const Subset& images) {
+  return std::ranges::any_of(images.rows,
+                             [&](int64_t row) { return images.split->samples[row].facts().depth != Depth::k8Bit; });
+}
+
+bool suits_most_pixels(const std::vector<double>& range, const Subset& images) {
+  constexpr int64_t kSampleSize = 512;
+  double inside = 0;  // Less those outside.
+  for (const int64_t row : sample(images, kSampleSize, 0).rows) {
+    const Picture picture = images.split->picture(row);
+    if (picture.facts.depth == Depth::k8Bit) continue;
+    const auto [black, white] = scale_of(picture.facts, range);
+    const at::Tensor values = picture.pixels.to(at::kDouble);
+    inside += 2 * ((values >= black) & (values <= white)).mean(at::kDouble).item<double>() - 1;
+  }
+  return inside >= 0;
+}
+
 void RangeWatch::add(const ImageFacts& image) {
   if (image.depth == Depth::k8Bit) return;
   const auto [black, white] = scale_of(image, range_);
-  low_ = std::min(low_, (image.low - black) / (white - black));
-  high_ = std::max(high_, (image.high - black) / (white - black));
+  low_ = std::min(low_, (image.values.bulk.low - black) / (white - black));
+  high_ = std::max(high_, (image.values.bulk.high - black) / (white - black));
 }
 
 void RangeWatch::report() const {

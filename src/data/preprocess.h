@@ -30,6 +30,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, channels, height, width, resiz
 // For a model trained on these images: their channels, colour if any is in colour, and their range.
 Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry);
 
+bool has_deep_images(const Subset& images);
+// Whether at least half the pixels of the deep ones among these images lie within a Preprocessing's `range`.
+bool suits_most_pixels(const std::vector<double>& range, const Subset& images);
+
 // Warns if images are on another scale than the model's, which would give wrong answers in silence.
 class RangeWatch {
  public:
