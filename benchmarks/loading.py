@@ -15,7 +15,15 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 SIDE = 224
-TINY_SETTINGS = ["channels=1", "primary_types=1", "primary_dims=2", "class_dims=2", "decoder=off", "batch_size=2"]
+TINY_SETTINGS = [
+    "model=capsnet",
+    "channels=1",
+    "primary_types=1",
+    "primary_dims=2",
+    "class_dims=2",
+    "decoder=off",
+    "batch_size=2",
+]
 TINY_MODEL = ["--model", "capsnet", *(argument for setting in TINY_SETTINGS for argument in ("--set", setting))]
 
 

@@ -17,7 +17,18 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 SAMPLE = EXAMPLES / "fashion-sample"
 
 # A capsnet that takes a step in a few milliseconds.
-NARROW = ["--set", "channels=16", "--set", "primary_types=4", "--set", "decoder=off", "--batch-size", "32"]
+NARROW = [
+    "--model",
+    "capsnet",
+    "--set",
+    "channels=16",
+    "--set",
+    "primary_types=4",
+    "--set",
+    "decoder=off",
+    "--batch-size",
+    "32",
+]
 SMALL_INFOMAX = ["--model", "infomax-capsnet", "--set", "width=8", "--set", "code_dims=32", "--batch-size", "32"]
 
 

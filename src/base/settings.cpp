@@ -65,6 +65,37 @@ Setting Setting::text(std::string name, Json preset, std::string help) {
   return {std::move(name), Kind::kText, std::move(preset), std::move(help)};
 }
 
+Setting Setting::only_with(std::string other, Json value, std::string harm) && {
+  conditions.push_back({std::move(other), std::move(value), true});
+  this->harm = std::move(harm);
+  return std::move(*this);
+}
+
+Setting Setting::not_with(std::string other, Json value) && {
+  conditions.push_back({std::move(other), std::move(value), false});
+  return std::move(*this);
+}
+
+Schema only_with(const std::string& other, const Json& value, Schema schema) {
+  for (Setting& setting : schema) setting.conditions.insert(setting.conditions.begin(), {other, value, true});
+  return schema;
+}
+
+std::optional<std::string> Settings::obstacle_to(const Setting& setting) const {
+  const auto as_typed = [](const Json& value) -> std::string {
+    if (value.is_boolean()) return value == true ? "on" : "off";
+    return value.is_null()     ? "none"
+           : value.is_string() ? value.get<std::string>()
+                               : fmt::format("{}", value.get<double>());
+  };
+  for (const auto& [other, value, equal] : setting.conditions) {
+    if (!values_.contains(other) || (values_[other] == value) == equal) continue;
+    return fmt::format("{} {} with {}={}{}", setting.name, setting.harm.empty() ? "has no effect" : setting.harm, other,
+                       as_typed(values_[other]), equal ? fmt::format("; it needs {}={}", other, as_typed(value)) : "");
+  }
+  return std::nullopt;
+}
+
 Settings::Settings(Schema schema) : schema_(std::move(schema)) {
   for (const Setting& setting : schema_) values_[setting.name] = setting.preset;
 }

@@ -12,6 +12,13 @@ namespace flashcaps {
 struct Setting {
   enum class Kind : uint8_t { kInteger, kNumber, kSwitch, kChoice, kText };
 
+  // What another setting must be, or must not be. It holds where the schema lacks that setting.
+  struct Condition {
+    std::string other;
+    Json value;
+    bool equal;
+  };
+
   std::string name;
   Kind kind;
   Json preset;
@@ -19,6 +26,11 @@ struct Setting {
   double least = 0;
   double most = 0;
   std::vector<std::string> choices;
+  std::vector<Condition> conditions;  // It acts as meant only if all hold.
+  std::string harm;                   // What it does if they do not; empty if it then does nothing.
+
+  Setting only_with(std::string other, Json value, std::string harm = "") &&;
+  Setting not_with(std::string other, Json value) &&;
 
   static Setting integer(std::string name, Json preset, double least, double most, std::string help);
   static Setting number(std::string name, Json preset, double least, double most, std::string help);
@@ -35,6 +47,9 @@ inline Schema joined(std::initializer_list<Schema> parts) {
   return all;
 }
 
+// The schema, with this condition on each of its settings.
+Schema only_with(const std::string& other, const Json& value, Schema schema);
+
 // A checked value for every key of a schema.
 class Settings {
  public:
@@ -50,6 +65,10 @@ class Settings {
   bool on(const std::string& name) const { return values_.at(name); }
   std::string text(const std::string& name) const { return values_.at(name); }
 
+  // Why a setting cannot act as meant beside the others, if it cannot.
+  std::optional<std::string> obstacle_to(const Setting& setting) const;
+
+  const Schema& schema() const { return schema_; }
   const Json& values() const { return values_; }
 
  private:

@@ -37,7 +37,8 @@ Family attention_capsnet_family() {
                   resnet_settings(),
                   {Setting::choice("attention", {"cbam", "bam", "none"}, "after the backbone"),
                    Setting::choice("head", {"capsules", "linear"}, "linear shows what the capsules add"),
-                   Setting::integer("grid", 8, 1, 1e5, "a larger feature map is pooled down to this side"),
+                   Setting::integer("grid", 8, 1, 1e5, "a larger feature map is pooled down to this side")
+                       .only_with("head", "capsules"),
                    Setting::choice("pooling", {"mean", "rms"}, "rms, the root mean square, favours small objects")},
                   capsule_head_settings()}),
       .smallest_side = 8,

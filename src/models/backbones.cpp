@@ -38,10 +38,13 @@ ops::Activation chosen_activation(const Settings& settings) {
 }
 
 Schema extractor_settings(int64_t stages) {
-  return {Setting::integer("stages", stages, 1, 3, "the extractor's stages of three convolutions"),
-          Setting::integer("width", 64, 1, 1e5, "channels of its first stage; the others have 4 and 8 times as many"),
+  return {Setting::integer("stages", stages, 1, 3, "the extractor's stages of three convolutions")
+              .only_with("backbone", "extractor"),
+          Setting::integer("width", 64, 1, 1e5, "channels of its first stage; the others have 4 and 8 times as many")
+              .only_with("backbone", "extractor"),
           activation_setting(ops::Activation::kElu),
-          Setting::on_off("batch_norm", false, "after each of the extractor's convolutions")};
+          Setting::on_off("batch_norm", false, "after each of the extractor's convolutions")
+              .only_with("backbone", "extractor")};
 }
 
 std::unique_ptr<Backbone> make_extractor(nn::Parameters& parameters, const Task& task, const Settings& settings) {

@@ -136,12 +136,13 @@ std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
 Family deep_capsnet_family() {
   return {
       .name = "deep-capsnet",
-      .settings = joined(
-          {{Setting::integer("width", 64, 1, 1e5, "channels of the first of three stages; each doubles"),
-            Setting::choice("attention", {"cbam", "bam", "none"}, "after the last stage"),
-            Setting::choice("head", {"capsules", "linear"}, "linear shows what the capsules add"),
-            Setting::on_off("mirror", false, "predict from each image and its mirror image; use with augment=flip")},
-           capsule_head_settings(false)}),
+      .settings =
+          joined({{Setting::integer("width", 64, 1, 1e5, "channels of the first of three stages; each doubles"),
+                   Setting::choice("attention", {"cbam", "bam", "none"}, "after the last stage"),
+                   Setting::choice("head", {"capsules", "linear"}, "linear shows what the capsules add"),
+                   Setting::on_off("mirror", false, "predict from each image and its mirror image")
+                       .only_with("augment", "flip", "shows the model mirror images that it has never learnt from")},
+                  capsule_head_settings(false)}),
       .smallest_side = 8,
       .default_side = 32,
       .size_settings = "width or primary_types",

@@ -110,10 +110,11 @@ nn::RoutingOptions routing_options(const Settings& settings, int64_t children, i
 }
 
 Schema capsule_head_settings(bool decoder) {
-  return joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-                  Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule")},
-                 routing_settings(),
-                 Reconstruction::settings(decoder)});
+  return only_with("head", "capsules",
+                   joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
+                            Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule")},
+                           routing_settings(),
+                           Reconstruction::settings(decoder)}));
 }
 
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,

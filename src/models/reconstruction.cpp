@@ -6,7 +6,8 @@ namespace flashcaps::models {
 
 Schema Reconstruction::settings(bool preset) {
   return {Setting::on_off("decoder", preset, "reconstruct the image from its class capsule"),
-          Setting::number("reconstruction_weight", 0.0005, 0, 1e3, "weight of the summed squared error")};
+          Setting::number("reconstruction_weight", 0.0005, 0, 1e3, "weight of the summed squared error")
+              .only_with("decoder", true)};
 }
 
 Reconstruction::Reconstruction(nn::Parameters& parameters, const Task& task, const Settings& settings, int64_t dims)

@@ -83,9 +83,11 @@ class Resnet18 final : public Backbone {
 }  // namespace
 
 Schema resnet_settings() {
-  return {Setting::choice("stem", {"auto", "small", "imagenet"},
-                          "the ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels"),
-          Setting::on_off("pyramid", false, "the head also sees the ResNet's second and third layers")};
+  return only_with(
+      "backbone", "resnet18",
+      {Setting::choice("stem", {"auto", "small", "imagenet"},
+                       "the ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels"),
+       Setting::on_off("pyramid", false, "the head also sees the ResNet's second and third layers")});
 }
 
 std::unique_ptr<Backbone> make_resnet18(nn::Parameters& parameters, const Task& task, const Settings& settings) {

@@ -1,5 +1,7 @@
 #include "train/config.h"
 
+#include <fmt/ranges.h>
+
 #include "base/errors.h"
 #include "data/reading.h"
 #include "models/model.h"
@@ -27,9 +29,12 @@ Schema make_run_schema() {
       Setting::number("label_fraction", 1.0, 0, 1, "share of the training images that keep their labels"),
       Setting::on_off("strict", false, "stop at an unreadable image, instead of skipping it"),
       Setting::text("model", "deep-capsnet", "the kind of network"),
-      Setting::text("weights", nullptr, "start from a model, tiny-imagenet, hf-hub:OWNER/NAME or a copy of its file"),
-      Setting::on_off("freeze", false, "keep the backbone's transferred layers as they are"),
-      Setting::number("transfer_rate", 0.5, 1e-6, 1e3, "multiplies the learning rate of transferred layers"),
+      Setting::text("weights", nullptr,
+                    "start from a model, tiny-imagenet, hf-hub:OWNER/NAME, a copy of its file, or none"),
+      Setting::on_off("freeze", false, "keep the backbone's transferred layers as they are")
+          .not_with("weights", nullptr),
+      Setting::number("transfer_rate", 0.5, 1e-6, 1e3, "multiplies the learning rate of transferred layers")
+          .not_with("weights", nullptr),
       Setting::integer("epochs", nullptr, 1, 1e6, "passes over the data; by default 10, and at least 200 steps"),
       Setting::integer("steps", nullptr, 1, 1e12, "optimiser steps"),
       Setting::text("time", nullptr, "a budget for the whole command, such as 20m"),
@@ -43,8 +48,10 @@ Schema make_run_schema() {
       Setting::text("image_size", nullptr, "N or HxW; by default the images' own, up to 64"),
       Setting::choice("resize", {"stretch", "crop", "pad"}, "how other proportions are fitted"),
       Setting::choice("augment", {"shift", "none", "flip"}, "flip also shifts"),
-      Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side"),
-      Setting::number("erase", 0.0, 0, 1, "side of a square hidden in half the images, as a share of the shorter side"),
+      Setting::number("shift", 0.05, 0, 0.5, "largest shift, as a share of the shorter side")
+          .not_with("augment", "none"),
+      Setting::number("erase", 0.0, 0, 1, "side of a square hidden in half the images, as a share of the shorter side")
+          .not_with("augment", "none"),
       Setting::number("decoys", 0.0, 0, 0.5,
                       "share of the images that are cut in two and must get no class; helps pairs"),
       Setting::number("val_fraction", 0.1, 0, 0.99, "share held out to choose the best epoch"),
@@ -73,13 +80,18 @@ Settings preset_settings(const std::string& model) {
   return settings;
 }
 
-// A call that names no model, but gives a setting that capsnet has and the default lacks, was written for capsnet.
-std::string model_of(const std::vector<Json>& layers) {
-  const auto gives = [&](const char* key) {
-    return std::ranges::any_of(layers, [&](const Json& layer) { return layer.contains(key); });
-  };
-  if (!gives("model") && (gives("channels") || gives("activation"))) return "capsnet";
-  return peek_setting(layers, "model");
+// "Did you mean" would offer a setting of this model, where the user meant another model.
+void refuse_settings_of_other_models(const Settings& settings, const Json& layer) {
+  for (const auto& [name, value] : layer.items()) {
+    if (settings.values().contains(name)) continue;
+    std::vector<std::string> owners;
+    for (const models::Family& family : models::families()) {
+      if (std::ranges::count(family.settings, name, &Setting::name) > 0) owners.push_back(family.name);
+    }
+    if (!owners.empty())
+      throw UsageError("{} has no setting '{}'; it is one of --model {}", settings.text("model"), name,
+                       fmt::join(owners, ", "));
+  }
 }
 
 }  // namespace
@@ -103,12 +115,16 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
   // The model is needed first, since it decides which other keys exist.
   std::vector<Json> all{presets};
   all.insert(all.end(), layers.begin(), layers.end());
-  const std::string model = model_of(all);
+  const std::string model = peek_setting(all, "model");
   Settings settings = preset_settings(model);
   for (const auto& [name, value] : presets.items()) {
     if (settings.values().contains(name)) settings.set(name, value);
   }
-  for (const Json& layer : layers) apply_layer(settings, layer);
+  for (const Json& layer : layers) {
+    refuse_settings_of_other_models(settings, layer);
+    apply_layer(settings, layer);
+  }
+  if (settings.values()["weights"] == kNoWeights) settings.set("weights", nullptr);
   if (settings.has("time")) parse_duration(settings.text("time"));
   if (settings.has("image_size")) parse_image_size(settings.text("image_size"));
   if (settings.has("fold")) parse_fold(settings.text("fold"));
@@ -124,6 +140,16 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
     throw UsageError("val_fraction and test_fraction together must stay below 1");
   }
   return settings;
+}
+
+void warn_of_idle_settings(const Settings& settings, const Json& presets) {
+  const Json usual = presets_of(settings.text("model"));
+  for (const Setting& setting : settings.schema()) {
+    const Json& value = settings.values()[setting.name];
+    const bool inherited = presets.contains(setting.name) && presets[setting.name] == value;
+    if (value == usual[setting.name] || (inherited && setting.harm.empty())) continue;
+    if (const auto obstacle = settings.obstacle_to(setting)) warn(*obstacle);
+  }
 }
 
 }  // namespace flashcaps::train

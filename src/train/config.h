@@ -4,6 +4,9 @@
 
 namespace flashcaps::train {
 
+// As `weights`, it overrules those of a config file.
+inline constexpr const char* kNoWeights = "none";
+
 // The settings of a run that do not belong to its model.
 const Schema& run_schema();
 
@@ -16,5 +19,8 @@ Json peek_setting(const std::vector<Json>& layers, const std::string& name);
 // The schemas' presets, those of `presets` that the model knows, then each layer (a JSON object) over the ones before
 // it. A layer that sets the run's length, by epochs, steps or time, replaces the earlier layers' length.
 Settings resolve_settings(const std::vector<Json>& layers, const Json& presets = Json::object());
+
+// Of those that differ from their presets, and yet cannot act as meant.
+void warn_of_idle_settings(const Settings& settings, const Json& presets);
 
 }  // namespace flashcaps::train

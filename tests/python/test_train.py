@@ -14,7 +14,7 @@ import capsules
 import flashcaps
 from helpers import NARROW, fail, patterns, relative_error, rows, succeed
 
-SMALL = {"channels": 16, "primary_types": 4, "decoder": False, "batch_size": 32}
+SMALL = {"model": "capsnet", "channels": 16, "primary_types": 4, "decoder": False, "batch_size": 32}
 IMAGES, LABELS = patterns(200)
 
 
