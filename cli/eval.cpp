@@ -80,7 +80,16 @@ void print_probes(const Json& probes) {
         percent(probes["linear_accuracy"]), probes["neighbors"].dump(), percent(probes["knn_accuracy"]));
 }
 
+void print_caveats(const Json& score) {
+  if (score["seen"] > 0) print("left out {} images that the model has learnt from\n", score["seen"].dump());
+  if (score["skipped"] > 0) print("skipped {} unreadable images\n", score["skipped"].dump());
+  if (score["chose_epoch"] > 0)
+    print("{} of the images scored chose the best epoch, so the score is likely too high\n",
+          score["chose_epoch"].dump());
+}
+
 void print_result(const Json& result) {
+  print_caveats(result);
   (result.contains("singles") ? print_pairs : print_score)(result);
   print_mass(result["mass"]);
   if (result.contains("probes")) print_probes(result["probes"]);
@@ -101,7 +110,8 @@ void add_eval(CLI::App& app) {
   command->add_flag("--probes", request->probes,
                     "Also score nearest neighbours and a linear probe on the model's features");
   add_features_option(*command, request->features);
-  command->add_option("--limit", request->limit, "Score a seeded sample of this many images")->check(positive());
+  command->add_option("--limit", request->limit, "Score a seeded, stratified sample of this many images")
+      ->check(positive());
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_reading_options(*command, request->reading);
   add_compute_options(*command, request->compute);

@@ -22,7 +22,8 @@ void print_findings(const char* title, const Json& findings, const std::function
 
 void print_data(const Json& summary) {
   for (const char* key : {"layout", "shapes", "value_range"}) print("{:<15}{}\n", key, in_words(summary[key]));
-  if (summary["groups"] > 0) print("{:<15}{}\n", "groups", in_words(summary["groups"]));
+  if (const Json& origin = summary["groups_inferred_from"]; summary["groups"] > 0)
+    print("{:<15}{}{}\n", "groups", in_words(summary["groups"]), origin.is_null() ? "" : ", from " + in_words(origin));
   const auto print_row = [&](const std::string& name, const auto& cell) {
     for (const auto& [split, counts] : summary["class_counts"].items()) print("{:>8}", cell(split, counts));
     print("  {}\n", name);
@@ -37,7 +38,7 @@ void print_data(const Json& summary) {
             [&](const std::string& split, const Json& /*counts*/) { return summary["splits"][split].dump(); });
   print_findings("unreadable images", summary["unreadable"],
                  [](const Json& image) { return in_words(image["reason"]); });
-  print_findings("identical images in two splits", summary["duplicates"], [](const Json& images) {
+  print_findings("copies of an image in two splits", summary["duplicates"], [](const Json& images) {
     const auto place = [](const Json& image) {
       return fmt::format("{} ({})", in_words(image["path"]), in_words(image["split"]));
     };

@@ -12,8 +12,8 @@ bool is_one_of_many_ranks() {
 void print_training(const Json& summary) {
   print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
   if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
-    print("best validation accuracy {:.2f}%, after epoch {}\n", 100 * best["val_accuracy"].get<double>(),
-          best["epoch"].get<int64_t>());
+    print("best validation accuracy {:.2f}%, after epoch {}, which these images chose\n",
+          100 * best["val_accuracy"].get<double>(), best["epoch"].get<int64_t>());
   } else if (best.contains("val_loss")) {
     print("best validation loss {:.4f}, after epoch {}\n", best["val_loss"].get<double>(),
           best["epoch"].get<int64_t>());

@@ -4,6 +4,7 @@ import csv
 import json
 import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,9 @@ NARROW = [
     "--batch-size",
     "32",
 ]
+TINY = ["--model", "cnn", "--set", "width=8", "--batch-size", "32"]
+# The default model, narrowed.
+SMALL_DEFAULT = ["--set", "width=4", "--set", "primary_types=4", "--batch-size", "32"]
 SMALL_INFOMAX = ["--model", "infomax-capsnet", "--set", "width=8", "--set", "code_dims=32", "--batch-size", "32"]
 
 
@@ -76,6 +80,20 @@ def write_folders(root, images, labels, name="{label}/{index:04}.png"):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.squeeze()).save(root / path)
     return paths
+
+
+def png_bytes(width, height, bits, colour_type, lines):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">2I5B", width, height, bits, colour_type, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(lines)) + chunk(b"IEND", b"")
+
+
+def deep_png(pixels):
+    """Of 16 bits and two to four bands, which Pillow cannot write."""
+    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels)
+    return png_bytes(pixels.shape[1], pixels.shape[0], 16, {2: 4, 3: 2, 4: 6}[pixels.shape[2]], lines)
 
 
 def write_npz(path, **arrays):

@@ -32,6 +32,7 @@ struct TrainRequest {
   std::optional<Path> resume;
   std::optional<Path> result;                // Score the best model on the test images, and record the outcome here.
   Json result_fields = Json::object();       // Over those of the record.
+  bool result_may_be_of_validation = false;  // If there are no test images.
   Stopwatch since_start;                     // A time budget counts from here.
   std::optional<std::string> process_group;  // Of torch.distributed. All ranks but the first give a null result.
   // Called once the data is ready; until then a stop has nothing to save.

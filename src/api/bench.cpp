@@ -144,10 +144,12 @@ Json time_training(const Workload& workload, int64_t batch_size, at::Device devi
       noise.size(0),
       {.height = side, .width = side, .facts = {.height = side, .width = side, .channels = workload.channels}});
   data::Dataset dataset{.classes = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}};
+  dataset.sources.push_back({.name = [](int64_t /*index*/) { return "noise"; }});
   data::Split& split = dataset.splits["train"] = {io::to_array(noise).data};
   for (int32_t row = 0; row < std::ssize(images); ++row) {
     images[row].offset = row * noise.size(1);
-    split.samples.push_back({&images[row], row % 10});
+    images[row].facts.digest = row;
+    split.samples.push_back({.image = &images[row], .label = row % 10, .number = row});
   }
   const Settings settings = train::resolve_settings(
       {{{"model", workload.name}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "data/copies.h"
 #include "train/compute.h"
 #include "train/config.h"
 #include "train/plan.h"
@@ -38,11 +39,13 @@ Json shape_counts(const data::Dataset& dataset) {
   return shapes;
 }
 
-// Each set of identical images that reaches into two splits.
+// Each set of copies that reaches into two splits.
 Json duplicates(const data::Dataset& dataset) {
-  std::vector<std::tuple<uint64_t, std::string_view, const data::Sample*>> images;
+  if (dataset.splits.size() == 1) return Json::array();
+  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
+  std::vector<std::tuple<int64_t, std::string_view, const data::Sample*>> images;
   for (const auto& [name, split] : dataset.splits) {
-    for (const data::Sample& sample : split.samples) images.emplace_back(sample.facts().digest, name, &sample);
+    for (const data::Sample& sample : split.samples) images.emplace_back(copy_sets[sample.number], name, &sample);
   }
   std::ranges::sort(images);
   Json sets = Json::array();
@@ -51,7 +54,7 @@ Json duplicates(const data::Dataset& dataset) {
         std::find_if(first, images.end(), [&](const auto& image) { return std::get<0>(image) != std::get<0>(*first); });
     if (std::get<1>(*first) == std::get<1>(*(end - 1))) continue;
     Json& set = sets.emplace_back();
-    for (const auto& [digest, split, sample] : std::ranges::subrange(first, end))
+    for (const auto& [copy_set, split, sample] : std::ranges::subrange(first, end))
       set.push_back({{"path", dataset.name_of(*sample)}, {"split", split}});
   }
   return sets;
@@ -80,9 +83,10 @@ Json inspect_data(const InspectRequest& request) {
   summary["shapes"] = shape_counts(dataset);
   summary["value_range"] = {low, high};
   summary["groups"] = dataset.groups.size();
+  summary["groups_inferred_from"] = dataset.groups_inferred_from.empty() ? Json() : Json(dataset.groups_inferred_from);
   summary["groups_in_two_splits"] = dataset.straddling_groups();
   summary["unreadable"] = Json::array();
-  for (const auto& [name, reason] : dataset.unreadable)
+  for (const auto& [name, reason, role] : dataset.unreadable)
     summary["unreadable"].push_back({{"path", name}, {"reason", reason}});
   summary["duplicates"] = duplicates(dataset);
   return summary;

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "data/copies.h"
 #include "search/readout.h"
 
 namespace flashcaps::api {
@@ -28,10 +29,10 @@ search::Examples examples_of(const search::Embedder& embedder, const data::Datas
 }
 
 // Each image's fold. A group stays together, as do the copies of an image.
-at::Tensor folds_of(const std::vector<data::Subset>& subsets) {
-  std::vector<int64_t> keys = of_samples(subsets, [](const data::Sample& sample) {
-    return sample.group >= 0 ? sample.group : static_cast<int64_t>(sample.facts().digest);
-  });
+at::Tensor folds_of(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) {
+  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
+  std::vector<int64_t> keys =
+      of_samples(subsets, [&](const data::Sample& sample) { return data::unit_key(sample, copy_sets); });
   const std::set<int64_t> distinct(keys.begin(), keys.end());
   if (distinct.size() < 2) throw Error("the probes need two or more different images or groups");
   std::map<int64_t, int64_t> folds;
@@ -69,12 +70,13 @@ Readouts score_readouts(const search::Embedder& embedder, const data::Dataset& d
   const search::Examples held_out = examples_of(embedder, dataset, scored.subsets);
   std::optional<search::Examples> training;
   if (scored.split != "all" && scored.split != "train" && scored.training.size() > 0)
-    training = examples_of(embedder, dataset, {data::sample(scored.training, limit, 0)});
+    training = examples_of(embedder, dataset, {data::stratified_sample(scored.training, limit, 0)});
   const auto score = [&](Readout readout) {
-    const at::Tensor scores =
-        training ? readout(*training, held_out.vectors) : cross_validate(readout, held_out, folds_of(scored.subsets));
+    const at::Tensor scores = training ? readout(*training, held_out.vectors)
+                                       : cross_validate(readout, held_out, folds_of(dataset, scored.subsets));
     return train::measure({scores.const_data_ptr<float>(), static_cast<size_t>(scores.numel())},
-                          {held_out.labels.const_data_ptr<int64_t>(), static_cast<size_t>(held_out.labels.numel())});
+                          {held_out.labels.const_data_ptr<int64_t>(), static_cast<size_t>(held_out.labels.numel())},
+                          data::groups_of(scored.subsets));
   };
   return {score(search::neighbor_votes), score(search::linear_probe),
           training ? std::optional(training->labels.size(0)) : std::nullopt};

@@ -32,13 +32,22 @@ std::vector<fs::path> files_named(const std::string& word) {
   throw unknown_name("recipe", word, names);
 }
 
-Recipe read_recipe(const fs::path& file) {
-  const Json given = train::read_config(file);
+template <class Work>
+void naming(const fs::path& file, const Work& work) {
   try {
-    return {file.stem(), file, given, train::resolve_settings({given}).values()};
+    work();
   } catch (const UsageError& error) {
     throw UsageError("{}: {}", file.string(), error.what());
   }
+}
+
+Recipe read_recipe(const fs::path& file) {
+  Recipe recipe{file.stem(), file, train::read_config(file)};
+  naming(file, [&] {
+    for (const Setting& setting : train::run_schema())
+      recipe.settings[setting.name] = train::peek_setting({recipe.given}, setting.name);
+  });
+  return recipe;
 }
 
 bool is_sound(const Json& record) {
@@ -51,6 +60,14 @@ bool is_sound(const Json& record) {
 
 }  // namespace
 
+void check_settings(const Recipe& recipe) {
+  try {
+    naming(recipe.file, [&] { train::resolve_start({recipe.given}); });
+  } catch (const SystemError& error) {
+    if (error.code != ENOENT) throw;  // Missing weights may be those that an earlier recipe is about to train.
+  }
+}
+
 bool same_settings(const Json& one, const Json& other) { return nlohmann::json(one) == nlohmann::json(other); }
 
 std::vector<Recipe> find_recipes(const std::vector<std::string>& words) {
@@ -61,7 +78,7 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& words) {
       const auto namesake = std::ranges::find(recipes, recipe.name, &Recipe::name);
       if (namesake == recipes.end()) {
         recipes.push_back(std::move(recipe));
-      } else if (namesake->settings != recipe.settings) {
+      } else if (!same_settings(namesake->given, recipe.given)) {
         throw UsageError("{} and {} differ, and their results would have one name", namesake->file.string(),
                          file.string());
       }

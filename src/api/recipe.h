@@ -9,8 +9,11 @@ struct Recipe {
   std::string name;
   io::Path file;
   Json given;     // As in the file.
-  Json settings;  // Checked, and with the presets.
+  Json settings;  // Those that belong to no model: checked, and with the presets.
 };
+
+// Throws unless `train --config` would take it. It opens the recipe's weights, which decide what settings there are.
+void check_settings(const Recipe& recipe);
 
 // Whatever the order of their keys.
 bool same_settings(const Json& one, const Json& other);

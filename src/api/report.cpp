@@ -30,10 +30,11 @@ void report_one(const ReportRequest& request, const report::Record& record, cons
   data::LoadOptions options = best.load_options(Json::object(), false);
   if (best.classes.empty()) options.labels = data::Labels::kOptional;
   const data::Dataset dataset = data::load_dataset(data, options);
-  const data::Split* source = dataset.training_split();
-  if (source == nullptr || !best.provenance.find_in(*source))
+  const Selector selector(dataset, best.provenance);
+  if (!selector.is_the_runs_data())
     throw Error("{} does not hold the images that {} was trained on", data, record.folder.string());
-  write_run_report(record.folder, best, dataset, request.compute.batch_size, device, page);
+  write_run_report(record.folder, best, dataset, images_to_report(dataset, selector, record.config),
+                   request.compute.batch_size, device, page);
 }
 
 }  // namespace
@@ -42,26 +43,22 @@ io::Output page_output(const io::Path& path) {
   return {io::with_extension(path, "--out", ".html"), {"a report", report::is_page}};
 }
 
-Selection images_to_report(const data::Dataset& dataset, const train::Provenance& provenance, const Json& config) {
-  const std::vector<std::string> splits = splits_of(dataset, provenance);
-  const auto has = [&](const char* split) { return std::ranges::count(splits, split) > 0; };
+Selection images_to_report(const data::Dataset& dataset, const Selector& selector, const Json& config) {
   // Beside a test split of the data's own, a fold validates.
-  const bool tests_on_fold =
-      config.value("fold", Json()).is_string() && !(dataset.splits.size() > 1 && dataset.splits.contains("test"));
-  if (has("test") && (tests_on_fold || !has("val"))) return select_images(dataset, provenance, "test", 0);
-  return has("val") ? select_images(dataset, provenance, "val", 0)
-                    : select_images(dataset, provenance, "train", kMostTrainingImages);
+  const bool tests_on_fold = config.value("fold", Json()).is_string() && dataset.own_split("test") == nullptr;
+  if (selector.can_score("test") && (tests_on_fold || !selector.can_score("val"))) return selector.to_score("test", 0);
+  return selector.can_score("val") ? selector.to_score("val", 0) : selector.take("train", kMostTrainingImages);
 }
 
 void write_run_report(const io::Path& folder, const train::Classifier& best, const data::Dataset& dataset,
-                      int64_t batch_size, at::Device device, const io::Output& page) {
+                      const Selection& shown, int64_t batch_size, at::Device device, const io::Output& page) {
   report::Record record = report::Record::read(folder);
-  const Selection shown = images_to_report(dataset, best.provenance, record.config);
   best.preprocessing.require_channels(dataset, shown.subsets.front());
-  const Json findings = report::examine(
+  Json findings = report::examine(
       {best, dataset, shown.subsets.front(),
        best.classes.empty() ? std::vector<int64_t>() : match_classes(dataset, shown.subsets, best.classes), batch_size,
        device});
+  findings.update(shown.to_json());
   record.score = {shown.split};
   if (findings.contains("scores")) record.score.accuracy = findings["scores"]["accuracy"];
   if (record.finished() && !report::has_score(folder)) report::write_score(folder, record.score);

@@ -52,6 +52,7 @@ void require_runnable(const Job& job, const Job& first, const ReproduceRequest& 
       !(fs::exists(job.config_file()) && same_settings(train::read_config(job.config_file()), job.config())))
     throw Error("{} holds a run of other settings; move it away, or choose other --runs", job.folder.string());
   job.config_output();
+  if (!job.has_started()) check_settings(job.recipe);
 }
 
 std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRequest& request) {
@@ -72,6 +73,7 @@ std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRe
 void run_job(const Job& job, const ReproduceRequest& request) {
   TrainRequest run{.result = job.record,
                    .result_fields = {{"recipe", job.recipe.name}, {"settings", job.recipe.given}},
+                   .result_may_be_of_validation = true,
                    .on_start = request.on_start,
                    .should_stop = request.should_stop};
   if (const Json& data = job.recipe.settings["data"]; data.is_string())

@@ -10,10 +10,10 @@ namespace flashcaps::api {
 io::Output page_output(const io::Path& path);
 
 // The fold that the run held out; or else its validation images, its test images, or a sample of any others.
-Selection images_to_report(const data::Dataset& dataset, const train::Provenance& provenance, const Json& config);
+Selection images_to_report(const data::Dataset& dataset, const Selector& selector, const Json& config);
 
 // `best` is the best model of the run in `folder`.
 void write_run_report(const io::Path& folder, const train::Classifier& best, const data::Dataset& dataset,
-                      int64_t batch_size, at::Device device, const io::Output& page);
+                      const Selection& shown, int64_t batch_size, at::Device device, const io::Output& page);
 
 }  // namespace flashcaps::api

@@ -25,12 +25,30 @@ class Gallery {
     data::LoadOptions options = classifier.load_options(origin_.reading, strict);
     options.labels = data::Labels::kOptional;
     dataset_ = data::load_dataset(origin_.data, options);
-    subsets_ = select_images(dataset_, classifier.provenance, origin_.split, origin_.limit).subsets;
+    // Recognising the run's images takes time, and "all" does not need it.
+    subsets_ = Selector(dataset_, origin_.split == "all" ? train::Provenance() : classifier.provenance)
+                   .take(origin_.split, origin_.limit)
+                   .subsets;
     if (!data::is_known_data(origin_.data)) origin_.data = fs::canonical(origin_.data);
   }
   // The subsets point into the data set.
   Gallery(const Gallery&) = delete;
   Gallery& operator=(const Gallery&) = delete;
+
+  // Keeps the images of these names, in their order. One that has gone is left out.
+  void keep(const std::vector<std::string>& names) {
+    std::unordered_map<std::string, std::pair<const data::Split*, int64_t>> places;
+    for (const data::Subset& subset : std::exchange(subsets_, {})) {
+      for (const int64_t row : subset.rows)
+        places.try_emplace(dataset_.name_of(subset.split->samples[row]), subset.split, row);
+    }
+    for (const std::string& name : names) {
+      if (!places.contains(name)) continue;
+      const auto [split, row] = places.at(name);
+      if (subsets_.empty() || subsets_.back().split != split) subsets_.push_back({split});
+      subsets_.back().rows.push_back(row);
+    }
+  }
 
   std::string digest() const { return search::images_digest(subsets_); }
 
@@ -75,7 +93,11 @@ search::Embedding open_saved(const NeighborsRequest& request, const train::Class
 std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const train::Classifier& classifier) {
   const std::string& data = saved.origin.data;
   const bool exists = data::is_known_data(data) || fs::exists(data);
-  auto gallery = exists ? std::make_unique<Gallery>(classifier, saved.origin, false) : nullptr;
+  auto gallery = exists ? std::make_unique<Gallery>(
+                              classifier, search::Origin{data, saved.origin.split, 0, saved.origin.reading}, false)
+                        : nullptr;
+  // By name, since the rule by which a limit draws its sample may have changed.
+  if (exists && gallery->digest() != saved.images_digest) gallery->keep(saved.paths);
   if (!exists || gallery->digest() != saved.images_digest) {
     throw Error("--grid needs the embedding's images, and {} has {}; embed again, or give the images as --data", data,
                 exists ? "changed" : "gone");

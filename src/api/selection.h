@@ -1,4 +1,4 @@
-// Which images of a data set a command takes.
+// Which images of a data set a command takes. Every score that flashcaps gives is of a selection from here.
 #pragma once
 
 #include "train/provenance.h"
@@ -8,16 +8,45 @@ namespace flashcaps::api {
 struct Selection {
   std::string split;
   std::vector<data::Subset> subsets;
-  data::Subset training;  // What the split "train" would give; empty if there is none.
+  data::Subset training;    // What the split "train" would give; empty if there is none.
+  int64_t seen = 0;         // Left out, since the model has learnt from them.
+  int64_t skipped = 0;      // Unreadable, in the splits that these are from.
+  int64_t learnt = 0;       // Among these, since the split asked for them.
+  int64_t chose_epoch = 0;  // Among these.
+
+  int64_t size() const;
+  // The fields that stand beside a score.
+  Json to_json() const {
+    return {{"split", split}, {"seen", seen}, {"skipped", skipped}, {"chose_epoch", chose_epoch}};
+  }
 };
 
-// `split` is "all", one of the data's own, or one that the model's run made; by default the test or held-out images.
-// A `limit` above zero takes a seeded sample.
-Selection select_images(const data::Dataset& dataset, const train::Provenance& provenance,
-                        const std::optional<std::string>& split, int64_t limit);
+// A split is "all", one of the data's own, or one that the model's run made. A `limit` above zero takes a seeded,
+// stratified sample. The data set must outlive it.
+class Selector {
+ public:
+  Selector(const data::Dataset& dataset, const train::Provenance& provenance);
 
-// What `split` may be, besides "all".
-std::vector<std::string> splits_of(const data::Dataset& dataset, const train::Provenance& provenance);
+  bool is_the_runs_data() const { return recognition_.division.has_value(); }
+  bool has(const std::string& split) const { return splits_.contains(split); }
+  // Whether the split is there, with an image that the model has not learnt from.
+  bool can_score(const std::string& split) const;
+  // Its images as they are.
+  Selection take(const std::string& split, int64_t limit) const;
+  // By default the test or held-out images. Those that the model has learnt from are left out, unless "train" or "all"
+  // is asked for. Throws if none is left.
+  Selection to_score(const std::optional<std::string>& split, int64_t limit) const;
+
+ private:
+  std::vector<data::Subset> subsets_of(const std::string& split) const;
+  Selection finish(Selection selection, int64_t limit) const;
+  void warn_of_shared_groups(const Selection& selection) const;
+
+  const data::Dataset& dataset_;
+  train::Recognition recognition_;
+  bool knows_own_splits_;
+  std::map<std::string, data::Subset> splits_;
+};
 
 // Each class of the data as one of a model's `classes`, by name. Only those that occur in `subsets` need to be known.
 std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,

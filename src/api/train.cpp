@@ -2,23 +2,20 @@
 #include <fmt/ranges.h>
 
 #include "api/api.h"
-#include "api/readouts.h"
+#include "api/banner.h"
+#include "api/result_record.h"
 #include "api/run_report.h"
-#include "base/errors.h"
+#include "base/hash.h"
 #include "base/host.h"
-#include "base/machine.h"
 #include "base/text.h"
-#include "base/version.h"
 #include "data/known.h"
 #include "data/layouts/layouts.h"
-#include "kernels/cpu/simd_targets.h"
+#include "io/cache.h"
 #include "ops/conv2d/conv2d.h"
 #include "train/budget.h"
 #include "train/compute.h"
 #include "train/config.h"
-#include "train/evaluate.h"
 #include "train/loop.h"
-#include "train/probes.h"
 
 namespace flashcaps::api {
 namespace {
@@ -42,6 +39,8 @@ std::vector<Json> setting_layers(const TrainRequest& request, const std::optiona
           "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device and threads", name);
     }
   }
+  if (request.settings.value("weights", Json()) == train::kNoWeights)
+    throw UsageError("--resume goes on as the run began; for --weights none, start a new run");
   return {team.from_leader(resumed ? resumed->read_config() : Json()), request.settings};
 }
 
@@ -56,110 +55,66 @@ void require_same_settings(const Settings& settings, const train::Team& team) {
   }
 }
 
-Json presets_of(const train::Weights& weights, std::vector<Json> layers) {
-  layers.insert(layers.begin(), Json{{"model", weights.usual_model()}});
-  return weights.presets_for(train::peek_setting(layers, "model"));
+// The last model of a run that has saved one. The leader sends it, since the other ranks may not see its files.
+std::optional<train::Classifier> read_checkpoint(const std::optional<RunFolder>& folder, const train::Team& team) {
+  Json file;
+  if (folder && std::filesystem::exists(folder->path() / train::kStateFile)) {
+    const Path last = folder->path() / train::kLastModelFile;
+    const Path path = std::filesystem::exists(last) ? last : folder->path() / train::kBestModelFile;
+    const io::Bytes contents = io::map_file(path);
+    file = {path.string(), Json::binary({contents.view.begin(), contents.view.end()})};
+  }
+  file = team.from_leader(file);
+  if (file.is_null()) return std::nullopt;
+  const std::vector<uint8_t>& bytes = file[1].get_binary();
+  return train::Classifier::parse({bytes_of(bytes.data(), bytes.size())}, file[0], at::kCPU);
 }
 
-data::Dataset load_training_data(const Settings& settings, const std::optional<train::Weights>& weights) {
+// A checkpoint holds all that its run took from the first weights, unless it is of format 1.
+train::Start resolve_run(const std::vector<Json>& layers, const std::optional<train::Classifier>& checkpoint) {
+  if (checkpoint && checkpoint->transferred) return {train::resolve_settings(layers)};
+  return train::resolve_start(layers);
+}
+
+data::Dataset load_training_data(const train::Start& start, const std::optional<train::Classifier>& checkpoint) {
+  const std::string data = start.settings.text("data");
+  data::LoadOptions options = train::load_options(start.settings, start.weights);
+  if (checkpoint) options.geometry = checkpoint->preprocessing.geometry();
   try {
-    return data::load_dataset(settings.text("data"), train::load_options(settings, weights));
+    data::Dataset dataset = data::load_dataset(data, options);
+    if (checkpoint) return dataset;
+    // The images' usual size is known only now. A large one among them has been shrunk to another.
+    const data::Geometry chosen = train::choose_geometry(dataset, start.settings, start.weights);
+    if (chosen.size == options.geometry.size || !dataset.has_fitted_images()) return dataset;
+    options.geometry = chosen;
+    const Silence no_second_warnings(true);
+    return data::load_dataset(data, options);
   } catch (const data::MissingLabels& error) {
     throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
   }
 }
 
-// The images that a recorded result is scored on.
-data::Subset test_images(const data::Dataset& dataset, const Plan& plan) {
-  if (dataset.classes.empty()) throw UsageError("--result needs data with labels");
-  if (dataset.splits.size() > 1 && dataset.splits.contains("test"))
-    return data::Subset::whole(dataset.splits.at("test"));
-  if (plan.division.test.size() == 0) throw UsageError("--result needs data with a test split, or --test-fraction");
-  return plan.division.test;
+data::Dataset load_unlabelled(const Plan& plan, const Settings& settings) {
+  data::LoadOptions options = plan.classifier.load_options(Json::object(), settings.on("strict"));
+  options.labels = data::Labels::kOptional;
+  return data::load_dataset(settings.text("unlabeled"), options);
 }
 
-void describe(const data::Dataset& dataset, const Plan& plan, const Settings& settings, const RunFolder& folder) {
-  const data::Preprocessing& input = plan.classifier.preprocessing;
-  const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
-    return sample.facts().height == input.height && sample.facts().width == input.width;
-  });
-  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
-                   plan.division.train.size(), plan.division.val.size(), plan.classifier.classes.size(),
-                   dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
-  if (const int64_t labelled = plan.training.labelled.size(); labelled < plan.training.size())
-    note(fmt::format("       learning from {} images with labels and {} without", labelled,
-                     plan.training.size() - labelled));
-  note(fmt::format(
-      "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
-      kept ? "their own size" : "resized by " + input.resize,
-      input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
-  if (const int64_t copies = plan.classifier.provenance.count_trained_on(plan.division.val); copies > 0) {
-    warn(fmt::format("{} validation images are identical to a training image", copies));
+// So that config.json repeats the run from anywhere.
+void make_definite(train::Start& start, at::Device device, const train::Team& team) {
+  Settings& settings = start.settings;
+  for (const char* key : {"data", "unlabeled"}) {
+    if (settings.has(key) && !data::is_known_data(settings.text(key)))
+      settings.set(key, std::filesystem::canonical(settings.text(key)).string());
   }
-  note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
-                   plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
-                   settings.integer("threads")));
-  if (!plan.team.alone()) {
-    double bytes = 0;
-    for (const nn::Parameter& parameter : plan.classifier.model->parameters.all())
-      bytes += parameter.rate > 0 ? sizeof(float) * parameter.count() : 0;
-    note(fmt::format("ranks  {}, each with up to {} images and {} of gradients a step", plan.team.size(),
-                     plan.rank_batch_size(), format_bytes(bytes)));
-  }
-  if (settings.has("weights")) {
-    note(fmt::format("start  {}\n{}", settings.text("weights"), plan.transfer.describe()));
-  } else if (settings.on("freeze")) {
-    warn("freeze acts on transferred layers, and there are none without --weights");
-  }
-  note(fmt::format("run    {}", folder.path().string()));
+  if (start.weights) settings.set("weights", start.weights->name);
+  settings.set("threads", at::get_num_threads());
+  settings.set("precision", team.from_leader(train::resolve_precision(settings.text("precision"), device)));
 }
 
-std::string describe_hardware(const Settings& settings, const Plan& plan) {
-  const int64_t threads = settings.integer("threads");
-  const bool on_gpu = plan.classifier.model->parameters.all().front().value.is_cuda();
-  return fmt::format("{}, {}, {} thread{}{}{}", cpu_name(), kernels::simd_targets().front(), threads,
-                     threads == 1 ? "" : "s", on_gpu ? ", CUDA" : "",
-                     plan.team.alone() ? "" : fmt::format(", on each of {} ranks", plan.team.size()));
-}
-
-io::Output record_output(const TrainRequest& request, const Path& path) {
-  if (const auto& folder = request.resume ? request.resume : request.out;
-      folder && train::belongs_to_run(path, *folder))
-    throw UsageError("the run itself needs {}; choose another --result", path.string());
-  const auto is_record = [](const Path& file) {
-    const Json record = io::read_json_object(file);
-    return std::ranges::all_of(std::array{"recipe", "model", "accuracy", "hardware", "commit"},
-                               [&](const char* field) { return record.contains(field); });
-  };
-  return {path, {"the record of a result", is_record}};
-}
-
-Json result_record(const TrainRequest& request, const Settings& settings, const Plan& plan, const train::Metrics& test,
-                   double seconds) {
-  const std::vector<std::string>& classes = plan.classifier.classes;
-  const bool batch_norm = std::ranges::any_of(plan.classifier.model->parameters.all(),
-                                              [](const nn::Parameter& parameter) { return parameter.is_statistic; });
-  Json class_accuracy = Json::object();
-  for (size_t label = 0; label < classes.size(); ++label) {
-    if (test.classes[label].count > 0) class_accuracy[classes[label]] = test.classes[label].recall;
-  }
-  return {{"recipe", (request.config ? *request.config : request.result.value_or("")).stem().string()},
-          {"model", settings.text("model")},
-          {"dataset", Path(settings.text("data")).filename().string()},
-          {"accuracy", test.accuracy},
-          {"count", test.count},
-          {"published", settings.values()["published"]},
-          {"short_run", settings.on("short_run")},
-          {"mirror", settings.values().value("mirror", false)},
-          {"steps", settings.integer("steps")},
-          {"seconds", std::round(seconds)},
-          {"seed", settings.integer("seed")},
-          {"split_seed", settings.integer("split_seed")},
-          {"precision", settings.text("precision")},
-          {"batch_norm", batch_norm},
-          {"hardware", describe_hardware(settings, plan)},
-          {"commit", commit()},
-          {"class_accuracy", class_accuracy}};
+Error stopped(const std::string& when, const RunFolder& folder, const TrainRequest& request) {
+  return Error("stopped {}; continue with: flashcaps train --resume {}{}", when, shell_word(folder.path().string()),
+               request.result ? " --result " + shell_word(request.result->string()) : "");
 }
 
 }  // namespace
@@ -167,91 +122,85 @@ Json result_record(const TrainRequest& request, const Settings& settings, const 
 Json train(const TrainRequest& request) {
   const train::Team team = request.process_group ? train::Team(*request.process_group) : train::Team();
   const Silence silence(!team.leads());
+  // Several ranks stop only in the loop, where they can agree to.
+  const InterruptScope before_training(team.alone() ? request.should_stop : nullptr);
   std::optional<RunFolder> folder;
   if (request.resume && team.leads()) folder.emplace(RunFolder::open(*request.resume));
   std::optional<io::Output> record;
   if (request.result && team.leads()) record = record_output(request, *request.result);
   const std::vector<Json> layers = setting_layers(request, folder, team);
   if (train::peek_setting(layers, "data").is_null()) throw UsageError("train needs --data DATA, or --resume RUN");
-  std::optional<train::Weights> weights;
-  if (const Json name = train::peek_setting(layers, "weights"); !name.is_null()) weights = train::open_weights(name);
-  Settings settings = train::resolve_settings(layers, weights ? presets_of(*weights, layers) : Json::object());
+  const std::optional<train::Classifier> checkpoint = read_checkpoint(folder, team);
+  train::Start start = resolve_run(layers, checkpoint);
+  Settings& settings = start.settings;
   require_same_settings(settings, team);
   const at::Device device =
       train::start_compute(settings.text("device"), settings.has("threads") ? settings.integer("threads") : 0);
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
-  const data::Dataset dataset = load_training_data(settings, weights);
-  Plan plan = train::make_plan(dataset, settings, weights, team);
-  data::Dataset unlabelled;
-  if (settings.has("unlabeled")) {
-    data::LoadOptions options = plan.classifier.load_options(Json::object(), settings.on("strict"));
-    options.labels = data::Labels::kOptional;
-    unlabelled = data::load_dataset(settings.text("unlabeled"), options);
-    train::add_unlabelled(plan, dataset, unlabelled, settings);
-  }
-  if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
-  const data::Subset test = request.result ? test_images(dataset, plan) : data::Subset();
 
-  // config.json holds definite values, so that it repeats the run from anywhere.
-  for (const char* key : {"data", "unlabeled"}) {
-    if (settings.has(key) && !data::is_known_data(settings.text(key)))
-      settings.set(key, std::filesystem::canonical(settings.text(key)).string());
-  }
-  if (weights) settings.set("weights", weights->name);
-  settings.set("threads", at::get_num_threads());
-  settings.set("precision", team.from_leader(train::resolve_precision(settings.text("precision"), device)));
+  std::optional<io::CacheUse> loading(std::in_place);
+  const data::Dataset dataset = load_training_data(start, checkpoint);
+  if (!request.resume) train::warn_of_idle_settings(start, dataset);
+  Plan plan = checkpoint ? train::resume_plan(dataset, settings, *checkpoint, start.weights, team)
+                         : train::make_plan(dataset, settings, start.weights, team);
+  const data::Dataset unlabelled = settings.has("unlabeled") ? load_unlabelled(plan, settings) : data::Dataset();
+  if (settings.has("unlabeled")) train::add_unlabelled(plan, dataset, unlabelled, settings);
+  loading.reset();
+  if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
+  const Selector selector(dataset, plan.classifier.provenance);
+  const Selection scored = request.result ? images_to_record(request, dataset, selector) : Selection();
+  const Selection reported = images_to_report(dataset, selector, settings.values());
+
+  make_definite(start, device, team);
   train::keep_features(plan, settings, device);
   request.on_start();
-  if (team.leads()) {
-    if (!folder) folder.emplace(RunFolder::create(request.out, settings.text("model")));
+  if (team.leads() && !folder) {
+    folder.emplace(RunFolder::create(request.out, settings.text("model")));
     folder->write_config(settings);  // From here on the run can be resumed.
-    describe(dataset, plan, settings, *folder);
   }
+  if (folder) print_banner(dataset, plan, settings, folder->path());
   // A result without labels is a probe's, which is fitted on the training images.
   const int64_t probed = request.result && plan.classifier.classes.empty() ? plan.division.train.size() : 0;
-  const int64_t reported =
-      images_to_report(dataset, plan.classifier.provenance, settings.values()).subsets.front().size();
-  const int64_t steps =
-      train::count_steps(plan, settings, device, request.since_start, test.size() + probed + reported);
-  settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
-  if (folder) {
+  // Nothing in a run that is resumed changes before this.
+  const auto on_accepted = [&] {
+    if (!folder) return;
+    folder->remove_partial_files();
     folder->write_config(settings);
-    folder->write_split(dataset, plan.division);
-  }
+    if (!checkpoint) folder->write_split(dataset, plan.division);
+  };
 
-  const double seconds_before = request.since_start.seconds();
-  const train::Outcome outcome =
-      train::run_training(plan, settings, device, folder ? &*folder : nullptr, request.should_stop);
-  if (!folder) return nullptr;
-  if (!outcome.finished) {
-    throw Error("stopped after step {} of {} and saved; continue with: flashcaps train --resume {}", outcome.step,
-                steps, shell_word(folder->path().string()));
-  }
-  Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
-  if (weights) summary["weights"] = plan.transfer.to_json();
-  const Stopwatch scoring;
-  const auto best = train::Classifier::load(folder->path(), device);
-  if (request.result) {
-    std::optional<Readouts> readouts;
-    const search::Embedder embedder(best, {}, plan.rank_batch_size(), device);
-    if (best.classes.empty()) readouts = score_readouts(embedder, dataset, {"test", {test}, plan.division.train}, 0);
-    const train::Metrics metrics =
-        readouts ? readouts->linear : train::evaluate(best, test, {plan.rank_batch_size(), device}).metrics();
-    summary["result"] =
-        result_record(request, settings, plan, metrics, seconds_before + outcome.seconds + scoring.seconds());
-    if (readouts) summary["result"]["probes"] = readouts->to_json(embedder.features());
-    if (!readouts && settings.has("published_pairs")) {
-      summary["result"]["pairs"] = train::score_pairs(
-          {best, {test}, match_classes(dataset, {test}, best.classes), plan.rank_batch_size(), device});
-      summary["result"]["pairs"]["published"] = settings.number("published_pairs");
+  std::string stage = "before the first step";
+  try {
+    const int64_t steps =
+        train::count_steps(plan, settings, device, request.since_start, scored.size() + probed + reported.size());
+    settings = train::resolve_settings({settings.values(), {{"steps", steps}}});
+    const double seconds_before = request.since_start.seconds();
+    const train::Outcome outcome =
+        train::run_training(plan, settings, device, folder ? &*folder : nullptr, on_accepted, request.should_stop);
+    if (!folder) return nullptr;
+    if (!outcome.finished)
+      throw stopped(fmt::format("after step {} of {} and saved", outcome.step, steps), *folder, request);
+
+    stage = "after the last step and saved, but not yet scored";
+    const InterruptScope after_training(request.should_stop);
+    const Stopwatch scoring;
+    Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
+    if (plan.classifier.transferred) summary["weights"] = plan.classifier.transferred->to_json();
+    const auto best = train::Classifier::load(folder->path(), device);
+    if (record) {
+      summary["result"] = result_record(request, settings, plan, best, dataset, scored,
+                                        [&] { return seconds_before + outcome.seconds + scoring.seconds(); });
+      record->write_json(summary["result"]);
     }
-    summary["result"].update(request.result_fields);
-    record->write_json(summary["result"]);
+    const io::Output page = page_output(folder->path() / train::kReportFile);
+    write_run_report(folder->path(), best, dataset, reported, plan.rank_batch_size(), device, page);
+    summary["report"] = page.path().string();
+    check_interrupt();
+    return summary;
+  } catch (const Interrupted&) {
+    if (!folder) throw;
+    throw stopped(stage, *folder, request);
   }
-  summary["report"] = (folder->path() / train::kReportFile).string();
-  write_run_report(folder->path(), best, dataset, plan.rank_batch_size(), device,
-                   page_output(folder->path() / train::kReportFile));
-  return summary;
 }
 
 std::string describe_settings() {

@@ -14,16 +14,6 @@ namespace {
 constexpr size_t kClassLimit = 30'000;
 constexpr size_t kLabelLimit = 1000;
 
-// macOS writes "é" as two characters and other systems as one. Bytes that are not UTF-8 become escapes.
-std::string comparable(const std::string& name) {
-  if (g_str_is_ascii(name.c_str()) != 0) return trimmed(name);
-  const std::unique_ptr<char, void (*)(void*)> text(g_utf8_validate(name.c_str(), -1, nullptr) != 0
-                                                        ? g_utf8_normalize(name.c_str(), -1, G_NORMALIZE_NFC)
-                                                        : g_strescape(name.c_str(), nullptr),
-                                                    g_free);
-  return trimmed(text.get());
-}
-
 // "a|b" and "['a', 'b']" always do. Other separators also occur in names, so there each part must be a label itself.
 bool looks_like_list(const std::string& label, const std::set<std::string>& labels) {
   const bool bracketed = label.starts_with('[') && label.ends_with(']');
@@ -37,6 +27,21 @@ bool looks_like_list(const std::string& label, const std::set<std::string>& labe
 }
 
 }  // namespace
+
+// macOS writes "é" as two characters and other systems as one. Bytes that are not UTF-8 become escapes.
+std::string comparable(const std::string& name) {
+  if (g_str_is_ascii(name.c_str()) != 0) return trimmed(name);
+  const std::unique_ptr<char, void (*)(void*)> text(g_utf8_validate(name.c_str(), -1, nullptr) != 0
+                                                        ? g_utf8_normalize(name.c_str(), -1, G_NORMALIZE_NFC)
+                                                        : g_strescape(name.c_str(), nullptr),
+                                                    g_free);
+  return trimmed(text.get());
+}
+
+void Catalog::Ids::set(size_t entry, const std::string& value) {
+  of_entry.resize(entry + 1, -1);
+  if (!is_missing(value)) of_entry[entry] = names.number_of(comparable(value));
+}
 
 int32_t Names::number_of(const std::string& name) {
   const auto [found, is_new] = numbers_.try_emplace(name, names_.size());

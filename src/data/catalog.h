@@ -27,12 +27,22 @@ struct Catalog {
     Role role;
   };
 
+  // Values that may tell which images belong together.
+  struct Ids {
+    Names names;
+    std::vector<int32_t> of_entry;  // -1 for none. It may end before the entries do.
+
+    void set(size_t entry, const std::string& value);
+  };
+
   std::string layout;
   std::vector<ImageSource> sources;
   std::vector<Entry> entries;
   Names labels;
   bool labels_in_order = false;  // Their numbers already follow the data's own list of classes.
   Names groups;
+  std::string groups_inferred_from;         // Empty if the data names its groups, or has none.
+  std::map<std::string, Ids> possible_ids;  // By the name of their column or array.
   std::vector<std::string> warnings;
 
   // For the images, in their order, of the source that is added next.
@@ -43,6 +53,9 @@ struct Catalog {
   // Throws if a label looks like a list of labels, and warns of two that differ only in case.
   void check_typed_labels();
 };
+
+// A name in the form in which names are compared.
+std::string comparable(const std::string& name);
 
 // Numbers by their value, then words.
 bool in_natural_order(const std::string& first, const std::string& second);

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "data/groups.h"
 #include "data/known.h"
 #include "data/layouts/layouts.h"
 #include "io/cache.h"
@@ -45,6 +46,19 @@ void report_unreadable(const Dataset& dataset) {
     warn(fmt::format("{} more images were skipped; flashcaps inspect lists them", count - kMostNamedFailures));
 }
 
+Catalog read_catalog(const io::Path& path, const LoadOptions& options) {
+  ReadOptions reading = options.reading;
+  std::string& groups_key = reading.given.groups_key.empty() ? reading.remembered.groups_key : reading.given.groups_key;
+  reading.ignores_groups = squeezed(groups_key) == kNoGroups;
+  if (reading.ignores_groups) groups_key.clear();
+  Catalog catalog =
+      options.labels == Labels::kRequired
+          ? read_layout(path, reading)
+          : read_layout_or_images(path, reading, options.strict || options.labels == Labels::kMayBeAbsent);
+  if (!reading.ignores_groups && catalog.groups.all().empty()) infer_groups(catalog);
+  return catalog;
+}
+
 }  // namespace
 
 Picture Split::picture(int64_t row) const {
@@ -56,6 +70,33 @@ Picture Split::picture(int64_t row) const {
 const Split* Dataset::training_split() const {
   const auto found = splits.size() == 1 ? splits.begin() : splits.find("train");
   return found == splits.end() ? nullptr : &found->second;
+}
+
+const Split* Dataset::own_split(const char* name) const {
+  return splits.size() > 1 && splits.contains(name) ? &splits.at(name) : nullptr;
+}
+
+int64_t Dataset::size() const {
+  int64_t count = 0;
+  for (const auto& [name, split] : splits) count += split.size();
+  return count;
+}
+
+bool Dataset::has_fitted_images() const {
+  const auto is_fitted = [](const Sample& sample) {
+    return std::max(sample.facts().height, sample.facts().width) > kLargestKeptSide;
+  };
+  return std::ranges::any_of(splits,
+                             [&](const auto& split) { return std::ranges::any_of(split.second.samples, is_fitted); });
+}
+
+std::vector<Identity> Dataset::identities() const {
+  std::vector<Identity> all(size());
+  for (const auto& [name, split] : splits) {
+    for (const Sample& sample : split.samples)
+      all[sample.number] = {sample.facts().digest, hash_of_name(name_of(sample)), sample.image->fingerprint};
+  }
+  return all;
 }
 
 std::vector<std::string> Dataset::straddling_groups() const {
@@ -71,28 +112,42 @@ std::vector<std::string> Dataset::straddling_groups() const {
   return {straddling.begin(), straddling.end()};
 }
 
+Subset Subset::where(const std::function<bool(const Sample&)>& test) const {
+  Subset kept{split};
+  std::ranges::copy_if(rows, std::back_inserter(kept.rows), [&](int64_t row) { return test(split->samples[row]); });
+  return kept;
+}
+
 Subset Subset::whole(const Split& split) {
   Subset subset{&split, std::vector<int64_t>(split.size())};
   std::iota(subset.rows.begin(), subset.rows.end(), 0);
   return subset;
 }
 
+std::vector<int32_t> groups_of(const std::vector<Subset>& subsets) {
+  std::vector<int32_t> groups;
+  for (const Subset& subset : subsets)
+    std::ranges::transform(subset.samples(), std::back_inserter(groups), &Sample::group);
+  return groups;
+}
+
 Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   const io::CacheUse use;
   const io::Path path = locate_data(data);
-  Catalog catalog =
-      options.labels == Labels::kRequired
-          ? read_layout(path, options.reading)
-          : read_layout_or_images(path, options.reading, options.strict || options.labels == Labels::kMayBeAbsent);
+  Catalog catalog = read_catalog(path, options);
   for (const std::string& warning : catalog.warnings) warn(warning);
   const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
 
-  Dataset dataset{.layout = catalog.layout, .groups = catalog.groups.all(), .sources = std::move(catalog.sources)};
+  Dataset dataset{.layout = catalog.layout,
+                  .groups = catalog.groups.all(),
+                  .groups_inferred_from = catalog.groups_inferred_from,
+                  .sources = std::move(catalog.sources)};
   for (size_t at = 0; at < catalog.entries.size(); ++at) {
     const Catalog::Entry& entry = catalog.entries[at];
-    const Sample sample{images.of_entry[at], entry.label, entry.group, entry.source, entry.index};
+    const Sample sample{images.of_entry[at], entry.label, entry.group,
+                        entry.source,        entry.index, static_cast<int32_t>(at - dataset.unreadable.size())};
     if (sample.image == nullptr) {
-      dataset.unreadable.push_back({dataset.name_of(sample), images.failures.at(at)});
+      dataset.unreadable.push_back({dataset.name_of(sample), images.failures.at(at), entry.role});
     } else {
       dataset.splits.try_emplace(split_name(entry.role), images.file).first->second.samples.push_back(sample);
     }
@@ -102,12 +157,10 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   }
   report_unreadable(dataset);
   number_classes(catalog, dataset);
-  if (const std::vector<std::string> groups = dataset.straddling_groups(); !groups.empty()) {
-    const std::string leak =
-        fmt::format("{} groups, such as {:?}, have images in two of the data's own splits, which flatters the score",
-                    groups.size(), groups.front());
-    if (options.strict) throw Error("{}", leak);
-    warn(leak);
+  if (options.strict && dataset.groups_inferred_from.empty()) {
+    if (const std::vector<std::string> groups = dataset.straddling_groups(); !groups.empty())
+      throw Error("{} groups, such as {:?}, have images in two of the data's own splits", groups.size(),
+                  groups.front());
   }
   return dataset;
 }

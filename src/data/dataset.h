@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ranges>
+
 #include "data/image_cache.h"
 
 namespace flashcaps::data {
@@ -10,6 +12,7 @@ struct Sample {
   int32_t group = -1;  // A position in Dataset::groups, or -1.
   int32_t source = 0;
   int32_t index = 0;
+  int32_t number = 0;  // Among all the samples of its data set.
 
   const ImageFacts& facts() const { return image->facts; }
 };
@@ -27,17 +30,26 @@ struct Dataset {
   struct Unreadable {
     std::string name;
     std::string reason;
+    Role role;
   };
 
   std::string layout;
   std::vector<std::string> classes;  // Each has an image.
   std::vector<std::string> groups;
+  std::string groups_inferred_from;     // As the catalog's.
   std::map<std::string, Split> splits;  // Any of "train", "val" and "test"; never empty.
   std::vector<ImageSource> sources;
   std::vector<Unreadable> unreadable;
 
   // The split to train on: "train", or the only one.
   const Split* training_split() const;
+  // A "val" or "test" split that stands beside others; null if there is none.
+  const Split* own_split(const char* name) const;
+  int64_t size() const;
+  // Whether any was too large to keep, and so has the geometry that it was loaded with.
+  bool has_fitted_images() const;
+  // By the samples' numbers.
+  std::vector<Identity> identities() const;
   // A path within the data, or an array with an index.
   std::string name_of(const Sample& sample) const { return sources[sample.source].name(sample.index); }
   // Those with images in two of the data's own splits.
@@ -50,8 +62,16 @@ struct Subset {
   std::vector<int64_t> rows;
 
   int64_t size() const { return std::ssize(rows); }
+  auto samples() const {
+    return std::views::transform(rows, [this](int64_t row) -> const Sample& { return split->samples[row]; });
+  }
+  // Those whose Sample passes the test.
+  Subset where(const std::function<bool(const Sample&)>& test) const;
   static Subset whole(const Split& split);
 };
+
+// Of each of their images in turn.
+std::vector<int32_t> groups_of(const std::vector<Subset>& subsets);
 
 // What becomes of data whose labels cannot be read: kMayBeAbsent takes it only if it has none at all, and kOptional
 // also, with a warning, if they are faulty.

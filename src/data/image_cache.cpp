@@ -112,10 +112,11 @@ class CacheWriter {
   std::vector<StoredImage> index_;
 };
 
-// Calls keep(entry, picture), one call at a time, for each of `entries` that can be read. Returns the failures.
+// Calls keep(entry, picture, fingerprint), one call at a time, for each of `entries` that can be read. Returns the
+// failures.
 std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<size_t>& entries,
                                      const Geometry& geometry, bool strict,
-                                     const std::function<void(size_t, const Picture&)>& keep) {
+                                     const std::function<void(size_t, const Picture&, const Fingerprint&)>& keep) {
   std::map<size_t, std::string> failures;
   Progress progress("reading image", 0, std::ssize(entries), 1);
   std::mutex mutex;
@@ -139,12 +140,13 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
         if (is_fatal(entries[at])) next = entries.size();
         continue;
       }
+      const Fingerprint fingerprint = fingerprint_of(picture);
       // Enlarging is left until an image is used.
       const bool is_larger =
           picture.pixels.size(0) * picture.pixels.size(1) > geometry.size.height * geometry.size.width;
       if (is_larger && !keeps_its_size(picture.facts)) picture.pixels = geometry.fit(picture.pixels);
       const std::scoped_lock lock(mutex);
-      keep(entries[at], picture);
+      keep(entries[at], picture, fingerprint);
       progress.advance(++done);
     }
   });
@@ -176,14 +178,16 @@ CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Ge
   std::ranges::transform(catalog.sources, std::back_inserter(in_place), can_be_read_in_place);
   // Failures are not stored, since they may pass, and they alone are no reason for a new file.
   std::optional<CacheWriter> writer;
-  CachedImages images{.failures = decode(catalog, missing, geometry, strict, [&](size_t entry, const Picture& picture) {
-                        if (!writer) writer.emplace(for_this);
-                        const bool stays = in_place[catalog.entries[entry].source] &&
-                                           picture.pixels.size(0) == picture.facts.height &&
-                                           picture.pixels.size(1) == picture.facts.width;
-                        writer->add({.stamp = stamps[entry], .facts = picture.facts},
-                                    stays ? picture.pixels.slice(0, 0, 0) : picture.pixels);
-                      })};
+  CachedImages images{
+      .failures = decode(catalog, missing, geometry, strict,
+                         [&](size_t entry, const Picture& picture, const Fingerprint& fingerprint) {
+                           if (!writer) writer.emplace(for_this);
+                           const bool stays = in_place[catalog.entries[entry].source] &&
+                                              picture.pixels.size(0) == picture.facts.height &&
+                                              picture.pixels.size(1) == picture.facts.width;
+                           writer->add({.stamp = stamps[entry], .facts = picture.facts, .fingerprint = fingerprint},
+                                       stays ? picture.pixels.slice(0, 0, 0) : picture.pixels);
+                         })};
   if (writer) {
     for (const uint64_t stamp : stamps) {
       if (cache.has_whole(stamp))

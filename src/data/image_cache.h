@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/catalog.h"
+#include "data/identity.h"
 
 namespace flashcaps::data {
 
@@ -12,6 +13,7 @@ struct StoredImage {
   uint32_t height;    // Of those pixels, which may already be fitted to the model.
   uint32_t width;
   ImageFacts facts;
+  Fingerprint fingerprint;
 
   // The file holds no second copy of an array that the cache has already.
   bool stays_in_its_array() const { return height == 0; }

@@ -19,7 +19,7 @@ const Schema& reading_schema() {
   static const Schema schema{
       Setting::text("images_key", nullptr, "the array of images, or the column of paths"),
       Setting::text("labels_key", nullptr, "the array or column of labels"),
-      Setting::text("groups_key", nullptr, "the array or column of groups, which stay within one split"),
+      Setting::text("groups_key", nullptr, "the array or column of groups, which stay within one split; or none"),
       Setting::text("axes", nullptr, "the order of an array's axes, such as nhwc, nchw or hwn"),
   };
   return schema;

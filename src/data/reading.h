@@ -7,6 +7,9 @@
 
 namespace flashcaps::data {
 
+// As a groups_key.
+inline constexpr const char* kNoGroups = "none";
+
 // Each is empty if it is left to us.
 struct Reading {
   std::string images_key;
@@ -27,6 +30,7 @@ struct ReadOptions {
   // What a model was trained with, and its channels. They apply only to data that they fit.
   Reading remembered;
   int64_t model_channels = 0;
+  bool ignores_groups = false;
 
   // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
   std::vector<std::string> names(std::string Reading::* key, std::vector<std::string> usual) const;

@@ -9,42 +9,38 @@ namespace {
 struct Unit {
   int32_t label;  // The rarest among them, which most needs to be spread.
   std::vector<int64_t> rows;
+  Exposure exposure = Exposure::kNone;  // The greatest among them.
 
   double size() const { return static_cast<double>(rows.size()); }
 };
 
 // Class by class, and in random order within a class. So any even walk along them is stratified.
-std::vector<Unit> ordered_units(const Subset& subset, int64_t seed) {
-  const std::vector<Sample>& samples = subset.split->samples;
+std::vector<Unit> ordered_units(const Subset& subset, int64_t seed, std::span<const int64_t> copy_sets,
+                                std::span<const Exposure> exposures) {
   std::map<int32_t, int64_t> counts;
-  std::unordered_map<uint64_t, int64_t> copies;
-  for (const int64_t row : subset.rows) {
-    ++counts[samples[row].label];
-    ++copies[samples[row].facts().digest];
-  }
-  // An image that makes up much of the data, as a blank one may, would upset the fractions if its copies kept together.
-  const int64_t most_copies = std::max<int64_t>(2, subset.size() / 100);
+  for (const Sample& sample : subset.samples()) ++counts[sample.label];
   std::vector<Unit> units;
-  std::unordered_map<uint64_t, size_t> by_key;
+  std::unordered_map<int64_t, size_t> by_key;
   for (const int64_t row : Random(seed)["divide"].shuffled(subset.rows)) {
-    const Sample& sample = samples[row];
-    const uint64_t key = sample.group >= 0 ? sample.group : sample.facts().digest;
-    const bool joins = sample.group >= 0 || copies[key] <= most_copies;
-    const size_t at = joins ? by_key.try_emplace(key, units.size()).first->second : units.size();
+    const Sample& sample = subset.split->samples[row];
+    const size_t at = by_key.try_emplace(unit_key(sample, copy_sets), units.size()).first->second;
     if (at == units.size()) units.push_back({sample.label});
-    if (counts[sample.label] < counts[units[at].label]) units[at].label = sample.label;
-    units[at].rows.push_back(row);
+    Unit& unit = units[at];
+    if (counts[sample.label] < counts[unit.label]) unit.label = sample.label;
+    unit.exposure = std::max(unit.exposure, exposures[sample.number]);
+    unit.rows.push_back(row);
   }
   std::ranges::stable_sort(units, {}, &Unit::label);
   return units;
 }
 
-// Moves the units for which taken(position) holds into `held_out`.
-template <class Test>
-void hold_out(std::vector<Unit>& units, Subset& held_out, Test taken) {
+// Whether each unit is held out.
+using Choice = std::vector<bool>;
+
+void hold_out(std::vector<Unit>& units, const Choice& chosen, Subset& held_out) {
   std::vector<Unit> rest;
   for (size_t at = 0; at < units.size(); ++at) {
-    if (taken(at)) {
+    if (chosen[at]) {
       std::ranges::copy(units[at].rows, std::back_inserter(held_out.rows));
     } else {
       rest.push_back(std::move(units[at]));
@@ -55,30 +51,54 @@ void hold_out(std::vector<Unit>& units, Subset& held_out, Test taken) {
 }
 
 // Follows the running total, not each class's own share, so that the total is right with many small classes.
-void hold_out_images(std::vector<Unit>& units, double wanted, Subset& held_out) {
+Choice choose_images(const std::vector<Unit>& units, double wanted) {
   double total = 0;
   for (const Unit& unit : units) total += unit.size();
+  Choice chosen(units.size());
   double seen = 0;
-  hold_out(units, held_out, [&](size_t at) {
+  double taken = 0;
+  for (size_t at = 0; at < units.size(); ++at) {
     seen += units[at].size();
     const bool first_of_class = at == 0 || units[at - 1].label != units[at].label;
-    return !first_of_class && static_cast<double>(held_out.size()) + units[at].size() / 2 <= wanted * seen / total;
-  });
+    chosen[at] = !first_of_class && taken + units[at].size() / 2 <= wanted * seen / total;
+    taken += chosen[at] ? units[at].size() : 0;
+  }
+  return chosen;
 }
 
-// Deals each unit to the fold that has the fewest images.
-void hold_out_fold(std::vector<Unit>& units, const Fold& fold, Subset& held_out) {
+// Gives each class as many units as it has in `chosen`: those of the `best` exposure first, and none that was learnt.
+Choice trade_for_unseen(const std::vector<Unit>& units, const Choice& chosen, Exposure best) {
+  std::map<int32_t, int64_t> wanted;
+  std::vector<std::tuple<bool, bool, size_t>> ranked;
+  for (size_t at = 0; at < units.size(); ++at) {
+    wanted[units[at].label] += chosen[at] ? 1 : 0;
+    if (units[at].exposure != Exposure::kLearnt) ranked.emplace_back(units[at].exposure != best, !chosen[at], at);
+  }
+  std::ranges::sort(ranked);
+  Choice traded(units.size());
+  for (const auto& [is_worse, is_new, at] : ranked) traded[at] = wanted[units[at].label]-- > 0;
+  return traded;
+}
+
+// Deals each unit to the fold that has the fewest images. A trade would put an image in two folds.
+Choice choose_fold(const std::vector<Unit>& units, const Fold& fold) {
   if (std::ssize(units) < fold.count)
     throw Error("{} folds need as many images or groups, and there are {}", fold.count, units.size());
   std::vector<double> sizes(fold.count);
-  hold_out(units, held_out, [&](size_t at) {
+  Choice chosen;
+  for (const Unit& unit : units) {
     const auto smallest = std::ranges::min_element(sizes);
-    *smallest += units[at].size();
-    return smallest - sizes.begin() == fold.number - 1;
-  });
+    *smallest += unit.size();
+    chosen.push_back(smallest - sizes.begin() == fold.number - 1 && unit.exposure != Exposure::kLearnt);
+  }
+  return chosen;
 }
 
 }  // namespace
+
+int64_t unit_key(const Sample& sample, std::span<const int64_t> copy_sets) {
+  return sample.group >= 0 ? sample.group : -1 - copy_sets[sample.number];
+}
 
 Subset sample(Subset subset, int64_t limit, int64_t seed) {
   if (limit == 0 || limit >= subset.size()) return subset;
@@ -88,15 +108,36 @@ Subset sample(Subset subset, int64_t limit, int64_t seed) {
   return subset;
 }
 
-Division divide(const Split& split, const SplitRule& rule) {
-  const Subset kept = sample(Subset::whole(split), rule.limit, rule.seed);
-  const auto images = static_cast<double>(kept.size());
-  std::vector<Unit> units = ordered_units(kept, rule.seed);
-  Division division{{&split}, {&split}, {&split}};
-  rule.fold ? hold_out_fold(units, *rule.fold, division.test)
-            : hold_out_images(units, rule.test_fraction * images, division.test);
-  hold_out_images(units, rule.val_fraction * images, division.val);
-  hold_out(units, division.train, [](size_t /*at*/) { return true; });
+Subset stratified_sample(Subset subset, int64_t limit, int64_t seed) {
+  if (limit == 0 || limit >= subset.size()) return subset;
+  std::map<int32_t, double> counts;
+  for (const Sample& sample : subset.samples()) ++counts[sample.label];
+  // Each image gets its place within its class, from 0 to 1, and the lowest places are kept.
+  std::map<int32_t, double> taken;
+  std::vector<std::pair<double, int64_t>> placed;
+  for (const int64_t row : Random(seed)["limit"].shuffled(subset.rows)) {
+    const int32_t label = subset.split->samples[row].label;
+    const double before = taken[label]++;
+    placed.emplace_back(before == 0 ? 0 : (before + 0.5) / counts[label], row);
+  }
+  std::ranges::stable_sort(placed, {}, [](const auto& image) { return image.first; });
+  subset.rows.resize(limit);
+  for (int64_t at = 0; at < limit; ++at) subset.rows[at] = placed[at].second;
+  std::ranges::sort(subset.rows);
+  return subset;
+}
+
+Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
+                std::span<const Exposure> exposures) {
+  std::vector<Unit> units = ordered_units(images, rule.seed, copy_sets, exposures);
+  const auto choose = [&](double fraction, Exposure best) {
+    return trade_for_unseen(units, choose_images(units, fraction * static_cast<double>(images.size())), best);
+  };
+  Division division{{images.split}, {images.split}, {images.split}};
+  hold_out(units, rule.fold ? choose_fold(units, *rule.fold) : choose(rule.test_fraction, Exposure::kNone),
+           division.test);
+  hold_out(units, choose(rule.val_fraction, Exposure::kChoseEpoch), division.val);
+  hold_out(units, Choice(units.size(), true), division.train);
   return division;
 }
 

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <span>
+
 #include "data/dataset.h"
 
 namespace flashcaps::data {
 
-// How a run divides its training split. A resumed run recomputes the division, so its result must never change.
+// How much a model, or one that it started from, has had of an image. Model files store these numbers.
+enum class Exposure : uint8_t { kNone, kChoseEpoch, kLearnt };
+
+// How a run divides its training split.
 struct SplitRule {
   int64_t seed = 0;
   double val_fraction = 0;
   double test_fraction = 0;
-  int64_t limit = 0;         // 0 keeps all images.
   std::optional<Fold> fold;  // Held out in place of test_fraction.
 };
 
@@ -19,14 +23,22 @@ struct Division {
   Subset test;
 };
 
-// Stratified, and a group stays together, as do the copies of an image. The fractions are of all images that the limit
-// keeps, and they leave every class an image for training. The folds of one seed hold each image exactly once.
-Division divide(const Split& split, const SplitRule& rule);
+// Equal for images that go to one split together.
+int64_t unit_key(const Sample& sample, std::span<const int64_t> copy_sets);
+
+// Stratified, and a group stays together, as do the copies of an image without one. The fractions leave every class an
+// image for training. The folds of one seed hold each image exactly once.
+// No image is held out that the run's first weights have learnt from, so the parts may be smaller than asked.
+// `copy_sets` and `exposures` are by the samples' numbers.
+Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
+                std::span<const Exposure> exposures);
 
 // What the division uses each image of `split` for.
 std::vector<Role> roles_in(const Split& split, const Division& division);
 
-// A seeded sample of at most `limit` images, in their order.
+// A seeded sample of at most `limit` images, in their order. A limit of 0 keeps all.
 Subset sample(Subset subset, int64_t limit, int64_t seed);
+// The same, in which each class has its share, and has an image if there is room.
+Subset stratified_sample(Subset subset, int64_t limit, int64_t seed);
 
 }  // namespace flashcaps::data

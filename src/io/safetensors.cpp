@@ -5,10 +5,12 @@
 
 namespace flashcaps::io {
 
-TensorFile read_safetensors(const Path& path) {
-  const ArrayFile parsed = parse_safetensors(map_file(path), path.string());
+TensorFile read_safetensors(const Path& path) { return parse_tensors(map_file(path), path); }
+
+TensorFile parse_tensors(const Bytes& contents, const std::string& name) {
+  const ArrayFile parsed = parse_safetensors(contents, name);
   TensorFile file{{}, parsed.metadata};
-  for (const auto& [name, array] : parsed.arrays) file.tensors[name] = to_tensor(array);
+  for (const auto& [key, array] : parsed.arrays) file.tensors[key] = to_tensor(array);
   return file;
 }
 

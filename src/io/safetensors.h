@@ -14,6 +14,8 @@ struct TensorFile {
 };
 
 TensorFile read_safetensors(const Path& path);
+// The same for a file's contents. `name` is for messages.
+TensorFile parse_tensors(const Bytes& contents, const std::string& name);
 void write_safetensors(const Path& path, const TensorFile& file);
 
 }  // namespace flashcaps::io

@@ -52,7 +52,8 @@ class Examination {
     std::vector<int64_t> labels(count());
     for (int64_t at = 0; at < count(); ++at) labels[at] = label(at);
     const train::Metrics metrics =
-        train::measure({scores_.const_data_ptr<float>(), static_cast<size_t>(scores_.numel())}, labels);
+        train::measure({scores_.const_data_ptr<float>(), static_cast<size_t>(scores_.numel())}, labels,
+                       data::groups_of({subject_.images}));
     found["scores"] = metrics.to_json(classes());
     found["scores"].erase("confusion_matrix");
     found["confusion"] = describe_confusion(metrics, classes());

@@ -5,7 +5,7 @@
 
 namespace flashcaps::report {
 
-// `findings` are examine()'s, of the images of `record.score.split`; or null.
+// `findings` are examine()'s and a selection's, of the images of `record.score.split`; or null.
 std::string run_page(const Record& record, const Json& findings);
 
 // `groups` are compare()'s.

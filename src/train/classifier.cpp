@@ -8,24 +8,6 @@
 namespace flashcaps::train {
 namespace {
 
-constexpr const char* kDigestsTensor = "provenance.digests";
-constexpr const char* kRolesTensor = "provenance.roles";
-
-// Takes a tensor of one axis out of the file.
-template <class Value>
-std::vector<Value> take_values(io::TensorFile& file, const std::string& name, at::ScalarType type) {
-  const auto node = file.tensors.extract(name);
-  if (node.empty() || node.mapped().scalar_type() != type)
-    throw Error("the tensor {} is missing, or of another type", name);
-  const auto* values = static_cast<const Value*>(node.mapped().const_data_ptr());
-  return {values, values + node.mapped().numel()};
-}
-
-template <class Value>
-at::Tensor as_tensor(const std::vector<Value>& values, at::ScalarType type) {
-  return at::from_blob(const_cast<Value*>(values.data()), {std::ssize(values)}, type).clone();
-}
-
 Classifier from_file(io::TensorFile file, at::Device device) {
   const auto field = [&](const std::string& key) {
     if (!file.metadata.contains(key)) throw Error("its metadata has no {}", key);
@@ -46,10 +28,12 @@ Classifier from_file(io::TensorFile file, at::Device device) {
   classifier.reading = Json::parse(field("reading"));
   classifier.reading.axes = data::parse_reading({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
-  classifier.provenance = {take_values<uint64_t>(file, kDigestsTensor, at::kLong),
-                           take_values<data::Role>(file, kRolesTensor, at::kByte)};
-  if (classifier.provenance.digests.size() != classifier.provenance.roles.size())
-    throw Error("its provenance is incomplete");
+  classifier.provenance = Provenance::take_from(file);
+  classifier.learnt_deep_images = !range.empty() || file.metadata["deep_images"] == "true";
+  if (file.metadata.contains("transferred")) {
+    const Json layers = Json::parse(field("transferred"));
+    classifier.transferred = {layers.at("loaded"), layers.at("left"), layers.at("new")};
+  }
   classifier.model->parameters.load(file.tensors, device);
   return classifier;
 }
@@ -66,14 +50,18 @@ Classifier::Classifier(const models::Family& family, const Json& settings, std::
 
 Classifier Classifier::load(const io::Path& path, at::Device device) {
   const io::Path name = std::filesystem::is_directory(path) ? path / kBestModelFile : path;
-  const io::TensorFile file = io::read_safetensors(name);
+  return parse(io::map_file(name), name, device);
+}
+
+Classifier Classifier::parse(const io::Bytes& contents, const std::string& name, at::Device device) {
+  const io::TensorFile file = io::parse_tensors(contents, name);
   require_stamp(name, file, "model", kModelFormat);
   try {
     return from_file(file, device);
   } catch (const Error& error) {
-    throw Error("{} is damaged, or from a newer flashcaps: {}", name.string(), error.what());
+    throw Error("{} is damaged, or from a newer flashcaps: {}", name, error.what());
   } catch (const Json::exception&) {
-    throw Error("{} is damaged: its metadata is malformed", name.string());
+    throw Error("{} is damaged: its metadata is malformed", name);
   }
 }
 
@@ -85,9 +73,10 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"preprocessing", to_text(preprocessing)},
                         {"score_kind", model->score_kind()},
                         {"reading", to_text(reading)},
+                        {"deep_images", to_text(learnt_deep_images)},
                         {"step", std::to_string(steps_taken)}});
-  file.tensors[kDigestsTensor] = as_tensor(provenance.digests, at::kLong);
-  file.tensors[kRolesTensor] = as_tensor(provenance.roles, at::kByte);
+  if (transferred) file.metadata["transferred"] = to_text(transferred->to_json());
+  provenance.add_to(file);
   return file;
 }
 

@@ -7,7 +7,16 @@
 
 namespace flashcaps::train {
 
-inline constexpr int kModelFormat = 1;
+inline constexpr int kModelFormat = 2;
+
+// A layer is a parameter's name without its last part, and includes its norm.
+struct TransferredLayers {
+  std::vector<std::string> loaded;
+  std::vector<std::string> left;     // Of the weights.
+  std::vector<std::string> started;  // Of the model.
+
+  Json to_json() const { return {{"loaded", loaded}, {"left", left}, {"new", started}}; }
+};
 
 // A network with all that is needed to use it: what a model file holds.
 struct Classifier {
@@ -17,6 +26,8 @@ struct Classifier {
 
   // `path` is a model file, or a run folder, which means its best model.
   static Classifier load(const io::Path& path, at::Device device);
+  // `name` is for messages.
+  static Classifier parse(const io::Bytes& contents, const std::string& name, at::Device device);
   io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
 
   // Throws if it was trained without labels. `purpose` is for the message.
@@ -31,7 +42,9 @@ struct Classifier {
   data::Preprocessing preprocessing;
   data::Reading reading;
   Provenance provenance;
-  int64_t step = 0;  // At which it was saved.
+  bool learnt_deep_images = false;  // Of over eight bits. Its range then means something, even if it is empty.
+  std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
+  int64_t step = 0;                              // At which it was saved.
   std::unique_ptr<models::Model> model;
 };
 

@@ -89,9 +89,29 @@ void refuse_settings_of_other_models(const Settings& settings, const Json& layer
       if (std::ranges::count(family.settings, name, &Setting::name) > 0) owners.push_back(family.name);
     }
     if (!owners.empty())
-      throw UsageError("{} has no setting '{}'; it is one of --model {}", settings.text("model"), name,
+      throw UsageError("unknown setting '{1}' for {0}; it belongs to --model {2}", settings.text("model"), name,
                        fmt::join(owners, ", "));
   }
+}
+
+// For the settings that depend on the data, or on several others: why they cannot act.
+std::map<std::string, std::string> obstacles_in_run(const Settings& settings, const data::Dataset& dataset) {
+  std::map<std::string, std::string> obstacles;
+  const auto unless = [&](bool acts, std::initializer_list<const char*> names, const char* reason) {
+    for (const char* name : names) {
+      if (!acts) obstacles.emplace(name, reason);
+    }
+  };
+  const bool labelled = !dataset.classes.empty() && settings.number("label_fraction") > 0;
+  const bool fold_validates = settings.has("fold") && dataset.own_split("test") != nullptr;
+  const bool validates = settings.number("val_fraction") > 0;
+  unless(labelled, {"balance", "best_metric", "margin_weight"}, "the run has no labels");
+  unless(!labelled, {"capsules"}, "there is one for each class");
+  unless(validates || fold_validates, {"best_metric"}, "no images are held out for validation");
+  unless(!validates || dataset.own_split("val") == nullptr, {"val_fraction"}, "the data has a val split of its own");
+  unless(!validates || !fold_validates, {"val_fraction"}, "the fold validates");
+  unless(dataset.layout != "folders", {"images_key", "labels_key"}, "the data is in class folders");
+  return obstacles;
 }
 
 }  // namespace
@@ -142,13 +162,30 @@ Settings resolve_settings(const std::vector<Json>& layers, const Json& presets) 
   return settings;
 }
 
-void warn_of_idle_settings(const Settings& settings, const Json& presets) {
+Start resolve_start(const std::vector<Json>& layers) {
+  const Json name = peek_setting(layers, "weights");
+  if (name.is_null() || name == kNoWeights) return {resolve_settings(layers)};
+  Weights weights = open_weights(name);
+  std::vector<Json> all{{{"model", weights.usual_model()}}};
+  all.insert(all.end(), layers.begin(), layers.end());
+  Settings settings = resolve_settings(layers, weights.presets_for(peek_setting(all, "model")));
+  return {std::move(settings), std::move(weights)};
+}
+
+void warn_of_idle_settings(const Start& start, const data::Dataset& dataset) {
+  const Settings& settings = start.settings;
   const Json usual = presets_of(settings.text("model"));
+  const Json inherited = start.weights ? start.weights->presets_for(settings.text("model")) : Json::object();
+  const std::map<std::string, std::string> in_run = obstacles_in_run(settings, dataset);
   for (const Setting& setting : settings.schema()) {
     const Json& value = settings.values()[setting.name];
-    const bool inherited = presets.contains(setting.name) && presets[setting.name] == value;
-    if (value == usual[setting.name] || (inherited && setting.harm.empty())) continue;
-    if (const auto obstacle = settings.obstacle_to(setting)) warn(*obstacle);
+    if (value == usual[setting.name] || (value == inherited.value(setting.name, Json()) && setting.harm.empty()))
+      continue;
+    if (const auto obstacle = settings.obstacle_to(setting)) {
+      warn(*obstacle);
+    } else if (in_run.contains(setting.name)) {
+      warn(fmt::format("{} has no effect, since {}", setting.name, in_run.at(setting.name)));
+    }
   }
 }
 

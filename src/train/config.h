@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "train/weights.h"
 
 namespace flashcaps::train {
 
@@ -20,7 +21,14 @@ Json peek_setting(const std::vector<Json>& layers, const std::string& name);
 // it. A layer that sets the run's length, by epochs, steps or time, replaces the earlier layers' length.
 Settings resolve_settings(const std::vector<Json>& layers, const Json& presets = Json::object());
 
+// A new run's settings, from layers as resolve_settings() takes them, and the weights that they name.
+struct Start {
+  Settings settings;
+  std::optional<Weights> weights;
+};
+Start resolve_start(const std::vector<Json>& layers);
+
 // Of those that differ from their presets, and yet cannot act as meant.
-void warn_of_idle_settings(const Settings& settings, const Json& presets);
+void warn_of_idle_settings(const Start& start, const data::Dataset& dataset);
 
 }  // namespace flashcaps::train

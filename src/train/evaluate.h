@@ -56,7 +56,8 @@ class Evaluation {
   void gather(const Team& team);
 
   double loss() const { return tally_.loss(); }
-  Metrics metrics() const { return measure(scores_, labels_); }
+  // `groups` are as measure()'s.
+  Metrics metrics(std::span<const int32_t> groups = {}) const { return measure(scores_, labels_, groups); }
 
  private:
   Tally tally_;

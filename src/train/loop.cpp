@@ -234,8 +234,10 @@ class Loop {
 }  // namespace
 
 Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
-                     const std::function<bool()>& should_stop) {
-  return Loop(plan, settings, device, folder).run(should_stop);
+                     const std::function<void()>& on_accepted, const std::function<bool()>& should_stop) {
+  Loop loop(plan, settings, device, folder);
+  on_accepted();
+  return loop.run(should_stop);
 }
 
 }  // namespace flashcaps::train

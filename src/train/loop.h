@@ -14,8 +14,8 @@ struct Outcome {
 
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
 // if there is one. When `should_stop` returns true it saves and returns. `settings` must have definite steps.
-// Every rank calls it, but only the leader has a folder.
+// Every rank calls it, but only the leader has a folder. `on_accepted` is called once that state is known to fit.
 Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
-                     const std::function<bool()>& should_stop);
+                     const std::function<void()>& on_accepted, const std::function<bool()>& should_stop);
 
 }  // namespace flashcaps::train

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+
+#include "base/random.h"
 
 namespace flashcaps::train {
 namespace {
@@ -16,6 +19,31 @@ std::array<double, 2> wilson_interval(double share, double count) {
   const double reach = kZ * std::sqrt((share * (1 - share) + kZ * kZ / (4 * count)) / count);
   const double scale = 1 + kZ * kZ / count;
   return {std::clamp((centre - reach) / scale, 0.0, share), std::clamp((centre + reach) / scale, share, 1.0)};
+}
+
+struct GroupScore {
+  double right = 0;
+  double images = 0;
+};
+
+// The percentile bootstrap, over whole groups.
+std::array<double, 2> resampled_interval(const std::vector<GroupScore>& groups) {
+  constexpr int64_t kResamples = 2000;
+  std::vector<double> accuracies;
+  for (int64_t resample = 0; resample < kResamples; ++resample) {
+    const Random draws = Random(0)["groups"][resample];
+    GroupScore total;
+    for (int64_t draw = 0; draw < std::ssize(groups); ++draw) {
+      const GroupScore& group = groups[draws[draw].below(std::ssize(groups))];
+      total = {total.right + group.right, total.images + group.images};
+    }
+    accuracies.push_back(total.right / total.images);
+  }
+  std::ranges::sort(accuracies);
+  // Groups that all score the same show no spread, however few they are.
+  if (accuracies.front() == accuracies.back())
+    return wilson_interval(accuracies.front(), static_cast<double>(groups.size()));
+  return {accuracies[kResamples / 40], accuracies[kResamples - 1 - kResamples / 40]};
 }
 
 // For each class, the pairs of an image of it and one of another class that its score ranks rightly. A tie is half.
@@ -52,10 +80,12 @@ Json or_null(const std::optional<double>& value) { return value ? Json(*value) :
 
 }  // namespace
 
-Metrics measure(std::span<const float> scores, std::span<const int64_t> labels) {
+Metrics measure(std::span<const float> scores, std::span<const int64_t> labels, std::span<const int32_t> groups) {
   const size_t classes = scores.size() / labels.size();
   Metrics metrics{.count = std::ssize(labels), .classes = std::vector<ClassMetrics>(classes)};
   std::vector<double> hits(classes);
+  const bool grouped = std::ranges::any_of(groups, [](int32_t group) { return group >= 0; });
+  std::map<int64_t, GroupScore> by_group;
   for (size_t row = 0; row < labels.size(); ++row) {
     const auto of_image = scores.subspan(row * classes, classes);
     const int64_t prediction = std::ranges::max_element(of_image) - of_image.begin();
@@ -63,6 +93,9 @@ Metrics measure(std::span<const float> scores, std::span<const int64_t> labels) 
     ++metrics.classes[labels[row]].count;
     ++metrics.classes[prediction].predicted;
     hits[prediction] += prediction == labels[row] ? 1 : 0;
+    if (!grouped) continue;
+    GroupScore& group = by_group[groups[row] >= 0 ? groups[row] : -1 - static_cast<int64_t>(row)];
+    group = {group.right + (prediction == labels[row] ? 1 : 0), group.images + 1};
   }
   const auto images = static_cast<double>(metrics.count);
   const std::vector<double> pairs = ranked_pairs(scores, labels, classes);
@@ -82,6 +115,11 @@ Metrics measure(std::span<const float> scores, std::span<const int64_t> labels) 
   }
   metrics.accuracy = right / images;
   metrics.interval = wilson_interval(metrics.accuracy, images);
+  if (grouped) {
+    const auto of_groups = std::views::values(by_group);
+    const auto [low, high] = resampled_interval({of_groups.begin(), of_groups.end()});
+    metrics.interval = {std::min(low, metrics.interval[0]), std::max(high, metrics.interval[1])};
+  }
   metrics.balanced_accuracy = mean_of(metrics.classes, [](const ClassMetrics& of) {
                                 return of.count > 0 ? std::optional(of.recall) : std::nullopt;
                               }).value_or(0);

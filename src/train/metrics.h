@@ -22,7 +22,7 @@ struct ClassMetrics {
 struct Metrics {
   int64_t count = 0;
   double accuracy = 0;
-  std::array<double, 2> interval{};  // Wilson's, at 95%.
+  std::array<double, 2> interval{};  // At 95%: Wilson's, or wider where images come in groups.
   double majority_share = 0;
   double balanced_accuracy = 0;  // The mean recall of the classes that have images.
   double f1 = 0;                 // The mean over the classes that have images or predictions.
@@ -35,7 +35,7 @@ struct Metrics {
   Json to_json(const std::vector<std::string>& names) const;
 };
 
-// scores [labels.size(),classes]
-Metrics measure(std::span<const float> scores, std::span<const int64_t> labels);
+// scores [labels.size(),classes]. `groups` is empty, or has each image's group or -1.
+Metrics measure(std::span<const float> scores, std::span<const int64_t> labels, std::span<const int32_t> groups = {});
 
 }  // namespace flashcaps::train

@@ -5,37 +5,11 @@
 #include <set>
 
 #include "base/machine.h"
+#include "data/copies.h"
+#include "train/division.h"
 
 namespace flashcaps::train {
 namespace {
-
-bool has_own(const data::Dataset& dataset, const char* split) {
-  return dataset.splits.size() > 1 && dataset.splits.contains(split);
-}
-
-// The data's own splits come before those that the settings ask for.
-data::Division divide(const data::Dataset& dataset, const data::Split& source, const Settings& settings) {
-  data::SplitRule rule{settings.integer("split_seed"), settings.number("val_fraction"),
-                       settings.number("test_fraction"), settings.has("limit") ? settings.integer("limit") : 0};
-  if (settings.has("fold")) rule.fold = parse_fold(settings.text("fold"));
-  const bool fold_validates = rule.fold && has_own(dataset, "test");
-  if (fold_validates && has_own(dataset, "val"))
-    throw UsageError("the data has its own val and test splits, so a fold has no use");
-  const bool validates = rule.val_fraction > 0;
-  if (has_own(dataset, "val") || fold_validates) rule.val_fraction = 0;
-  if (has_own(dataset, "test") && std::exchange(rule.test_fraction, 0) > 0) {
-    warn("the data has a test split of its own, so test_fraction holds nothing out");
-  }
-  data::Division division = data::divide(source, rule);
-  if (rule.test_fraction > 0 && division.test.size() == 0) {
-    throw Error("test_fraction holds out nothing: the classes have too few images or groups for it");
-  }
-  if (rule.val_fraction > 0 && division.val.size() == 0)
-    warn("there are too few images or groups to hold any out for validation");
-  if (fold_validates) std::swap(division.val, division.test);
-  if (validates && has_own(dataset, "val")) division.val = data::Subset::whole(dataset.splits.at("val"));
-  return division;
-}
 
 void check_classes(const data::Dataset& dataset, const data::Subset& training) {
   std::set<size_t> present;
@@ -51,23 +25,37 @@ void check_classes(const data::Dataset& dataset, const data::Subset& training) {
   }
 }
 
-data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
-                               const std::optional<Weights>& weights) {
-  data::Geometry geometry = load_options(settings, weights).geometry;
-  const auto size_of = [](const data::Sample& sample) {
-    return ImageSize{sample.facts().height, sample.facts().width};
+data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subset& training, const Settings& settings,
+                                 const std::optional<Weights>& weights) {
+  data::Preprocessing input = data::preprocessing_for(training, choose_geometry(dataset, settings, weights));
+  if (!weights) return input;
+  if (data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
+    input.channels = weights->input.channels;
+  if (!weights->learnt_deep_images) return input;
+  if (data::suits_most_pixels(weights->input.range, training)) {
+    input.range = weights->input.range;
+  } else {
+    warn("most pixels lie outside the range of values that --weights learnt from, so the run takes its own");
+  }
+  data::RangeWatch range(input);
+  for (const data::Sample& sample : training.samples()) range.add(sample.facts());
+  range.report();
+  return input;
+}
+
+// Digits and garments are both numbered 0 to 9, so numbers alone do not make classes the same.
+bool has_same_classes(const Weights& weights, const std::vector<std::string>& classes, bool shares_images) {
+  const auto is_number = [](const std::string& name) {
+    return name.find_first_not_of("0123456789+-.") == std::string::npos;
   };
-  const ImageSize own = size_of(dataset.splits.begin()->second.samples.front());
-  bool keep = !settings.has("image_size") && std::max(own.height, own.width) <= data::kLargestKeptSide &&
-              std::min(own.height, own.width) >= models::family_named(settings.text("model")).smallest_side;
-  // A backbone takes images larger than those it learnt from, but a whole model fits only their size.
-  if (weights)
-    keep &= weights->family != settings.text("model") && own.height >= weights->input.height &&
-            own.width >= weights->input.width;
-  for (const auto& [name, split] : dataset.splits)
-    keep &= std::ranges::count(split.samples, own, size_of) == split.size();
-  if (keep) geometry.size = own;
-  return geometry;
+  return weights.classes == classes && (shares_images || !std::ranges::all_of(classes, is_number));
+}
+
+// A model that cannot learn without labels has only labelled images in its division.
+data::TrainingSet training_set_of(const data::Division& division, const Settings& settings) {
+  const bool hides_labels = models::family_named(settings.text("model")).learns_without_labels;
+  return data::keep_labels(division.train, hides_labels ? settings.number("label_fraction") : 1,
+                           settings.integer("split_seed"));
 }
 
 // Sets the batch size, and throws if such a step would not fit in memory.
@@ -120,30 +108,66 @@ data::LoadOptions load_options(const Settings& settings, const std::optional<Wei
           .labels = family.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
 }
 
+data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
+                               const std::optional<Weights>& weights) {
+  data::Geometry geometry = load_options(settings, weights).geometry;
+  if (settings.has("image_size")) return geometry;
+  const int64_t least = models::family_named(settings.text("model")).smallest_side;
+  std::map<std::pair<int64_t, int64_t>, int64_t> counts;
+  for (const auto& [name, split] : dataset.splits) {
+    for (const data::Sample& sample : split.samples)
+      ++counts[{std::max<int64_t>(sample.facts().height, least), std::max<int64_t>(sample.facts().width, least)}];
+  }
+  const auto [size, count] = *std::ranges::max_element(counts, {}, [](const auto& of) { return of.second; });
+  const auto [height, width] = size;
+  bool keep = 3 * count >= 2 * dataset.size() && std::max(height, width) <= data::kLargestKeptSide;
+  // A backbone takes images larger than those it learnt from, but a whole model fits only their size.
+  if (weights)
+    keep &=
+        weights->family != settings.text("model") && height >= weights->input.height && width >= weights->input.width;
+  if (keep) geometry.size = {height, width};
+  return geometry;
+}
+
 Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights,
                const Team& team) {
-  const data::Split* source = dataset.training_split();
-  if (source == nullptr) throw Error("the data has no train split");
-  data::Division division = divide(dataset, *source, settings);
-  const models::Family& family = models::family_named(settings.text("model"));
-  data::TrainingSet training =
-      data::keep_labels(division.train, settings.number("label_fraction"), settings.integer("split_seed"));
+  auto [division, provenance, shares_images] =
+      divide_anew(dataset, settings, weights ? weights->provenance : Provenance());
+  data::TrainingSet training = training_set_of(division, settings);
   const bool labelled = training.labelled.size() > 0;
   if (labelled) check_classes(dataset, training.labelled);
-  if (!family.learns_without_labels) {
-    division.train = training.labelled;
-    training.label_hidden.rows.clear();
-  }
-  data::Preprocessing input = data::preprocessing_for(division.train, choose_geometry(dataset, settings, weights));
-  if (weights && data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
-    input.channels = weights->input.channels;
+  const data::Preprocessing input = choose_input(dataset, division.train, settings, weights);
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
-  Classifier classifier(family, settings.values(), labelled ? dataset.classes : std::vector<std::string>(), input);
+  Classifier classifier(models::family_named(settings.text("model")), settings.values(),
+                        labelled ? dataset.classes : std::vector<std::string>(), input);
   classifier.reading = data::reading_from(settings);
-  const data::ImageFacts& first = source->samples.front().facts();
+  const data::ImageFacts& first = division.train.split->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
-  classifier.provenance = Provenance::of(*source, division);
-  Transfer transferred = weights ? transfer(*weights, classifier, settings) : Transfer();
+  classifier.provenance = std::move(provenance);
+  classifier.learnt_deep_images = data::has_deep_images(division.train);
+  Transfer transferred =
+      weights ? transfer(*weights, has_same_classes(*weights, classifier.classes, shares_images), classifier, settings)
+              : Transfer();
+  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, team};
+  fit_batch(plan, settings);
+  return plan;
+}
+
+Plan resume_plan(const data::Dataset& dataset, const Settings& settings, const Classifier& checkpoint,
+                 const std::optional<Weights>& weights, const Team& team) {
+  data::Division division = divide_as_stored(dataset, settings, checkpoint.provenance).division;
+  data::TrainingSet training = training_set_of(division, settings);
+  if (!checkpoint.classes.empty() && checkpoint.classes != dataset.classes)
+    throw Error("the data has changed since the run was saved: its classes differ");
+  Classifier classifier(models::family_named(settings.text("model")), settings.values(), checkpoint.classes,
+                        checkpoint.preprocessing);
+  classifier.reading = checkpoint.reading;
+  classifier.provenance = checkpoint.provenance;
+  classifier.learnt_deep_images = checkpoint.learnt_deep_images;
+  classifier.transferred = checkpoint.transferred;
+  // Runs of format 1 took equal names for the same classes.
+  Transfer transferred = weights ? transfer(*weights, weights->classes == classifier.classes, classifier, settings)
+                                 : transfer_again(checkpoint.model->parameters.tensors(), classifier, settings);
   Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, team};
   fit_batch(plan, settings);
   return plan;
@@ -157,14 +181,19 @@ void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& 
   for (const auto& [name, split] : main.splits) {
     if (&split != plan.division.train.split) taken.push_back(data::Subset::whole(split));
   }
-  std::set<uint64_t> known;
+  const std::vector<data::Identity> identities = main.identities();
+  std::vector<data::Identity> known;
   for (const data::Subset& subset : taken) {
-    for (const int64_t row : subset.rows) known.insert(subset.split->samples[row].facts().digest);
+    // Runs of format 1 left out exact copies alone, and resume with the same images.
+    for (const data::Sample& sample : subset.samples())
+      known.push_back(plan.classifier.provenance.has_fingerprints() ? identities[sample.number]
+                                                                    : data::Identity{sample.facts().digest});
   }
-  data::Subset& extra = plan.training.extra = data::Subset::whole(*source);
-  const auto copies =
-      std::erase_if(extra.rows, [&](int64_t row) { return known.contains(source->samples[row].facts().digest); });
-  if (copies > 0) warn(fmt::format("{} unlabeled images are left out, since they are also in --data", copies));
+  const auto originals = data::find_copies(unlabelled.identities(), known);
+  const data::Subset& extra = plan.training.extra =
+      data::Subset::whole(*source).where([&](const data::Sample& sample) { return originals[sample.number].empty(); });
+  if (const int64_t copies = source->size() - extra.size(); copies > 0)
+    warn(fmt::format("{} unlabeled images are left out, since they are also in --data", copies));
   plan.classifier.preprocessing.require_channels(unlabelled, extra);
   data::RangeWatch range(plan.classifier.preprocessing);
   for (const int64_t row : extra.rows) range.add(source->samples[row].facts());

@@ -24,9 +24,18 @@ struct Plan {
 // How a run with these settings reads its data.
 data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights = {});
 
+// The size and fit of a new run's input.
+data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
+                               const std::optional<Weights>& weights);
+
 // Throws if the data cannot be trained on, or if training would not fit in memory.
 Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights = {},
                const Team& team = {});
+
+// The plan of a run that goes on from `checkpoint`, its last model. It needs the first `weights` only if that is of
+// format 1.
+Plan resume_plan(const data::Dataset& dataset, const Settings& settings, const Classifier& checkpoint,
+                 const std::optional<Weights>& weights, const Team& team);
 
 // Gives the plan's model its first weights: those transferred, and others from the seed.
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);

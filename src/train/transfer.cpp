@@ -87,42 +87,63 @@ std::string summary_of(const std::vector<std::string>& layers) {
   return parts.empty() ? "nothing" : fmt::format("{}", fmt::join(parts, ", "));
 }
 
-}  // namespace
-
-std::string Transfer::describe() const {
-  return fmt::format("  loaded        {}{}\n  left          {}\n  started anew  {}", summary_of(loaded_layers),
-                     frozen.empty() ? "" : "; the backbone's are frozen", summary_of(left_layers),
-                     summary_of(new_layers));
+// Takes the `loaded` layers from `tensors`, and sets their rates.
+Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::string>& loaded, models::Model& model,
+                     const Settings& settings) {
+  Transfer result{.backbone_is_frozen = settings.on("freeze")};
+  for (const Layer& layer : layers_of(model.parameters)) {
+    const bool in_backbone = group_of(layer.name) == model.backbone_group();
+    if (std::ranges::count(loaded, layer.name) == 0) {
+      result.backbone_is_frozen &= !in_backbone;
+      continue;
+    }
+    const bool frozen = in_backbone && settings.on("freeze");
+    for (const nn::Parameter* parameter : layer.parameters) {
+      if (!tensors.contains(parameter->name))
+        throw Error("the run's model does not fit its config.json: it has no {}", parameter->name);
+      result.tensors[parameter->name] = tensors.at(parameter->name);
+      if (frozen) result.frozen.insert(parameter->name);
+      model.parameters.scale_rate(parameter->name, frozen ? 0 : settings.number("transfer_rate"));
+    }
+  }
+  return result;
 }
 
-Transfer transfer(const Weights& weights, Classifier& classifier, const Settings& settings) {
-  nn::Parameters& parameters = classifier.model->parameters;
-  Transfer result;
+}  // namespace
+
+std::string describe_transfer(const TransferredLayers& layers, bool frozen) {
+  return fmt::format("  loaded        {}{}\n  left          {}\n  started anew  {}", summary_of(layers.loaded),
+                     frozen ? "; the backbone's are frozen" : "", summary_of(layers.left), summary_of(layers.started));
+}
+
+Transfer transfer(const Weights& weights, bool same_classes, Classifier& classifier, const Settings& settings) {
+  TransferredLayers layers;
+  nn::NamedTensors fitting;
   bool backbone_fits = false;
   std::string backbone_obstacle;
-  for (const Layer& layer : layers_of(parameters)) {
+  for (const Layer& layer : layers_of(classifier.model->parameters)) {
     const bool in_backbone = group_of(layer.name) == classifier.model->backbone_group();
-    const auto [tensors, obstacle] = fit(layer, weights, weights.classes == classifier.classes);
-    (tensors.empty() ? result.new_layers : result.loaded_layers).push_back(layer.name);
+    const auto [tensors, obstacle] = fit(layer, weights, same_classes);
+    (tensors.empty() ? layers.started : layers.loaded).push_back(layer.name);
     if (in_backbone && backbone_obstacle.empty()) backbone_obstacle = obstacle;
     backbone_fits |= in_backbone && !tensors.empty();
-    const bool frozen = in_backbone && settings.on("freeze");
-    for (const auto& [name, tensor] : tensors) {
-      result.tensors[name] = tensor;
-      if (frozen) result.frozen.insert(name);
-      parameters.scale_rate(name, frozen ? 0 : settings.number("transfer_rate"));
-    }
+    fitting.insert(tensors.begin(), tensors.end());
   }
   if (!backbone_fits) {
     throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name, classifier.family->name,
                 backbone_obstacle);
   }
-  result.backbone_is_frozen = settings.on("freeze") && backbone_obstacle.empty();
   std::set<std::string> left;
   for (const auto& [name, tensor] : weights.tensors) left.insert(layer_of(name));
-  for (const std::string& layer : result.loaded_layers) left.erase(layer);
-  result.left_layers = {left.begin(), left.end()};
-  return result;
+  for (const std::string& layer : layers.loaded) left.erase(layer);
+  layers.left = {left.begin(), left.end()};
+  classifier.transferred = layers;
+  return load_layers(fitting, layers.loaded, *classifier.model, settings);
+}
+
+Transfer transfer_again(const nn::NamedTensors& tensors, Classifier& classifier, const Settings& settings) {
+  return classifier.transferred ? load_layers(tensors, classifier.transferred->loaded, *classifier.model, settings)
+                                : Transfer();
 }
 
 }  // namespace flashcaps::train

@@ -45,7 +45,9 @@ Weights from_model_file(const io::Path& path) {
           .settings = model.settings.values(),
           .input = model.preprocessing,
           .classes = model.classes,
-          .tensors = model.model->parameters.tensors()};
+          .tensors = model.model->parameters.tensors(),
+          .provenance = model.provenance,
+          .learnt_deep_images = model.learnt_deep_images};
 }
 
 Weights from_shipped_file(const io::Path& path, io::TensorFile file) {

@@ -14,6 +14,8 @@ struct Weights {
   data::Preprocessing input;
   std::vector<std::string> classes;  // Empty without a head of ours.
   nn::NamedTensors tensors;          // In fp32, under our names.
+  Provenance provenance;             // Empty unless they are a model's.
+  bool learnt_deep_images = false;
 
   // The model that they start unless the user names another.
   std::string usual_model() const;

@@ -39,7 +39,7 @@ TEST_P(StoredPredictor, AgreesOnFileBytesAndPixelsFromManyThreads) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, StoredPredictor,
-                         testing::Values("v1", "v1-attention", "v1-vb", "v1-em", "v1-infomax", "v1-deep"));
+                         testing::Values("v1", "v1-attention", "v1-vb", "v1-em", "v1-infomax", "v1-deep", "v2-tuned"));
 
 TEST(Predictor, RefusesWhatIsNotOneImage) {
   EXPECT_THROW(Predictor(in_source("README.md")), std::exception);

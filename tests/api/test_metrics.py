@@ -49,7 +49,7 @@ def test_balancing_lifts_a_rare_class(tmp_path):
         succeed("train", "--data", data, "--out", tmp_path / balance, *settings)
         rare[balance] = succeed("predict", tmp_path / balance, data)[0]["scores"]["1"]
     assert rare["off"] < 0.3 < 0.5 < rare["on"]
-    assert 'predicts "0" for every image' in run("eval", tmp_path / "off", "--data", data).stderr
+    assert 'predicts "0" for every image' in run("eval", tmp_path / "off", "--data", data, "--split", "all").stderr
 
 
 @pytest.mark.parametrize(("metric", "best"), [("balanced_accuracy", max), ("f1", max), ("auc", max), ("loss", min)])

@@ -117,3 +117,12 @@ def test_a_wrong_call_is_refused_before_any_run(tmp_path, arguments, cause):
     write_recipe(tmp_path / "other", width=5)
     assert cause in fail("reproduce", *arguments, code=2, cwd=tmp_path)
     assert not (tmp_path / "runs").exists()
+
+
+def test_takes_settings_that_only_the_weights_model_has(data, tmp_path):
+    recipe = {"data": str(data), "weights": "tiny-imagenet", "grid": 2, "decoder": False, "steps": 1, "limit": 40}
+    (tmp_path / "tuned.json").write_text(json.dumps(recipe))
+    succeed("reproduce", "tuned.json", cwd=tmp_path)
+    found = record(tmp_path, "tuned")
+    # The data has no test split.
+    assert (found["model"], found["split"], found["count"], found["chose_epoch"]) == ("attention-capsnet", "val", 4, 4)

@@ -15,7 +15,7 @@ def accuracies(folder, drawings):
     data = write_idx(folder / "data", (220 * np.array(drawings)[labels] + noise).astype(np.uint8), labels)
     chosen = settings(model="cnn", width=8, steps=80, batch_size=16, shift=0.3, val_fraction=0)
     succeed("train", "--data", data, "--out", folder / "run", *chosen)
-    arguments = ["eval", folder / "run", "--data", data, "--robustness"]
+    arguments = ["eval", folder / "run", "--data", data, "--split", "all", "--robustness"]
     result = succeed(*arguments)["robustness"]
     assert succeed(*arguments, "--batch-size", 7)["robustness"] == result
     assert all(f"\n{warp} " in run(*arguments, "--limit", 2).stdout for warp in ("rotate", "shear"))

@@ -167,7 +167,7 @@ def test_replaces_none_of_the_users_files(fashion_run, flat, tmp_path):
     assert "not replaced" in fail("embed", fashion_run, "--data", flat, "--out", tmp_path / "mine.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "mine.npy"), IMAGES)
     query = flat / "00.png"
-    assert "would replace" in fail("neighbors", fashion_run, query, "--data", flat, "--grid", query, code=2)
+    assert "not replaced" in fail("neighbors", fashion_run, query, "--data", flat, "--grid", query)
 
 
 def test_wrong_calls(fashion_run, flat, saved, tmp_path):

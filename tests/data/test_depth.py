@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from helpers import NARROW, fail, patterns, run, score_table, succeed, write_folders, write_npz
+from helpers import NARROW, TINY, fail, patterns, run, score_table, succeed, write_folders, write_npz
 
 SETTINGS = ["--steps", 60, "--val-fraction", 0.25, *NARROW]
 
@@ -51,3 +51,45 @@ def test_warns_of_another_scale_than_the_model_s(fashion_run, tmp_path, scale, w
     np.save(tmp_path / "query.npy", patterns(3)[0] * scale)
     result = run("predict", fashion_run, tmp_path / "query.npy")
     assert (result.returncode, "check their depth" in result.stderr) == (0, warns)
+
+
+def range_after_training(folder, images, *arguments):
+    folder.mkdir()
+    data = write_npz(folder / "data.npz", x=images, y=patterns(len(images))[1])
+    summary = succeed("train", "--data", data, "--out", folder / "run", "--steps", 40, *TINY, *arguments)
+    return succeed("inspect", folder / "run")["preprocessing"]["range"], summary["best"]["val_accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [
+        (np.s_[:3, 0, 0], -3.4028235e38),
+        (np.s_[:, 5, 5], 65535),
+        (np.s_[:, :4], -9999),
+        (np.s_[:2], -9999),
+        (np.s_[:4, 0, :3, 0], [5e4, 6e4, 7e4]),
+    ],
+    ids=["least-float", "hot-pixel", "border", "whole-images", "spikes"],
+)
+def test_outliers_do_not_set_the_range(tmp_path, where, value):
+    images = patterns(120)[0] * np.float32(16) + 8
+    images[where] = value
+    found, accuracy = range_after_training(tmp_path / "a", images)
+    assert (found, accuracy > 0.9) == ([8, 4088], True)
+
+
+def test_sparse_bright_spots_are_no_outliers(tmp_path):
+    images = patterns(120)[0].astype(np.uint16)
+    images[:, 3, 3, 0] = 3000 + 1000 * patterns(120)[1]
+    assert range_after_training(tmp_path / "a", images)[0] == [0, 6000]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(16, 8, [0, 4080]), (257, 30, []), (2, 16, [0, 4080])],
+    ids=["kept", "usual", "far"],
+)
+def test_fine_tuning_keeps_the_range_that_most_pixels_fit(tmp_path, first, second, expected):
+    images = patterns(120)[0].astype(np.uint16)
+    range_after_training(tmp_path / "a", images * first)
+    assert range_after_training(tmp_path / "b", images * second, "--weights", tmp_path / "a/run")[0] == expected

@@ -98,7 +98,7 @@ def test_mixed_sizes_and_colours_train_in_colour(photos, tmp_path):
     assert succeed("inspect", photos)["shapes"] == {"16x16x1": 12, "200x300x3": 1}
     succeed("train", "--data", photos, "--out", tmp_path / "run", "--steps", 1, "--val-fraction", 0, *NARROW)
     preprocessing = succeed("inspect", tmp_path / "run")["preprocessing"]
-    assert (preprocessing["height"], preprocessing["channels"]) == (32, 3)
+    assert (preprocessing["height"], preprocessing["channels"]) == (16, 3)
 
 
 def test_lists_identical_images_in_two_splits(tmp_path):

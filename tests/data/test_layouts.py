@@ -8,6 +8,7 @@ import struct
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file
 from scipy.io import savemat
 
 from helpers import NARROW, fail, patterns, run, score_table, succeed, write_folders, write_idx, write_npz
@@ -187,7 +188,8 @@ def test_large_images_train_the_same_weights_from_files_and_arrays(tmp_path, res
     for data in (tmp_path / "files", write_npz(tmp_path / "array.npz", x=images, y=labels)):
         succeed("train", "--data", data, "--out", f"{data}.run", "--steps", 2, "--set", f"resize={resize}", *NARROW)
     first, second = (tmp_path / f"{name}.run/last.safetensors" for name in ("files", "array.npz"))
-    assert first.read_bytes() == second.read_bytes()
+    one, other = load_file(first), load_file(second)
+    assert [name for name in one if not one[name].equal(other[name])] == ["provenance.names"]
     of_files, of_array = (succeed("predict", first, tmp_path / name) for name in ("files", "array.npz"))
     assert (score_table(of_files) == score_table(of_array)).all()
 

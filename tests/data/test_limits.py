@@ -6,12 +6,11 @@ import resource
 import shutil
 import struct
 import tarfile
-import zlib
 
 import numpy as np
 import pytest
 
-from helpers import fail, patterns, run, write_folders, write_npz
+from helpers import fail, patterns, png_bytes, run, write_folders, write_npz
 
 
 def refusal(path):
@@ -20,13 +19,7 @@ def refusal(path):
 
 
 def png_claiming(width, height):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0)
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(bytes(99))) + chunk(b"IEND", b"")
-    )
+    return png_bytes(width, height, 8, 2, bytes(99))
 
 
 def npy_claiming(shape):

@@ -80,4 +80,7 @@ def test_a_model_knows_its_held_out_images_after_the_folder_changes(tmp_path):
 def test_warns_of_training_images_among_other_data(tmp_path):
     split_of(write_npz(tmp_path / "a.npz", x=IMAGES[:60], y=LABELS[:60]), tmp_path / "run", "--val-fraction", 0)
     other = write_npz(tmp_path / "b.npz", x=IMAGES[55:], y=LABELS[55:])
-    assert "5 of these 65 images are training images" in run("eval", tmp_path / "run", "--data", other).stderr
+    assert (
+        "5 of these 65 images are training images"
+        in run("eval", tmp_path / "run", "--data", other, "--split", "all").stderr
+    )

@@ -12,7 +12,18 @@ from PIL import Image
 import flashcaps
 from flashcaps import _native
 from flashcaps._onnx import export_onnx
-from helpers import EXAMPLES, NARROW, SMALL_INFOMAX, fail, patterns, score_table, succeed, write_idx
+from helpers import (
+    EXAMPLES,
+    NARROW,
+    SMALL_INFOMAX,
+    deep_png,
+    fail,
+    patterns,
+    score_table,
+    succeed,
+    write_idx,
+    write_npz,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +50,7 @@ def test_every_model_has_a_variant():
 def test_scores_match_for_any_batch(variant, tmp_path):
     images, labels = patterns(60, side=20, channels=3)
     flashcaps.train((images, labels), out=tmp_path, steps=12, batch_size=8, **variant)
-    export_onnx(tmp_path, tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(export_onnx(tmp_path))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     ours = score_table(flashcaps.load(tmp_path).predict(images))
     assert ours.std(0).min() > 1e-3
@@ -65,6 +76,29 @@ def test_the_example_goes_from_a_jpeg_to_our_label(tmp_path, resize):
     label, score = subprocess.check_output(example, text=True).split()
     (ours,) = succeed("predict", tmp_path / "run", tmp_path / "photo.jpg")
     assert (label, float(score)) == (ours["label"], pytest.approx(ours["scores"][label], abs=0.01))
+
+
+def test_the_example_agrees_on_deep_and_transparent_images(tmp_path):
+    images, labels = patterns(100, channels=3)
+    data = write_npz(tmp_path / "data.npz", x=images * np.uint16(16), y=labels)
+    succeed("train", "--data", data, "--out", tmp_path / "run", "--steps", 40, *NARROW)
+    succeed("export", tmp_path / "run", "--out", tmp_path / "model.onnx")
+    deep, opacity = images[1] * np.uint16(16), np.full((16, 16, 1), 65535, np.uint16)
+    opacity[:2] = 64000
+    Image.fromarray(deep[..., 0]).resize((40, 30)).save(tmp_path / "grey.png")
+    Image.fromarray(np.float32(deep[..., 1])).save(tmp_path / "float.tif")
+    Image.fromarray(np.dstack([images[2], images[3, ..., 0]])).save(tmp_path / "transparent.png")
+    for name, pixels in {
+        "rgb": deep,
+        "rgba": np.dstack([deep, opacity]),
+        "la": np.dstack([deep[..., 0], opacity]),
+    }.items():
+        (tmp_path / f"{name}.png").write_bytes(deep_png(pixels))
+    for path in [*tmp_path.glob("*.png"), tmp_path / "float.tif"]:
+        example = [sys.executable, EXAMPLES / "onnx_predict.py", tmp_path / "model.onnx", path]
+        label, score = subprocess.check_output(example, text=True).split()
+        (ours,) = succeed("predict", tmp_path / "run", path)
+        assert (label, float(score)) == (ours["label"], pytest.approx(ours["scores"][label], abs=0.002)), path
 
 
 def test_wrong_calls(fashion_run, data, tmp_path):

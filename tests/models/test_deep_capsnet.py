@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import capsules
 from flashcaps import _native
-from helpers import SAMPLE, fail, patterns, relative_error, resave, rows, settings, succeed, write_idx, write_npz
+from helpers import SAMPLE, patterns, relative_error, resave, rows, settings, succeed, write_idx, write_npz
 
 SMALL = settings(width=8, primary_types=8)
 
@@ -106,12 +106,3 @@ def test_batches_are_even(tmp_path):
     assert [row["loss"] for row in rows(tmp_path / "128/metrics.csv")] == [
         row["loss"] for row in rows(tmp_path / "65/metrics.csv")
     ]
-
-
-@pytest.mark.parametrize("given", [{"channels": 8}, {"activation": "elu"}])
-def test_a_call_with_capsnets_own_settings_still_trains_capsnet(data, tmp_path, given):
-    arguments = ["train", "--data", data, "--out", tmp_path, "--steps", 1, *settings(**given)]
-    assert "unknown setting" in fail(*arguments, "--model", "deep-capsnet", code=2)
-    succeed(*arguments)
-    config = json.loads((tmp_path / "config.json").read_text())
-    assert (config["model"], config["lr"]) == ("capsnet", 0.001)

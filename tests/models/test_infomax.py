@@ -113,7 +113,7 @@ def test_resumes_a_mixed_run_exactly(data, flat, tmp_path):
 
 def test_a_last_batch_of_one_has_no_negatives(tmp_path):
     train(write_idx(tmp_path / "data", *patterns(33)), tmp_path / "run", "--val-fraction", 0, "--epochs", 30)
-    assert succeed("eval", tmp_path / "run", "--data", tmp_path / "data")["accuracy"] > 0.9
+    assert succeed("eval", tmp_path / "run", "--data", tmp_path / "data", "--split", "all")["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize("model", ["infomax-capsnet", "cnn"])

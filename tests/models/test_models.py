@@ -85,7 +85,16 @@ def test_capsnet_is_the_published_network(tmp_path):
 def test_accuracy_leaves_chance(tmp_path, classes, side, channels):
     """With the real count of child capsules, which is what the first weights are scaled by."""
     data = write_idx(tmp_path / "data", *patterns(max(400, 5 * classes), classes, side, channels))
-    settings = ["--set", "channels=32", "--batch-size", 16, "--steps", 150 if classes == 200 else 40]
+    settings = [
+        "--model",
+        "capsnet",
+        "--set",
+        "channels=32",
+        "--batch-size",
+        16,
+        "--steps",
+        150 if classes == 200 else 40,
+    ]
     summary = succeed("train", "--data", data, "--out", tmp_path / "run", "--val-fraction", 0.2, *settings)
     assert summary["best"]["val_accuracy"] > (0.8 if classes == 2 else 0.5)
 

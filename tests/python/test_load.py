@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import flashcaps
 from helpers import sample_images, score_table, succeed, write_folders
@@ -76,6 +76,22 @@ def test_computes_in_fp32_on_any_thread(model):
         np.testing.assert_allclose(list(pool.map(model.embed, [IMAGES] * 16)), [expected] * 16, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [("L", "a.jpg"), ("RGBA", "a.png"), ("P", "a.png"), ("I;16", "a.png"), ("F", "a.tif"), ("CMYK", "a.jpg")],
+)
+def test_a_pillow_image_is_taken_as_its_file_is(model, tmp_path, mode, name):
+    pixels = {"I;16": IMAGES[0] * np.uint16(257), "F": IMAGES[0] / np.float32(255)}.get(mode, IMAGES[0])
+    image = Image.fromarray(pixels).convert(mode)
+    if mode == "RGBA":
+        image.putalpha(Image.fromarray(IMAGES[1]))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    image.save(tmp_path / name, exif=exif)
+    of_image, of_file = score_table(model.predict([Image.open(tmp_path / name), tmp_path / name], topk=10))
+    np.testing.assert_allclose(of_image, of_file, atol=1e-3)
+
+
 def test_errors_are_pythons(model, folder, tmp_path):
     with pytest.raises(FileNotFoundError, match="nothing"):
         flashcaps.load(tmp_path / "nothing")
@@ -83,8 +99,8 @@ def test_errors_are_pythons(model, folder, tmp_path):
         model.predict(tmp_path / "caf\udce9.png")
     with pytest.raises(ValueError, match="safetensors"):
         flashcaps.load(folder / "0.png")
-    with pytest.raises(TypeError, match="Pillow"):
-        model.predict(Image.fromarray(IMAGES[0]))
+    with pytest.raises(TypeError, match="got int"):
+        model.predict(7)
     wrong = {
         r"input\[1\] is not a PNG": [IMAGES[0], b"text"],
         "NaN": np.full((28, 28), np.nan),

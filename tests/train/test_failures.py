@@ -10,9 +10,10 @@ import time
 
 import pytest
 
-from helpers import NARROW, command, fail, patterns, succeed, write_idx
+from helpers import NARROW, SAMPLE, SMALL_DEFAULT, command, fail, patterns, succeed, write_idx
 
-LONG = ["--steps", 1500, *NARROW]
+STEPS = 600
+LONG = ["--steps", STEPS, *SMALL_DEFAULT]
 MODELS = ["best.safetensors", "last.safetensors"]
 
 
@@ -78,9 +79,27 @@ def test_ctrl_c_saves_and_says_how_to_resume(data, undisturbed, tmp_path):
     code, printed = interrupt(data, tmp_path)
     assert code == 1
     assert printed.endswith(f"continue with: flashcaps train --resume {tmp_path}\n")
-    assert 6 < succeed("inspect", tmp_path / "last.safetensors")["steps"] < 1500
+    assert 6 < succeed("inspect", tmp_path / "last.safetensors")["steps"] < STEPS
     succeed("train", "--resume", tmp_path)
     assert contents(tmp_path) == contents(undisturbed)
+
+
+@pytest.mark.slow
+def test_ctrl_c_after_the_last_step_stops_the_scoring(tmp_path):
+    arguments = ["--data", SAMPLE, "--steps", 1, "--val-fraction", 0, "--image-size", 64, "--batch-size", 8]
+    with start("train", *arguments, "--out", tmp_path / "run", "--result", tmp_path / "result.json") as process:
+        wait_for(process, (tmp_path / "run/resume.safetensors").exists)
+        process.send_signal(signal.SIGINT)
+        assert "not yet scored; continue with" in process.stderr.read()
+    assert (process.returncode, (tmp_path / "run/report.html").exists()) == (1, False)
+
+
+@pytest.mark.slow
+def test_resumes_on_the_stored_split_whatever_the_rules(stopped, undisturbed):
+    config = json.loads((stopped / "config.json").read_text())
+    (stopped / "config.json").write_text(json.dumps(config | {"split_seed": 9, "val_fraction": 0.3}))
+    succeed("train", "--resume", stopped)
+    assert contents(stopped, [*MODELS, "split.csv"]) == contents(undisturbed, [*MODELS, "split.csv"])
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(stopped):
@@ -130,7 +149,7 @@ def test_two_processes_cannot_share_a_run(data, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["--set", "primary_types=100000", "--set", "channels=100000"], "primary_types"),
+        (["--model", "capsnet", "--set", "primary_types=100000", "--set", "channels=100000"], "primary_types"),
         (["--image-size", 9000], "size"),
     ],
 )

@@ -13,7 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from helpers import NARROW, SMALL_INFOMAX, fail, patterns, relative_error, rows, succeed, write_idx
+from helpers import NARROW, SMALL_DEFAULT, SMALL_INFOMAX, fail, patterns, relative_error, rows, succeed, write_idx
 
 pytestmark = pytest.mark.slow
 EXACT = ["--precision", "fp32", "--threads", 1]
@@ -62,7 +62,7 @@ def without_seconds(run):
 
 
 def test_first_gradients_are_those_of_one_process(data, tmp_path, start):
-    arguments = ["--data", data, "--steps", 1, *NARROW[:4], "--batch-size", 31, *EXACT]
+    arguments = ["--data", data, "--steps", 1, *NARROW[:6], "--batch-size", 31, *EXACT]
     succeed("train", *arguments, "--out", tmp_path / "one")
     finish(start(*[[*arguments, "--out", "run"]] * 2))
     one, two = (load_file(tmp_path / run / "resume.safetensors") for run in ("one", "0/run"))
@@ -99,7 +99,7 @@ def test_a_budget_and_batch_norm_with_the_executable(data, tmp_path, start):
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
 def test_losing_a_rank_ends_the_other_and_the_run_resumes(data, tmp_path, start, sent):
-    arguments = ["--data", data, "--model", "cnn", "--set", "width=8", "--steps", 500, "--batch-size", 32, *EXACT]
+    arguments = ["--data", data, "--steps", 300, *SMALL_DEFAULT, *EXACT]
     leader, other = start(*[[*arguments, "--out", "run"]] * 2)
     while not (tmp_path / "0/run/resume.safetensors").exists() and leader.poll() is None:
         time.sleep(0.01)

@@ -41,7 +41,7 @@ def test_safetensors_opens_the_model(fashion_run):
     with safe_open(fashion_run / "best.safetensors", "pt") as model:
         assert model.get_tensor("features.weight").shape == (16, 1, 9, 9)
         assert json.loads(model.metadata()["classes"])[7] == "Sneaker"
-        assert model.metadata()["format_version"] == "1"
+        assert model.metadata()["format_version"] == "2"
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -64,8 +64,10 @@ def test_a_setting_takes_effect(data, tmp_path, change):
 @pytest.mark.slow
 def test_fast_convolutions_change_only_rounding(tmp_path):
     def losses(switch):
-        settings = ["--set", f"fast_conv={switch}", "--set", "channels=64", "--precision", "fp32", "--steps", 4]
-        return succeed("train", "--data", SAMPLE, "--out", tmp_path / switch, *settings)["best"]["val_loss"]
+        settings = [*NARROW[:2], "--set", f"fast_conv={switch}", "--set", "channels=64", "--precision", "fp32"]
+        return succeed("train", "--data", SAMPLE, "--out", tmp_path / switch, "--steps", 4, *settings)["best"][
+            "val_loss"
+        ]
 
     on, off = losses("on"), losses("off")
     assert on != off

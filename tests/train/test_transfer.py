@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from flashcaps import _native
-from helpers import NARROW, command, fail, patterns, relative_error, rows, run, settings, succeed, write_idx, write_npz
+from helpers import NARROW, command, fail, patterns, relative_error, rows, run, settings, succeed, write_npz
 from resnet import Resnet18, imagenet_normalised
 
 HEAD = settings(primary_types=4, decoder="off", batch_size=16)
@@ -96,12 +96,20 @@ def test_batch_norm_can_be_dropped_and_added(data, extractor, tmp_path):
     assert relative_error(features("added", tmp_path / "dropped", "on"), kept) < 1e-4
 
 
-@pytest.mark.parametrize(("shift", "new"), [(0, []), (10, ["routing", "decoder.0"])], ids=["same", "other"])
-def test_fine_tuning_restarts_only_what_belongs_to_the_classes(data, tmp_path, shift, new):
-    succeed("train", "--data", data, "--out", tmp_path / "source", "--steps", 1, *NARROW, "--set", "decoder=on")
-    images, labels = patterns(40, side=28)
-    other = write_idx(tmp_path / "data", images, labels + shift)
-    assert train(other, tmp_path / "source", tmp_path / "run", "--steps", 1)["weights"]["new"] == new
+@pytest.mark.parametrize(
+    ("names", "other_names", "side", "kept"),
+    [("abcd", "abcd", 28, True), ("abcd", "abce", 16, False), ("0123", "0123", 16, True), ("0123", "0123", 28, False)],
+    ids=["same-words", "other-words", "numbers-of-shared-images", "numbers-of-other-images"],
+)
+def test_fine_tuning_restarts_only_what_belongs_to_the_classes(tmp_path, names, other_names, side, kept):
+    def data(file, classes, side):
+        images, labels = patterns(40, side=side)
+        return write_npz(tmp_path / file, x=images, y=np.array(list(classes))[labels])
+
+    first = ["--data", data("first.npz", names, 16), "--steps", 1, *NARROW, "--set", "decoder=on"]
+    succeed("train", *first, "--out", tmp_path / "source")
+    report = train(data("second.npz", other_names, side), tmp_path / "source", tmp_path / "run", "--steps", 1)
+    assert report["weights"]["new"] == ([] if kept else ["routing", "decoder.0"])
 
 
 def test_other_bands_restart_the_first_layer(extractor, tmp_path):
@@ -163,7 +171,7 @@ def test_kept_features_train_as_computed_ones_do(data, extractor, tmp_path):
 
 
 @pytest.mark.parametrize("chosen", [{}, {"freeze": "on", "augment": "none"}], ids=["batch-norm", "kept-features"])
-def test_resumes_exactly_after_the_weights_move(data, extractor, tmp_path, chosen):
+def test_resumes_exactly_without_the_weights(data, extractor, tmp_path, chosen):
     source = shutil.copytree(extractor, tmp_path / "source")
     arguments = ["train", "--data", data, "--weights", source, *HEAD, *settings(steps=60, limit=40, **chosen)]
     succeed(*arguments, "--out", tmp_path / "whole")
@@ -171,9 +179,8 @@ def test_resumes_exactly_after_the_weights_move(data, extractor, tmp_path, chose
         next(line for line in process.stderr if line.startswith("epoch 1"))
         process.send_signal(signal.SIGINT)
         process.stderr.read()
-    source.rename(tmp_path / "moved")
-    assert str(source) in fail("train", "--resume", tmp_path / "cut")
-    succeed("train", "--resume", tmp_path / "cut", "--weights", tmp_path / "moved")
+    shutil.rmtree(source)
+    succeed("train", "--resume", tmp_path / "cut")
     torch.testing.assert_close(tensors(tmp_path / "cut"), tensors(tmp_path / "whole"), rtol=0, atol=0)
 
 

@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "base/text.h"
+#include "data/groups.h"
 #include "data/layouts/labelled_array.h"
 #include "data/layouts/layouts.h"
 #include "io/archive.h"
@@ -123,10 +124,13 @@ template <class Failure = Error>
                 listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")));
 }
 
+std::vector<std::string> image_names(const ReadOptions& options) {
+  return options.names(&Reading::images_key, {"images", "x", "data", "image", "imgs", "img", "pixels", "features"});
+}
+
 // By name; or else the only array with enough axes.
 ByRole find_images(const Bundle& bundle, const ReadOptions& options) {
-  ByRole found = find_arrays(bundle, options.names(&Reading::images_key, {"images", "x", "data", "image", "imgs", "img",
-                                                                          "pixels", "features"}));
+  ByRole found = find_arrays(bundle, image_names(options));
   if (!found.empty() || !options.given.images_key.empty()) return found;
   for (const auto& [key, candidate] : bundle.arrays) {
     if ((candidate.array.rank() > 2 || bundle.arrays.size() == 1) && !found.try_emplace(std::nullopt, candidate).second)
@@ -180,6 +184,10 @@ void add_parts(const Bundle& bundle, const ReadOptions& options, std::vector<Lab
     const auto group = groups.find(key_role == Role::kTrain && !groups.contains(key_role) ? std::nullopt : key_role);
     parts.push_back({found, labels.at(key_role), group == groups.end() ? std::nullopt : std::optional(group->second),
                      role, hints_for(bundle, found)});
+    for (const auto& [key, other] : bundle.arrays) {
+      const auto [bare, other_role] = without_role(key);
+      if (other_role == key_role && names_ids(bare)) parts.back().possible_ids[other_role ? bare : key] = other;
+    }
     renumber_svhn(parts.back());
   }
 }
@@ -233,13 +241,23 @@ std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const
 }
 
 std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options) {
-  if (!idx_name(file) && !is_array_file(file)) return {};
-  Bundle bundle =
-      idx_name(file)
-          ? Bundle{file,
-                   {},
-                   {{"images", {io::parse_idx(io::map_file(io::uncompressed(file)), file), file, file.filename()}}}}
-          : read_bundle(file);
+  const bool is_folder = std::filesystem::is_directory(file);
+  Bundle bundle{file};
+  if (is_folder) {
+    // Only by name, since each .npy file may as well be one image.
+    Paths named = io::list_folder(file).files;
+    const auto names = image_names(options);
+    std::erase_if(named,
+                  [&](const io::Path& npy) { return std::ranges::count(names, without_role(npy.stem()).first) == 0; });
+    add_npy_files(bundle, named, "");
+    if (bundle.arrays.empty()) return {};
+  } else if (idx_name(file)) {
+    bundle.arrays["images"] = {io::parse_idx(io::map_file(io::uncompressed(file)), file), file, file.filename()};
+  } else if (is_array_file(file)) {
+    bundle = read_bundle(file);
+  } else {
+    return {};
+  }
   const ByRole found = find_images(bundle, options);
   if (found.empty()) throw_not_found(bundle, "images");
   const ByRole labels = find_arrays(bundle, options.label_names());
@@ -248,7 +266,7 @@ std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptio
     AxisHints hints = hints_for(bundle, images);
     if (labels.contains(role) && bundle.arrays.size() > 1 && labels.at(role).array.rank() > 0)
       hints.count = std::ranges::max(labels.at(role).array.shape);
-    const std::string name = file.parent_path() / images.name;
+    const std::string name = (is_folder ? file : file.parent_path()) / images.name;
     sources.push_back(array_source(as_images(images.array, name, options, hints), images.file, name));
   }
   return sources;

@@ -99,10 +99,20 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
     const io::Array groups = part.groups ? as_rows(*part.groups) : io::Array();
     const std::string groups_name = part.groups ? part.groups->name : "";
     if (part.groups) require_one_each(groups, groups_name);
+    for (const auto& [name, ids] : part.possible_ids) {
+      const bool has_one_each =
+          ids.array.size() == images.shape[0] && (ids.array.type.is_number() || ids.array.type.is_text());
+      if (!has_one_each || ids.array.rank() == 0 || ids.array.rank() > 2 ||
+          std::ranges::max(ids.array.shape) != images.shape[0])
+        continue;
+      const io::Array rows = as_rows(ids);
+      for (int64_t index = 0; index < rows.shape[0]; ++index)
+        catalog.possible_ids[name].set(catalog.entries.size() + index, rows.row(index).text());
+    }
     ImageSource source = array_source(images, part.images.file, part.images.name);
     for (int64_t index = 0; index < source.count; ++index) {
       catalog.add_entry(value_of(labels.row(index), part.labels.name, index), part.role,
-                        part.groups ? value_of(groups.row(index), groups_name, index) : "");
+                        part.groups && !options.ignores_groups ? value_of(groups.row(index), groups_name, index) : "");
     }
     catalog.sources.push_back(std::move(source));
   }

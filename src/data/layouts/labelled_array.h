@@ -18,6 +18,7 @@ struct LabelledArray {
   std::optional<FoundArray> groups;
   Role role = Role::kTrain;
   AxisHints hints;
+  std::map<std::string, FoundArray> possible_ids;
 };
 
 // Names for labels that are numbers: the first is for 0. `origin` is for messages.

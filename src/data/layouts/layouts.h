@@ -34,7 +34,8 @@ std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const
 
 Catalog read_tables(const Paths& tables, const ReadOptions& options);
 
-// The images in an IDX or array file, with or without labels. None if it is neither.
+// The images in an IDX or array file, or in a folder's .npy files that are named as images, with or without labels.
+// None if it is none of these.
 std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options);
 
 // For "train-images-idx3-ubyte.gz", the "train-" that its labels file shares, and which of the two it is.

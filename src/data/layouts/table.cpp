@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/hash.h"
+#include "data/groups.h"
 #include "io/listing.h"
 
 namespace flashcaps::data {
@@ -43,14 +44,25 @@ bool counts_from_zero(const std::vector<std::string_view>& cells) {
 }  // namespace
 
 Table::Table(io::Bytes text, std::string name, const ReadOptions& options)
-    : text_(std::move(text)), name_(std::move(name)), rows_({}, ',') {
+    : text_(std::move(text)), name_(std::move(name)), rows_({}, ','), ignores_groups_(options.ignores_groups) {
   find_start(options);
+  find_possible_ids();
   if (!options.given.groups_key.empty() && columns_.label && !columns_.group) {
     throw Error("{} has no column {:?} for the groups", name_, options.given.groups_key);
   }
   if (!options.given.labels_key.empty() && header_.empty()) columns_.label.reset();
   for (io::CsvReader ahead = rows_; columns_.label && !has_labels_ && ahead.next(cells_);) {
     has_labels_ = *columns_.label < cells_.size() && !cells_[*columns_.label].empty();
+  }
+}
+
+// Numbers are ids only if their column's name says so; otherwise they are ages, sizes or pixels.
+void Table::find_possible_ids() {
+  io::CsvReader(rows_).next(cells_);
+  for (size_t column = 0; column < header_.size(); ++column) {
+    if (column == columns_.path || column == columns_.label || column == columns_.split) continue;
+    if (column >= cells_.size() || !number_in(cells_[column]) || names_ids(io::csv_value(header_[column])))
+      columns_.possible_ids.push_back(column);
   }
 }
 
@@ -163,7 +175,11 @@ std::optional<Table::Row> Table::next() {
   row.path = cell(columns_.path, "path");
   std::ranges::replace(row.path, '\\', '/');
   row.label = as_whole_number(cell(columns_.label, "label"));
-  row.group = as_whole_number(cell(columns_.group, "group"));
+  if (!ignores_groups_) row.group = as_whole_number(cell(columns_.group, "group"));
+  for (const size_t column : columns_.possible_ids) {
+    if (column < cells_.size())
+      row.possible_ids.emplace_back(io::csv_value(header_[column]), as_whole_number(io::csv_value(cells_[column])));
+  }
   if (const std::string split = cell(columns_.split, "split"); !split.empty()) {
     row.role = role_of_word(split);
     if (!row.role) throw Error("{}, has the split {:?}; it must be train, val or test", row.place, split);

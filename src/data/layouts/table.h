@@ -17,6 +17,7 @@ class Table {
     std::string label;
     std::string group;
     std::optional<Role> role;
+    std::vector<std::pair<std::string, std::string>> possible_ids;  // By their columns' names.
   };
 
   // Finds the delimiter and the columns.
@@ -42,11 +43,13 @@ class Table {
     std::optional<size_t> split;
     std::optional<size_t> group;
     std::vector<size_t> pixels;
+    std::vector<size_t> possible_ids;
     bool bare_names = false;
   };
 
   std::optional<Columns> named_columns(const Cells& cells, io::CsvReader below, const ReadOptions& options) const;
   static std::optional<Columns> unnamed_columns(const Cells& cells);
+  void find_possible_ids();
   void find_start(const ReadOptions& options);
 
   io::Bytes text_;
@@ -56,6 +59,7 @@ class Table {
   Cells header_;
   size_t width_ = 0;
   bool has_labels_ = false;
+  bool ignores_groups_;
   Cells cells_;
 };
 

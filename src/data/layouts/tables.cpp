@@ -62,6 +62,11 @@ void find_moved_files(const io::Path& table, std::optional<Role> role, const std
   }
 }
 
+void add_row(const Table::Row& row, std::optional<Role> role, Catalog& catalog) {
+  for (const auto& [column, value] : row.possible_ids) catalog.possible_ids[column].set(catalog.entries.size(), value);
+  catalog.add_entry(row.label, row.role.value_or(role.value_or(Role::kTrain)), row.group);
+}
+
 void add_files(Table& table, const io::Path& file, std::optional<Role> role, const ReadOptions& options,
                Catalog& catalog) {
   std::vector<std::string> paths;
@@ -73,7 +78,7 @@ void add_files(Table& table, const io::Path& file, std::optional<Role> role, con
       throw Error("{}, gives {} the label {:?} after {:?}; an image takes exactly one", row->place, row->path,
                   row->label, earlier->second);
     }
-    catalog.add_entry(row->label, row->role.value_or(role.value_or(Role::kTrain)), row->group);
+    add_row(*row, role, catalog);
     names_splits |= row->role.has_value();
     paths.push_back(row->path);
   }
@@ -96,7 +101,7 @@ void add_pixel_rows(Table& table, const io::Path& file, std::optional<Role> role
                     Catalog& catalog) {
   const auto starts = std::make_shared<std::vector<io::CsvReader>>();
   while (const std::optional<Table::Row> row = table.next()) {
-    catalog.add_entry(row->label, row->role.value_or(role.value_or(Role::kTrain)), row->group);
+    add_row(*row, role, catalog);
     starts->push_back(row->start);
   }
   const auto pixels = [=, name = file.string()](int64_t index) {

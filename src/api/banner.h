@@ -1,0 +1,11 @@
+#pragma once
+
+#include "train/plan.h"
+
+namespace flashcaps::api {
+
+// Tells the user what a run is about to do.
+void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings,
+                  const io::Path& folder);
+
+}  // namespace flashcaps::api

@@ -1,0 +1,188 @@
+#include "train/division.h"
+
+#include <set>
+
+#include "data/copies.h"
+#include "data/groups.h"
+#include "data/training_set.h"
+#include "models/model.h"
+
+namespace flashcaps::train {
+namespace {
+
+using data::Exposure;
+using data::Sample;
+using data::Subset;
+
+// Of the training images. Groups that cost more are more likely misread, or meant to be in both splits.
+constexpr double kMostLostToGroups = 0.2;
+
+const data::Split& training_split_of(const data::Dataset& dataset) {
+  if (dataset.training_split() == nullptr) throw Error("the data has no train split");
+  return *dataset.training_split();
+}
+
+// The copies and the groups of some images.
+class Relatives {
+ public:
+  explicit Relatives(std::span<const int64_t> copy_sets) : copy_sets_(copy_sets), sets_(copy_sets.size()) {}
+
+  void add(const Subset& images) {
+    for (const Sample& sample : images.samples()) {
+      sets_[copy_sets_[sample.number]] = true;
+      if (sample.group >= 0) groups_.insert(sample.group);
+    }
+  }
+  bool has_copy_of(const Sample& sample) const { return sets_[copy_sets_[sample.number]]; }
+  bool has_group_of(const Sample& sample) const { return groups_.contains(sample.group); }
+
+ private:
+  std::span<const int64_t> copy_sets_;
+  std::vector<bool> sets_;
+  std::set<int32_t> groups_;
+};
+
+// A class that `before` has and `after` lacks.
+std::optional<std::string> lost_class(const data::Dataset& dataset, const Subset& before, const Subset& after) {
+  std::set<int32_t> kept;
+  for (const Sample& sample : after.samples()) kept.insert(sample.label);
+  for (const Sample& sample : before.samples()) {
+    if (sample.label >= 0 && !kept.contains(sample.label)) return dataset.classes[sample.label];
+  }
+  return std::nullopt;
+}
+
+Subset without_copies(const Subset& images, const Relatives& held_out) {
+  Subset kept = images.where([&](const Sample& sample) { return !held_out.has_copy_of(sample); });
+  if (kept.size() == 0) throw Error("every training image is a copy of a validation or test image");
+  if (kept.size() < images.size())
+    warn(fmt::format("{} training images are left out, since they are copies of held-out images",
+                     images.size() - kept.size()));
+  return kept;
+}
+
+// The training split, less what would give its own validation and test splits away.
+Subset apart_from_own_splits(const data::Dataset& dataset, std::span<const int64_t> copy_sets) {
+  Relatives held_out(copy_sets);
+  for (const char* name : {"val", "test"}) {
+    if (const data::Split* split = dataset.own_split(name)) held_out.add(Subset::whole(*split));
+  }
+  const Subset images = without_copies(Subset::whole(training_split_of(dataset)), held_out);
+  Subset kept = images.where([&](const Sample& sample) { return !held_out.has_group_of(sample); });
+  const int64_t lost = images.size() - kept.size();
+  if (lost == 0) return kept;
+  const std::optional<std::string> name = lost_class(dataset, images, kept);
+  if (name || static_cast<double>(lost) >= kMostLostToGroups * static_cast<double>(images.size())) {
+    throw Error(
+        "groups{} such as {:?} are in two of the data's own splits, and keeping them apart would cost {} of {} "
+        "training images{}; split the data by group, or else {}",
+        dataset.groups_inferred_from.empty() ? "" : " from " + dataset.groups_inferred_from,
+        dataset.straddling_groups().front(), lost, images.size(), name ? fmt::format(" and the class {:?}", *name) : "",
+        data::kUngroupAdvice);
+  }
+  warn(fmt::format("{} training images are left out, since their groups are also in the val or test split", lost));
+  return kept;
+}
+
+data::SplitRule rule_for(const data::Dataset& dataset, const Settings& settings) {
+  data::SplitRule rule{settings.integer("split_seed"), settings.number("val_fraction"),
+                       settings.number("test_fraction")};
+  if (settings.has("fold")) rule.fold = parse_fold(settings.text("fold"));
+  const bool has_val = dataset.own_split("val") != nullptr;
+  const bool has_test = dataset.own_split("test") != nullptr;
+  if (rule.fold && has_test && has_val)
+    throw UsageError("the data has its own val and test splits, so a fold has no use");
+  if (has_val || (rule.fold && has_test)) rule.val_fraction = 0;
+  if (has_test && std::exchange(rule.test_fraction, 0) > 0)
+    warn("the data has a test split of its own, so test_fraction holds nothing out");
+  return rule;
+}
+
+// `unhindered` is what the rule would give if the run started from no weights.
+void check_held_out(const data::Dataset& dataset, const data::SplitRule& rule, const data::Division& division,
+                    const data::Division& unhindered) {
+  const auto shortfall = [](const char* use, const Subset& got, const Subset& wanted) {
+    return fmt::format("--weights has learnt from the others, so only {} of {} {} images can be held out", got.size(),
+                       wanted.size(), use);
+  };
+  const std::string advice = dataset.groups.empty() ? "" : fmt::format("; {}", data::kUngroupAdvice);
+  if (division.test.size() == 0 && unhindered.test.size() > 0) {
+    throw Error(
+        "no test image can be held out, since --weights has learnt from them all; add new images, or start from other "
+        "weights");
+  }
+  if (rule.test_fraction > 0 && division.test.size() == 0)
+    throw Error("test_fraction holds out nothing: the classes have too few images or groups for it{}", advice);
+  if (division.test.size() < unhindered.test.size()) warn(shortfall("test", division.test, unhindered.test));
+  if (division.val.size() < unhindered.val.size()) {
+    warn(shortfall("validation", division.val, unhindered.val));
+  } else if (rule.val_fraction > 0 && division.val.size() == 0) {
+    warn("there are too few images or groups to hold any out for validation" + advice);
+  }
+}
+
+const data::Split* own_validation_split(const data::Dataset& dataset, const Settings& settings) {
+  return settings.number("val_fraction") > 0 ? dataset.own_split("val") : nullptr;
+}
+
+// Adds what this run will have had to the exposures of its ancestors.
+void expose(const Subset& labelled, const Subset& val, std::span<const int64_t> copy_sets,
+            std::vector<Exposure>& exposures) {
+  // Their relatives are not held out, but --limit may have left some unused.
+  Relatives learnt(copy_sets);
+  learnt.add(labelled);
+  for (const Sample& sample : labelled.split->samples) {
+    if (learnt.has_copy_of(sample) || learnt.has_group_of(sample)) exposures[sample.number] = Exposure::kLearnt;
+  }
+  for (const Sample& sample : val.samples())
+    exposures[sample.number] = std::max(exposures[sample.number], Exposure::kChoseEpoch);
+}
+
+RunImages with_own_validation(RunImages images, const data::Dataset& dataset, const Settings& settings) {
+  const data::Split* own = own_validation_split(dataset, settings);
+  if (own == nullptr) return images;
+  images.division.val = images.provenance.validation_images(*own);
+  if (const int64_t seen = own->size() - images.division.val.size(); seen > 0)
+    warn(fmt::format("{} validation images are left out, since --weights has learnt from them", seen));
+  return images;
+}
+
+}  // namespace
+
+RunImages divide_anew(const data::Dataset& dataset, const Settings& settings, const Provenance& ancestors) {
+  const data::SplitRule rule = rule_for(dataset, settings);
+  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
+  Recognition inherited = ancestors.recognise(dataset);
+  const Subset images = data::stratified_sample(apart_from_own_splits(dataset, copy_sets),
+                                                settings.has("limit") ? settings.integer("limit") : 0, rule.seed);
+  data::Division division = data::divide(images, rule, copy_sets, inherited.exposures);
+  check_held_out(dataset, rule, division, data::divide(images, rule, copy_sets, std::vector<Exposure>(dataset.size())));
+  if (const auto name = lost_class(dataset, images, division.train); name && !dataset.groups_inferred_from.empty()) {
+    throw Error("keeping the groups from {} whole leaves the class {:?} no training image; {}",
+                dataset.groups_inferred_from, *name, data::kUngroupAdvice);
+  }
+  // Copies in two groups do not join them, or one blank image would make all patients one.
+  Relatives held_out(copy_sets);
+  for (const Subset* part : {&division.val, &division.test}) held_out.add(*part);
+  division.train = without_copies(division.train, held_out);
+  if (rule.fold && dataset.own_split("test") != nullptr) std::swap(division.val, division.test);
+
+  const Subset labelled = data::keep_labels(division.train, settings.number("label_fraction"), rule.seed).labelled;
+  if (!models::family_named(settings.text("model")).learns_without_labels) division.train = labelled;
+  if (labelled.size() > 0) {
+    const data::Split* own = own_validation_split(dataset, settings);
+    expose(labelled, own != nullptr ? Subset::whole(*own) : division.val, copy_sets, inherited.exposures);
+  }
+  return with_own_validation(
+      {division, Provenance::of(dataset, division, inherited.exposures, ancestors), inherited.shares_images}, dataset,
+      settings);
+}
+
+RunImages divide_as_stored(const data::Dataset& dataset, const Settings& settings, const Provenance& stored) {
+  const std::optional<data::Division> division = stored.stored_division(training_split_of(dataset));
+  if (!division)
+    throw Error("the data has changed since the run was saved; put it back, or start a run with this one as --weights");
+  return with_own_validation({*division, stored}, dataset, settings);
+}
+
+}  // namespace flashcaps::train
