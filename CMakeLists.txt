@@ -54,6 +54,8 @@ pkg_check_modules(tiff REQUIRED IMPORTED_TARGET libtiff-4)
 find_package(LibArchive REQUIRED)
 find_package(CURL REQUIRED)
 find_library(MATIO_LIBRARY matio REQUIRED)
+find_library(HDF5_LIBRARY NAMES hdf5 hdf5_serial REQUIRED)
+find_path(HDF5_INCLUDE_DIR hdf5.h PATH_SUFFIXES hdf5/serial REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(cli)

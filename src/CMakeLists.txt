@@ -33,11 +33,11 @@ configure_file(report/templates.cpp.in templates.cpp @ONLY)
 list_sources(library_sources base nn models io data train search report api)
 add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/templates.cpp)
-target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
+target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR} ${HDF5_INCLUDE_DIR})
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   PRIVATE PkgConfig::vips PkgConfig::tiff PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive
-          CURL::libcurl ${MATIO_LIBRARY} ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
+          CURL::libcurl ${MATIO_LIBRARY} ${HDF5_LIBRARY} ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 #include <mutex>
+#include <shared_mutex>
 
 #include "base/text.h"
 #include "io/listing.h"
@@ -45,24 +46,35 @@ std::string loader_for(std::string_view file) {
   return has(0, "P") && file.size() > 1 && file[1] >= '1' && file[1] <= '6' ? "ppmload_source" : "";
 }
 
-at::ScalarType scalar_type(const std::string& name, VipsBandFormat format) {
+const std::map<VipsBandFormat, at::ScalarType>& scalar_types() {
   static const std::map<VipsBandFormat, at::ScalarType> types{
       {VIPS_FORMAT_UCHAR, at::kByte},  {VIPS_FORMAT_CHAR, at::kChar},    {VIPS_FORMAT_USHORT, at::kUInt16},
       {VIPS_FORMAT_SHORT, at::kShort}, {VIPS_FORMAT_UINT, at::kUInt32},  {VIPS_FORMAT_INT, at::kInt},
       {VIPS_FORMAT_FLOAT, at::kFloat}, {VIPS_FORMAT_DOUBLE, at::kDouble}};
-  if (!types.contains(format)) throw Error("{} has complex pixels", name);
-  return types.at(format);
+  return types;
 }
+
+at::ScalarType scalar_type(const std::string& name, VipsBandFormat format) {
+  if (!scalar_types().contains(format)) throw Error("{} has complex pixels", name);
+  return scalar_types().at(format);
+}
+
+// Its reason is in libvips's error text.
+struct DecoderFailure : std::exception {};
 
 template <class Object>
 using Owned = std::unique_ptr<Object, decltype([](Object* object) { g_object_unref(object); })>;
 
-// A chain of libvips operations on one file. libvips shares its error text between threads, so errors are worded here.
+// A chain of libvips operations on one file.
 class Pipeline {
  public:
-  Pipeline(Bytes file, std::string name)
-      : name_(std::move(name)), file_(std::move(file)), loader_(loader_for(file_.view)) {
+  Pipeline(Bytes file, std::string name, VipsFailOn strictness)
+      : name_(std::move(name)), file_(std::move(file)), loader_(loader_for(file_.view)), strictness_(strictness) {
     if (file_.view.empty()) throw Error("{} is empty", name_);
+    constexpr size_t kDicomMagicAt = 128;
+    const bool is_dicom =
+        loader_.empty() && file_.view.size() > kDicomMagicAt && file_.view.substr(kDicomMagicAt).starts_with("DICM");
+    if (const auto advice = conversion_advice(is_dicom ? "any.dcm" : name_)) throw Error("{} is {}", name_, *advice);
     // A camera's raw file starts as a TIFF of its thumbnail.
     if (loader_.empty() || has_unread_extension(name_))
       throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
@@ -70,7 +82,7 @@ class Pipeline {
     if (tiff_.bits > 32) throw Error("{} has over 32 bits a value; save it with 32, or as .npy", name_);
     if (tiff_.is_stack)
       throw Error("{} is a stack of pages; save one page, or all as the bands of one page or of a .npy file", name_);
-    load();
+    tiff_.needs_own_decoder ? adopt(decode_tiff(file_.view, name_)) : load();
   }
 
   VipsImage* image() const { return image_.get(); }
@@ -88,7 +100,7 @@ class Pipeline {
   void load(Options... options) {
     const Owned<VipsSource> source(vips_source_new_from_memory(file_.view.data(), file_.view.size()));
     VipsImage* result = nullptr;
-    const int status = vips_call(loader_.c_str(), source.get(), &result, "fail_on", VIPS_FAIL_ON_TRUNCATED, "access",
+    const int status = vips_call(loader_.c_str(), source.get(), &result, "fail_on", strictness_, "access",
                                  VIPS_ACCESS_SEQUENTIAL, options..., nullptr);
     take(status == 0 ? result : nullptr);
   }
@@ -112,7 +124,7 @@ class Pipeline {
     const Owned<VipsRegion> region(vips_region_new(image()));
     for (int row = 0; row < height; ++row) {
       const VipsRect strip{0, row, width, kStripRows};
-      if (row % kStripRows == 0 && vips_region_prepare(region.get(), &strip) != 0) fail();
+      if (row % kStripRows == 0 && vips_region_prepare(region.get(), &strip) != 0) throw DecoderFailure();
       std::memcpy(static_cast<char*>(result.data_ptr()) + row * row_bytes, VIPS_REGION_ADDR(region.get(), 0, row),
                   row_bytes);
     }
@@ -120,16 +132,26 @@ class Pipeline {
   }
 
  private:
-  [[noreturn]] void fail() const { throw Error("{} is truncated or damaged", name_); }
+  // pixels [height,width,bands], contiguous
+  void adopt(const at::Tensor& given) {
+    const at::Tensor pixels = given.scalar_type() == at::kHalf ? given.to(at::kFloat) : given;
+    const auto format =
+        std::ranges::find(scalar_types(), pixels.scalar_type(), [](const auto& type) { return type.second; });
+    const auto side = [&](int axis) { return static_cast<int>(pixels.size(axis)); };
+    take(vips_image_new_from_memory_copy(pixels.const_data_ptr(), pixels.nbytes(), side(1), side(0), side(2),
+                                         format->first));
+    vips_image_set_int(image(), VIPS_META_ORIENTATION, tiff_.orientation);
+  }
 
   void take(VipsImage* result) {
-    if (result == nullptr) fail();
+    if (result == nullptr) throw DecoderFailure();
     image_.reset(result);
   }
 
   std::string name_;
   Bytes file_;
   std::string loader_;
+  VipsFailOn strictness_;
   TiffFacts tiff_;
   Owned<VipsImage> image_;
 };
@@ -162,22 +184,8 @@ at::Tensor from_perfect_inks(const at::Tensor& inks, double white) {
   return (light.narrow(2, 0, 3) * light.narrow(2, 3, 1) / white).round().to(inks.scalar_type());
 }
 
-}  // namespace
-
-void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels) {
-  if (height < 1 || width < 1 || channels < 1) throw Error("{} has no pixels", name);
-  if (std::max(height, width) > kSideLimit || channels > kChannelLimit ||
-      height * width * std::max<int64_t>(channels, 4) > 4 * kPixelLimit) {
-    throw Error("{} is too large: {}x{}x{}; the limits are {} million pixels, {} a side and {} channels", name, height,
-                width, channels, kPixelLimit / 1'000'000, kSideLimit, kChannelLimit);
-  }
-}
-
-Image read_image(const Path& path, int64_t wanted_side) { return decode_image(map_file(path), path, wanted_side); }
-
-Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_side) {
-  start_vips();
-  Pipeline pipeline(file, name);
+Image decode(const Bytes& file, const std::string& name, int64_t wanted_side, VipsFailOn strictness) {
+  Pipeline pipeline(file, name, strictness);
   const auto size = [&] {
     return ImageSize{vips_image_get_height(pipeline.image()), vips_image_get_width(pipeline.image())};
   };
@@ -210,6 +218,61 @@ Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_si
   if (plain_inks) return {from_perfect_inks(pixels, white), full_size};
   if (declared == 0 || declared == white) return {pixels, full_size};
   return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
+}
+
+Error decoder_error(const std::string& name) {
+  const std::string text = vips_error_buffer();
+  const std::string reason = trimmed(text.substr(0, text.find('\n')));
+  const bool ends_early = std::ranges::any_of(
+      std::array{"premature end", "end of", "truncated", "not enough", "read error", "insufficient"},
+      [&](const char* words) { return lower_case(text).find(words) != std::string::npos; });
+  return Error("{} {}: {}", name, ends_early ? "is truncated" : "cannot be decoded",
+               reason.empty() ? "its decoder gives no reason" : reason);
+}
+
+Image decode_or_explain(const Bytes& file, const std::string& name, int64_t wanted_side) {
+  const auto attempt = [&](const Bytes& contents, VipsFailOn strictness) -> std::optional<Image> {
+    vips_error_clear();
+    try {
+      return decode(contents, name, wanted_side, strictness);
+    } catch (const DecoderFailure&) {
+      return std::nullopt;
+    }
+  };
+  // Some cameras leave out a JPEG's end marker. If pixels are missing too, the decoder warns on meeting it.
+  constexpr std::string_view kEndOfJpeg = "\xFF\xD9";
+  std::optional<Image> image;
+  if (loader_for(file.view).starts_with("jpeg") && !file.view.ends_with(kEndOfJpeg))
+    image = attempt(Bytes::own(std::string(file.view).append(kEndOfJpeg)), VIPS_FAIL_ON_WARNING);
+  if (!image) image = attempt(file, VIPS_FAIL_ON_TRUNCATED);
+  if (!image) throw decoder_error(name);
+  return *image;
+}
+
+}  // namespace
+
+void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels) {
+  if (height < 1 || width < 1 || channels < 1) throw Error("{} has no pixels", name);
+  if (std::max(height, width) > kSideLimit || channels > kChannelLimit ||
+      height * width * std::max<int64_t>(channels, 4) > 4 * kPixelLimit) {
+    throw Error("{} is too large: {}x{}x{}; the limits are {} million pixels, {} a side and {} channels", name, height,
+                width, channels, kPixelLimit / 1'000'000, kSideLimit, kChannelLimit);
+  }
+}
+
+Image read_image(const Path& path, int64_t wanted_side) { return decode_image(map_file(path), path, wanted_side); }
+
+Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_side) {
+  start_vips();
+  // libvips has one error text for all threads. So a file that fails is decoded again while no other is.
+  static std::shared_mutex error_text;
+  try {
+    const std::shared_lock beside_others(error_text);
+    return decode(file, name, wanted_side, VIPS_FAIL_ON_TRUNCATED);
+  } catch (const DecoderFailure&) {
+    const std::scoped_lock alone(error_text);
+    return decode_or_explain(file, name, wanted_side);
+  }
 }
 
 std::string encode_png(const at::Tensor& pixels) {

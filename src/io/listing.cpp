@@ -1,6 +1,7 @@
 #include "io/listing.h"
 
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "base/text.h"
@@ -32,17 +33,17 @@ void for_each_entry(const Path& folder, const Visit& visit) {
   }
 }
 
-// Downloaded pictures often have no extension.
+// Downloaded pictures and DICOM files often have no extension.
 bool is_bare_picture(const Path& file) {
   if (file.has_extension() || !fs::is_regular_file(file)) return false;
-  std::string start(4, 0);
+  std::string start(132, 0);
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == "\x89PNG" || start.starts_with("\xFF\xD8\xFF");
+  return start.starts_with("\x89PNG") || start.ends_with("DICM") || start.starts_with("\xFF\xD8\xFF");
 }
 
-struct ImageSearch {
+struct Search {
   std::vector<std::string> images;
-  std::vector<std::string> arrays;
+  std::vector<std::string> others;
   std::vector<Path> ancestors;  // A link to one of these would never end.
 
   void search(const Path& folder, const std::string& prefix) {
@@ -51,8 +52,8 @@ struct ImageSearch {
     ancestors.push_back(real);
     for_each_entry(folder, [&](const std::string& name, bool is_folder) {
       if (is_folder) return search(folder / name, prefix + name + '/');
-      if (has_image_extension(name) || is_bare_picture(folder / name)) images.push_back(prefix + name);
-      if (last_suffix(name) == ".npy") arrays.push_back(prefix + name);
+      if (has_image_extension(name) || is_bare_picture(folder / name)) return images.push_back(prefix + name);
+      others.push_back(prefix + name);
     });
     ancestors.pop_back();
   }
@@ -79,22 +80,47 @@ std::string extension_of(const Path& path) {
 bool has_image_extension(std::string_view name) {
   static const std::set<std::string> extensions{".png",  ".jpg",  ".jpeg", ".jpe",  ".jfif", ".tif",
                                                 ".tiff", ".webp", ".heic", ".heif", ".avif", ".gif",
-                                                ".bmp",  ".pgm",  ".ppm",  ".pbm",  ".pnm"};
+                                                ".bmp",  ".pgm",  ".ppm",  ".pbm",  ".pnm",  ".mpo"};
   return extensions.contains(last_suffix(name)) || has_unread_extension(name);
 }
 
 bool has_unread_extension(std::string_view name) {
-  static const std::set<std::string> extensions{".dcm", ".jp2", ".jxl", ".exr", ".tga", ".psd", ".dng",
-                                                ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"};
+  static const std::set<std::string> extensions{".dcm", ".dicom", ".jp2", ".jxl", ".exr", ".tga", ".psd", ".dng",
+                                                ".cr2", ".cr3",   ".nef", ".arw", ".raf", ".orf", ".rw2"};
   return extensions.contains(last_suffix(name));
 }
 
-std::vector<std::string> list_images(const Path& folder) {
-  ImageSearch found;
+std::optional<std::string> conversion_advice(std::string_view name) {
+  static const std::map<std::string, const char*> advice{
+      {".parquet",
+       "Parquet, which is not read; in Python, write each row's image[\"bytes\"] from pandas.read_parquet to "
+       "LABEL/NUMBER.png, or save a table of paths with to_csv"},
+      {".arrow",
+       "an Arrow file, which is not read; in Python, save each image of datasets.load_from_disk as LABEL/NUMBER.png"},
+      {".xlsx", "a spreadsheet, which is not read; save it as CSV"},
+      {".xls", "a spreadsheet, which is not read; save it as CSV"},
+      {".ods", "a spreadsheet, which is not read; save it as CSV"},
+      {".tfrecord", "a TFRecord file, which is not read; save its images and labels with numpy.savez"},
+      {".nii", "a NIfTI volume, which is not read; save its slices from nibabel.load with numpy.save"},
+      {".svg", "a drawing, which is not read; convert it with: magick mogrify -format png *.svg"},
+      {".dcm", "DICOM, which is not read; convert it with DCMTK: dcmj2pnm +on2 IN.dcm OUT.png"}};
+  const auto found = advice.find(extension_of(name));
+  return found == advice.end() ? std::nullopt : std::optional<std::string>(found->second);
+}
+
+Inventory take_inventory(const Path& folder) {
+  Search found;
   found.search(folder, "");
-  std::vector<std::string> names = std::move(found.images.size() < found.arrays.size() ? found.arrays : found.images);
-  std::ranges::sort(names);
-  return names;
+  std::vector<std::string> arrays;
+  std::ranges::copy_if(found.others, std::back_inserter(arrays),
+                       [](const std::string& name) { return last_suffix(name) == ".npy"; });
+  if (found.images.size() < arrays.size()) {
+    std::ranges::move(found.images, std::back_inserter(found.others));
+    found.images = std::move(arrays);
+  }
+  std::ranges::sort(found.images);
+  std::ranges::sort(found.others);
+  return {folder, std::move(found.images), std::move(found.others)};
 }
 
 }  // namespace flashcaps::io

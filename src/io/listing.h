@@ -1,6 +1,8 @@
 // Lists folders as their owners see them: in sorted order, through links, without what systems leave in them.
 #pragma once
 
+#include <optional>
+
 #include "io/files.h"
 
 namespace flashcaps::io {
@@ -15,10 +17,18 @@ Listing list_folder(const Path& folder);
 std::string extension_of(const Path& path);
 
 bool has_image_extension(std::string_view name);
+// What a file of data is that we do not read, and the shortest way to convert it; nothing for other files.
+std::optional<std::string> conversion_advice(std::string_view name);
 // Of a format that we cannot decode. Such files count as images, so that they are reported and not passed over.
 bool has_unread_extension(std::string_view name);
 
-// The images at any depth under a folder, relative to it. Or its .npy files, if there are more of those.
-std::vector<std::string> list_images(const Path& folder);
+// The files at any depth under a folder, relative to it.
+struct Inventory {
+  Path root;
+  std::vector<std::string> images;  // Or its .npy files, if there are more of those.
+  std::vector<std::string> others;  // With the .npy files either way.
+};
+Inventory take_inventory(const Path& folder);
+inline std::vector<std::string> list_images(const Path& folder) { return take_inventory(folder).images; }
 
 }  // namespace flashcaps::io

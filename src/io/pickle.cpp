@@ -6,6 +6,7 @@
 #include <bit>
 #include <deque>
 #include <optional>
+#include <ranges>
 #include <set>
 
 namespace flashcaps::io {
@@ -201,10 +202,15 @@ class Unpickler {
     }
     if (calls(value, "_frombuffer")) {
       const Value& arguments = part(value, {0});
-      // A fifth argument would permute the axes.
-      require(arguments.items.size() == 4);
-      return numpy_array(part(arguments, {2}), part(arguments, {1}), part(arguments, {0}),
-                         part(arguments, {3}).text == "F");
+      const Array array = numpy_array(part(arguments, {2}), part(arguments, {1}), part(arguments, {0}),
+                                      part(arguments, {3}).text == "F");
+      if (arguments.items.size() == 4) return array;
+      // A transposed array is stored as it lies in memory, with the order of its axes.
+      std::vector<int64_t> axes;
+      for (const Value* axis : part(arguments, {4}).items) axes.push_back(axis->bits);
+      require(std::ssize(axes) == array.rank() &&
+              std::ranges::is_permutation(axes, std::views::iota(int64_t{0}, array.rank())));
+      return array.permuted(axes);
     }
     return value.kind == kSequence ? list_as_text(value) : std::nullopt;
   }
