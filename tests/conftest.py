@@ -83,6 +83,7 @@ def server():
         def do_GET(self):
             self.server.asked.append(self.path)
             self.server.tokens.append(self.headers["Authorization"])
+            self.server.ranges.append(self.headers["Range"])
             status, body, sent, *headers = self.server.replies.pop(0)
             self.send_response(status)
             for name, value in ({"Content-Length": str(len(body)), "Location": "/moved"} | dict(*headers)).items():
@@ -92,6 +93,7 @@ def server():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.tokens, server.head, server.url = [], [], {}, f"http://127.0.0.1:{server.server_port}"
+        server.ranges = []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

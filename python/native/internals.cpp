@@ -79,9 +79,9 @@ void bind_internals(py::module_& module) {
   });
   module.def("read_image", [](const std::string& path) { return io::read_image(path, INT32_MAX).pixels; });
   module.def("download_once",
-             [](const std::string& url, const std::string& md5, bool of_contents, const std::string& to) {
+             [](const std::vector<std::string>& urls, const std::string& md5, bool of_contents, const std::string& to) {
                const py::gil_scoped_release unlocked;
-               io::download_once({url, md5, of_contents}, to);
+               io::download_once({urls, md5, of_contents}, to);
              });
   module.def("take_steps_on_meta", &take_steps_on_meta);
   module.def("simd_targets", &kernels::simd_targets);

@@ -9,7 +9,7 @@ namespace {
 
 struct KnownData {
   std::string name;
-  std::string address;
+  std::vector<std::string> addresses;
   std::map<std::string, std::string> md5_by_file;
   bool md5_of_contents = false;
   bool flip = false;
@@ -18,16 +18,18 @@ struct KnownData {
 
 const std::vector<KnownData>& known_data() {
   static const std::vector<KnownData> all{
-      // The authors' own page refuses downloads; this is the Common Visual Data Foundation's copy.
+      // The authors' own page refuses downloads; these are the Common Visual Data Foundation's and PyTorch's copies.
       {.name = "mnist",
-       .address = "https://storage.googleapis.com/cvdf-datasets/mnist",
+       .addresses = {"https://storage.googleapis.com/cvdf-datasets/mnist",
+                     "https://ossci-datasets.s3.amazonaws.com/mnist"},
        .md5_by_file = {{"train-images-idx3-ubyte.gz", "6bbc9ace898e44ae57da46a324031adb"},
                        {"train-labels-idx1-ubyte.gz", "a25bea736e30d166cdddb491f175f624"},
                        {"t10k-images-idx3-ubyte.gz", "2646ac647ad5339dbf082846283269ea"},
                        {"t10k-labels-idx1-ubyte.gz", "27ae3e4e09519cfbb04c329615203637"}},
        .md5_of_contents = true},
       {.name = "fashion-mnist",
-       .address = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+       .addresses = {"http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+                     "https://storage.googleapis.com/tensorflow/tf-keras-datasets"},
        .md5_by_file = {{"train-images-idx3-ubyte.gz", "f4a8712d7a061bf5bd6d2ca38dc4d50a"},
                        {"train-labels-idx1-ubyte.gz", "9018921c3c673c538a1fc5bad174d6f9"},
                        {"t10k-images-idx3-ubyte.gz", "8181f5470baa50b63fa0f6fddb340f0a"},
@@ -35,15 +37,15 @@ const std::vector<KnownData>& known_data() {
        .md5_of_contents = true,
        .classes = "T-shirt/top\nTrouser\nPullover\nDress\nCoat\nSandal\nShirt\nSneaker\nBag\nAnkle boot\n"},
       {.name = "cifar10",
-       .address = "https://www.cs.toronto.edu/~kriz",
+       .addresses = {"https://www.cs.toronto.edu/~kriz"},
        .md5_by_file = {{"cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"}},
        .flip = true},
       {.name = "cifar100",
-       .address = "https://www.cs.toronto.edu/~kriz",
+       .addresses = {"https://www.cs.toronto.edu/~kriz"},
        .md5_by_file = {{"cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"}},
        .flip = true},
       {.name = "svhn",
-       .address = "http://ufldl.stanford.edu/housenumbers",
+       .addresses = {"http://ufldl.stanford.edu/housenumbers"},
        .md5_by_file = {{"train_32x32.mat", "e26dedcc434d2e4c54c9b2d4a06d8373"},
                        {"test_32x32.mat", "eb5a983be6a315427106f1b164d9cef3"}}},
   };
@@ -53,9 +55,12 @@ const std::vector<KnownData>& known_data() {
 io::Path download(const KnownData& known) {
   const io::Path folder = io::cache_folder("downloads/" + known.name);
   const auto mirror = environment("FLASHCAPS_MIRROR");
-  const std::string address = mirror ? fmt::format("{}/{}", *mirror, known.name) : known.address;
+  const std::vector<std::string> addresses =
+      mirror ? std::vector{fmt::format("{}/{}", *mirror, known.name)} : known.addresses;
   for (const auto& [file, md5] : known.md5_by_file) {
-    io::download_once({fmt::format("{}/{}", address, file), md5, known.md5_of_contents}, folder / file);
+    std::vector<std::string> urls = addresses;
+    for (std::string& url : urls) url += '/' + file;
+    io::download_once({urls, md5, known.md5_of_contents}, folder / file);
   }
   const io::CacheLock lock(folder);
   if (!known.classes.empty() && !std::filesystem::exists(folder / "classes.txt"))

@@ -17,22 +17,40 @@ namespace {
 constexpr int kAttempts = 3;
 constexpr curl_off_t kLargestDownload = curl_off_t{4} << 30;
 
+constexpr long kPartialContent = 206;
+constexpr long kRangeNotSatisfiable = 416;
+
+long status_of(CURL* curl) {
+  long status = 0;
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+  return status;
+}
+
+uint64_t size_of(const Path& partial) {
+  return std::filesystem::exists(partial) ? std::filesystem::file_size(partial) : 0;
+}
+
 struct Transfer {
   CURL* curl;
-  OutputFile file;
+  Path path;
+  uint64_t had;  // Bytes from an earlier attempt.
+  std::optional<OutputFile> file;
   std::optional<Progress> progress;
   std::exception_ptr failure;
 };
 
 size_t receive(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
   try {
-    transfer->file.write({bytes, count});
-    if (!transfer->progress) {
+    if (!transfer->file) {
+      // A server that knows no ranges sends the whole file again.
+      if (status_of(transfer->curl) != kPartialContent) transfer->had = 0;
+      transfer->file = transfer->had > 0 ? OutputFile::appending(transfer->path) : OutputFile(transfer->path);
       curl_off_t total = 0;
       curl_easy_getinfo(transfer->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
-      transfer->progress.emplace("MiB", 0, total >> 20);
+      transfer->progress.emplace("MiB", transfer->had >> 20, (static_cast<int64_t>(transfer->had) + total) >> 20);
     }
-    transfer->progress->advance(static_cast<int64_t>(transfer->file.size() >> 20));
+    transfer->file->write({bytes, count});
+    transfer->progress->advance(static_cast<int64_t>((transfer->had + transfer->file->size()) >> 20));
     return count;
   } catch (...) {
     transfer->failure = std::current_exception();
@@ -80,17 +98,19 @@ auto prepare(const Request& request) {
 
 std::optional<Failure> fetch(const Request& request, const Path& to, Headers& headers) {
   const auto curl = prepare(request);
-  Transfer transfer{curl.get(), OutputFile(to)};
+  Transfer transfer{curl.get(), to, size_of(to)};
+  if (transfer.had > kLargestDownload) return Failure{"it is larger than the limit of 4 GiB", false};
+  if (transfer.had > 0) curl_easy_setopt(curl.get(), CURLOPT_RANGE, fmt::format("{}-", transfer.had).c_str());
   curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, receive);
   curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &transfer);
   const CURLcode outcome = curl_easy_perform(curl.get());
   if (transfer.failure) std::rethrow_exception(transfer.failure);
-  transfer.file.close(true);
+  if (transfer.file) transfer.file->close(true);
   headers = headers_of(curl.get());
-  if (outcome == CURLE_OK) return std::nullopt;
+  // That status means that all of the file was here already.
+  const long status = status_of(curl.get());
+  if (outcome == CURLE_OK || (status == kRangeNotSatisfiable && transfer.had > 0)) return std::nullopt;
   if (outcome != CURLE_HTTP_RETURNED_ERROR) return Failure{curl_easy_strerror(outcome)};
-  long status = 0;
-  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
   return Failure{fmt::format("the server answered {}", status), status >= 500 || status == 408 || status == 429};
 }
 
@@ -118,8 +138,8 @@ Headers ask_headers(const Request& request) {
 
 void download(const Request& request, const Path& partial,
               const std::function<std::optional<std::string>(const Headers&)>& accept) {
-  const std::unique_ptr<const char, int (*)(const char*)> cleaner(partial.c_str(), std::remove);
   note(fmt::format("downloading {}", request.url));
+  uint64_t furthest = size_of(partial);
   for (int attempt = 1;; ++attempt) {
     Headers headers;
     std::optional<Failure> failure = fetch(request, partial, headers);
@@ -127,6 +147,10 @@ void download(const Request& request, const Path& partial,
       const std::optional<std::string> fault = accept(headers);
       if (!fault) return;
       failure = Failure{*fault};
+      std::filesystem::remove(partial);
+    } else if (size_of(partial) > furthest) {
+      furthest = size_of(partial);
+      attempt = 1;  // A poor line gets there in the end.
     }
     if (attempt == kAttempts || !failure->may_pass)
       throw SystemError(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
@@ -139,12 +163,23 @@ void download_once(const Download& file, const Path& to) {
   const CacheLock lock(to.parent_path());
   if (std::filesystem::exists(to)) return;
   const Path partial = Path(to).concat(kPartialSuffix);
-  download({file.url, "Try again later, or fetch the files yourself and give their folder as the data"}, partial,
-           [&](const Headers& /*headers*/) {
-             std::optional<std::string> fault = verify(file, partial);
-             if (!fault) std::filesystem::rename(partial, to);
-             return fault;
-           });
+  const auto accept = [&](const Headers& /*headers*/) {
+    std::optional<std::string> fault = verify(file, partial);
+    if (!fault) std::filesystem::rename(partial, to);
+    return fault;
+  };
+  for (const std::string& url : file.urls) {
+    const bool is_last = &url == &file.urls.back();
+    try {
+      return download({url, is_last ? "Try again later, set FLASHCAPS_MIRROR to a server with a copy, or fetch the "
+                                      "files yourself and give their folder as the data"
+                                    : "Trying another source"},
+                      partial, accept);
+    } catch (const SystemError& error) {
+      if (is_last || error.code != 0) throw;
+      warn(error.what());
+    }
+  }
 }
 
 }  // namespace flashcaps::io

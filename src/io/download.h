@@ -22,12 +22,13 @@ using Headers = std::map<std::string, std::string>;
 Headers ask_headers(const Request& request);
 
 // Fetches into `partial` until `accept` finds no fault with it and moves it away. It returns the fault, if there is
-// one. Failures that may pass are tried again, and nothing is left at `partial`.
+// one. Failures that may pass are tried again. A transfer that breaks stays at `partial`, and goes on from there, also
+// in a later call.
 void download(const Request& request, const Path& partial,
               const std::function<std::optional<std::string>(const Headers&)>& accept);
 
 struct Download {
-  std::string url;
+  std::vector<std::string> urls;  // Tried in turn.
   std::string md5;
   bool md5_of_contents = false;  // Without the compression, so that any copy of the same data passes.
 };

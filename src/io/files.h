@@ -44,6 +44,7 @@ bool make_folder(const Path& path);
 class OutputFile {
  public:
   explicit OutputFile(const Path& path) : OutputFile(path, path, "wb") {}
+  static OutputFile appending(const Path& path) { return {path, path, "ab"}; }
   void write(std::string_view bytes);
   uint64_t size() const { return size_; }
   // `durably` waits until the bytes are on the disk.
