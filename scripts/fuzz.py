@@ -17,9 +17,15 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "fuzz"
 SOURCES = [
     "tests/fuzz/parsers.cpp",
-    *(f"src/io/{name}.cpp" for name in ("array", "cifar", "csv", "idx", "npy", "pickle", "safetensors_format")),
-    *(f"src/data/{name}.cpp" for name in ("image_axes", "layouts/table", "reading")),
-    *(f"src/{name}.cpp" for name in ("base/errors", "base/settings", "io/listing")),
+    *(
+        f"src/io/{name}.cpp"
+        for name in ("array", "cifar", "csv", "idx", "npy", "packed", "pickle", "safetensors_format")
+    ),
+    *(
+        f"src/data/{name}.cpp"
+        for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "reading")
+    ),
+    *(f"src/{name}.cpp" for name in ("base/errors", "base/host", "base/settings", "io/listing")),
 ]
 SANITIZE = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
 
@@ -34,6 +40,7 @@ def seeds() -> dict[str, list[bytes]]:
     """Sound files, for the fuzzer to start from."""
     images = np.arange(24, dtype=np.uint8).reshape(2, 12)
     batch = {b"data": images, "labels": [np.int64(1), 2, 0.5], "names": ["a", b"b"], "columns": images.T}
+    batch["turned"] = images.reshape(2, 3, 4).transpose(1, 0, 2)
     pixels = ",".join(map(str, range(1, 17)))
     labels = gzip.decompress((ROOT / "examples/fashion-sample/t10k-labels-idx1-ubyte.gz").read_bytes())
     return {
@@ -47,7 +54,12 @@ def seeds() -> dict[str, list[bytes]]:
             f"label,{pixels}\n3,{pixels}\n".encode(),
             f"3,{pixels}\n".encode(),
             b"a.png\tcat\n",
+            b"file,a,b\n1.png,0,1\n2.png,1,0\n",
+            f"mood,pixels\n1,{pixels.replace(',', ' ')}\n2,{pixels.replace(',', ' ')}\n".encode(),
         ],
+        "list": [b"# note\na b.png 3\r\nc.png two words\n", b"3 a.png\n", b"a.png 1.0 x\nb.png 0.5 y\n"],
+        "jsonl": [b'{"file_name": "a.png", "label": [3]}\n\n{"label": "\\"", "file_name": "b.png", "id": null}'],
+        "packed": [bytes(range(40))],
     }
 
 

@@ -1,9 +1,26 @@
 #include "api/banner.h"
 
+#include <fmt/ranges.h>
+
 #include "base/machine.h"
 #include "data/groups.h"
 
 namespace flashcaps::api {
+namespace {
+
+// "cat (120), dog (98)"
+std::string class_counts(const data::Dataset& dataset, const data::Subset& images) {
+  constexpr size_t kMostShown = 20;
+  std::vector<int64_t> counts(dataset.classes.size());
+  for (const data::Sample& sample : images.samples()) ++counts[sample.label];
+  std::vector<std::string> shown;
+  for (size_t label = 0; label < std::min(counts.size(), kMostShown); ++label)
+    shown.push_back(fmt::format("{} ({})", dataset.classes[label], counts[label]));
+  return fmt::format("{}{}", fmt::join(shown, ", "),
+                     counts.size() > kMostShown ? " and more; flashcaps inspect lists them all" : "");
+}
+
+}  // namespace
 
 void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings,
                   const io::Path& folder) {
@@ -14,6 +31,7 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const S
   note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
                    plan.division.train.size(), plan.division.val.size(), plan.classifier.classes.size(),
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
+  if (!plan.classifier.classes.empty()) note("       " + class_counts(dataset, plan.division.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));

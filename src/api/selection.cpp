@@ -117,14 +117,11 @@ void Selector::warn_of_shared_groups(const Selection& selection) const {
 
 std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
                                    const std::vector<std::string>& classes) {
-  std::vector<int64_t> class_map;
-  class_map.reserve(dataset.classes.size());
-  for (const std::string& name : dataset.classes)
-    class_map.push_back(std::ranges::find(classes, name) - classes.begin());
+  std::vector<int64_t> class_map = data::match_labels(dataset.classes, classes);
   for (const data::Subset& subset : subsets) {
     for (const int64_t row : subset.rows) {
       const int64_t label = subset.split->samples[row].label;
-      if (class_map[label] < std::ssize(classes)) continue;
+      if (class_map[label] >= 0) continue;
       throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
                   dataset.classes[label], classes.size(), classes.front());
     }

@@ -76,13 +76,34 @@ train::Start resolve_run(const std::vector<Json>& layers, const std::optional<tr
   return train::resolve_start(layers);
 }
 
-data::Dataset load_training_data(const train::Start& start, const std::optional<train::Classifier>& checkpoint) {
+// A run of format 1 may have read its folders more literally than a new one would.
+data::Dataset load_data_again(const train::Start& start, const train::Classifier& checkpoint) {
+  data::LoadOptions options = train::load_options(start.settings, start.weights);
+  options.geometry = checkpoint.preprocessing.geometry();
+  const bool is_format_1 = options.reading.keeps_emnist_turned = !checkpoint.provenance.has_fingerprints();
+  const auto load = [&] {
+    data::Dataset dataset = data::load_dataset(start.settings.text("data"), options);
+    dataset.adopt_classes(checkpoint.classes);
+    return dataset;
+  };
+  try {
+    data::Dataset dataset = load();
+    const data::Split* split = dataset.training_split();
+    const bool fits = split != nullptr && checkpoint.provenance.stored_division(*split) &&
+                      (checkpoint.classes.empty() || checkpoint.classes == dataset.classes);
+    if (fits || !is_format_1) return dataset;
+  } catch (const Error&) {
+    if (!is_format_1) throw;
+  }
+  options.reading.takes_every_folder = true;
+  return load();
+}
+
+data::Dataset load_training_data(const train::Start& start) {
   const std::string data = start.settings.text("data");
   data::LoadOptions options = train::load_options(start.settings, start.weights);
-  if (checkpoint) options.geometry = checkpoint->preprocessing.geometry();
   try {
     data::Dataset dataset = data::load_dataset(data, options);
-    if (checkpoint) return dataset;
     // The images' usual size is known only now. A large one among them has been shrunk to another.
     const data::Geometry chosen = train::choose_geometry(dataset, start.settings, start.weights);
     if (chosen.size == options.geometry.size || !dataset.has_fitted_images()) return dataset;
@@ -139,7 +160,7 @@ Json train(const TrainRequest& request) {
   const ops::FastConvolutions convolutions(settings.on("fast_conv"));
 
   std::optional<io::CacheUse> loading(std::in_place);
-  const data::Dataset dataset = load_training_data(start, checkpoint);
+  const data::Dataset dataset = checkpoint ? load_data_again(start, *checkpoint) : load_training_data(start);
   if (!request.resume) train::warn_of_idle_settings(start, dataset);
   Plan plan = checkpoint ? train::resume_plan(dataset, settings, *checkpoint, start.weights, team)
                          : train::make_plan(dataset, settings, start.weights, team);

@@ -18,10 +18,12 @@ inline std::string trimmed(const std::string& text) {
   return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
 }
 
+inline bool has_digit(std::string_view text) { return text.find_first_of("0123456789") != std::string_view::npos; }
+
 // As one word of a command that the user may paste into a shell.
 inline std::string shell_word(const std::string& text) {
   const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::strchr("_-./", letter) != nullptr;
+    return std::isalnum(letter) != 0 || std::strchr("_-./=", letter) != nullptr;
   };
   if (std::ranges::all_of(text, plain)) return text;
   std::string quoted = "'";

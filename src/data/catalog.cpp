@@ -1,8 +1,5 @@
 #include "data/catalog.h"
 
-#include <glib.h>
-
-#include <charconv>
 #include <ranges>
 #include <set>
 
@@ -19,7 +16,7 @@ bool looks_like_list(const std::string& label, const std::set<std::string>& labe
   const bool bracketed = label.starts_with('[') && label.ends_with(']');
   if (label.size() > 1 && label.find_first_of(bracketed ? "|, " : "|") != std::string::npos) return true;
   const bool of_numbers = label.find_first_not_of("0123456789 ") == std::string::npos;
-  return std::ranges::any_of(std::string_view(of_numbers ? " " : ",;"), [&](char separator) {
+  return std::ranges::any_of(std::string_view(of_numbers ? " " : ",; "), [&](char separator) {
     const auto is_label = [&](const auto& part) { return labels.contains(trimmed({part.begin(), part.end()})); };
     return label.find(separator) != std::string::npos &&
            (of_numbers || std::ranges::all_of(label | std::views::split(separator), is_label));
@@ -28,18 +25,8 @@ bool looks_like_list(const std::string& label, const std::set<std::string>& labe
 
 }  // namespace
 
-// macOS writes "é" as two characters and other systems as one. Bytes that are not UTF-8 become escapes.
-std::string comparable(const std::string& name) {
-  if (g_str_is_ascii(name.c_str()) != 0) return trimmed(name);
-  const std::unique_ptr<char, void (*)(void*)> text(g_utf8_validate(name.c_str(), -1, nullptr) != 0
-                                                        ? g_utf8_normalize(name.c_str(), -1, G_NORMALIZE_NFC)
-                                                        : g_strescape(name.c_str(), nullptr),
-                                                    g_free);
-  return trimmed(text.get());
-}
-
 void Catalog::Ids::set(size_t entry, const std::string& value) {
-  of_entry.resize(entry + 1, -1);
+  of_entry.resize(std::max(entry + 1, of_entry.size()), -1);
   if (!is_missing(value)) of_entry[entry] = names.number_of(comparable(value));
 }
 
@@ -67,6 +54,29 @@ void Catalog::add_entry(const std::string& label, Role role, const std::string& 
   entries.push_back({source, index, add_label(label), group.empty() ? -1 : groups.number_of(comparable(group)), role});
 }
 
+void Catalog::rename_labels(const std::vector<std::string>& names) {
+  labels = {};
+  for (Entry& entry : entries) entry.label = labels.number_of(names[entry.label]);
+}
+
+void Catalog::settle_labels() {
+  const std::vector<std::string> names = labels.all();
+  std::set<int32_t> of_test;
+  std::set<int32_t> of_others;
+  for (const Entry& entry : entries) (entry.role == Role::kTest ? of_test : of_others).insert(entry.label);
+  const bool are_hidden = of_test.size() == 1 && whole_number(names[*of_test.begin()]) == "-1" && !of_others.empty() &&
+                          !of_others.contains(*of_test.begin());
+  if (are_hidden) {
+    const auto is_test = [&](size_t entry) { return entries[entry].role == Role::kTest; };
+    for (auto& [name, ids] : possible_ids)
+      std::erase_if(ids.of_entry, [&](const int32_t& id) { return is_test(&id - ids.of_entry.data()); });
+    std::erase_if(entries, [](const Entry& entry) { return entry.role == Role::kTest; });
+    warnings.emplace_back("every test image has the label -1, which stands for none; left out");
+    rename_labels(names);
+  }
+  rename_labels(with_numbers_merged(labels.all()));
+}
+
 void Catalog::check_typed_labels() {
   if (labels_in_order) return;
   const std::set<std::string> distinct(labels.all().begin(), labels.all().end());
@@ -81,16 +91,6 @@ void Catalog::check_typed_labels() {
       warnings.push_back(
           fmt::format("{:?} and {:?} differ only in case, and count as two classes", other->second, label));
   }
-}
-
-bool in_natural_order(const std::string& first, const std::string& second) {
-  const auto rank = [](const std::string& name) {
-    int64_t number = 0;
-    const auto [end, failure] = std::from_chars(name.data(), name.data() + name.size(), number);
-    const bool is_word = failure != std::errc() || *end != 0;
-    return std::tuple(is_word, is_word ? 0 : number, std::string_view(name));
-  };
-  return rank(first) < rank(second);
 }
 
 }  // namespace flashcaps::data

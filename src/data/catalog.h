@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "data/labels.h"
 #include "data/source.h"
 
 namespace flashcaps::data {
@@ -35,6 +36,9 @@ struct Catalog {
     void set(size_t entry, const std::string& value);
   };
 
+  // As a key of `possible_ids`: the folders that stand above the classes.
+  static constexpr const char* kOuterFolders = "/";
+
   std::string layout;
   std::vector<ImageSource> sources;
   std::vector<Entry> entries;
@@ -50,14 +54,12 @@ struct Catalog {
   // A label's number.
   int32_t add_label(const std::string& label);
 
+  // `names` are by the labels' numbers, which change. Labels that get one name merge, and unused ones go.
+  void rename_labels(const std::vector<std::string>& names);
+  // Once all entries are there: merges equal numbers, and leaves out a test split whose labels are hidden.
+  void settle_labels();
   // Throws if a label looks like a list of labels, and warns of two that differ only in case.
   void check_typed_labels();
 };
-
-// A name in the form in which names are compared.
-std::string comparable(const std::string& name);
-
-// Numbers by their value, then words.
-bool in_natural_order(const std::string& first, const std::string& second);
 
 }  // namespace flashcaps::data

@@ -82,6 +82,16 @@ int64_t Dataset::size() const {
   return count;
 }
 
+void Dataset::adopt_classes(const std::vector<std::string>& known) {
+  const std::vector<int64_t> positions = match_labels(classes, known);
+  if (classes.size() != known.size() || std::ranges::count(positions, -1) > 0) return;
+  classes = known;
+  for (auto& [name, split] : splits) {
+    for (Sample& sample : split.samples)
+      sample.label = sample.label < 0 ? -1 : static_cast<int32_t>(positions[sample.label]);
+  }
+}
+
 bool Dataset::has_fitted_images() const {
   const auto is_fitted = [](const Sample& sample) {
     return std::max(sample.facts().height, sample.facts().width) > kLargestKeptSide;

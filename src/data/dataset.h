@@ -50,6 +50,8 @@ struct Dataset {
   bool has_fitted_images() const;
   // By the samples' numbers.
   std::vector<Identity> identities() const;
+  // Takes the names and the order of a model's classes, if they are the same classes.
+  void adopt_classes(const std::vector<std::string>& known);
   // A path within the data, or an array with an index.
   std::string name_of(const Sample& sample) const { return sources[sample.source].name(sample.index); }
   // Those with images in two of the data's own splits.

@@ -1,7 +1,9 @@
 #include "data/groups.h"
 
-#include <regex>
 #include <set>
+
+#include "base/text.h"
+#include "data/id_names.h"
 
 namespace flashcaps::data {
 namespace {
@@ -12,23 +14,6 @@ constexpr size_t kDeepestSubfolder = 3;
 
 // The likeliest first.
 enum class Evidence : uint8_t { kNamesSubjects, kSubfolder, kNamesIds, kValues };
-
-const std::string kSubjects =
-    "(?:patient|subject|participant|person|individual|donor|case|lesion|slide|specimen|animal|mouse|speaker|writer|"
-    "study|exam|series|scan|session|video|sequence|scene|object|plate|well)";
-
-bool names_subjects(std::string_view name) {
-  static const std::regex pattern(kSubjects + "(?:s|ids?|(?:instance)?uid|no|nr|num|number|name|code)?");
-  return std::regex_match(squeezed(name.substr(0, 200)), pattern);
-}
-
-// "patient00017"
-bool is_numbered_subject(std::string_view name) {
-  static const std::regex pattern(kSubjects + R"(\d+)");
-  return std::regex_match(squeezed(name.substr(0, 200)), pattern);
-}
-
-bool has_digit(std::string_view text) { return text.find_first_of("0123456789") != std::string_view::npos; }
 
 // "HAM_0118" and hashes, but not "45y" or "640x480".
 bool looks_like_id(const std::string& value) {
@@ -96,11 +81,6 @@ std::vector<Catalog::Ids> subfolder_ids(const Catalog& catalog) {
 
 }  // namespace
 
-bool names_ids(std::string_view name) {
-  static const std::regex pattern(".*(?:ids?|number|code)|.*[ _.-](?:no|nr|num)\\.?", std::regex::icase);
-  return names_subjects(name) || std::regex_match(std::string(name.substr(0, 200)), pattern);
-}
-
 void infer_groups(Catalog& catalog) {
   if (catalog.labels.all().empty()) return;
   // Of patients and their lesions, the patients are fewer, and keep the lesions whole too.
@@ -115,6 +95,10 @@ void infer_groups(Catalog& catalog) {
       catalog.entries[at].group = at < ids.of_entry.size() ? ids.of_entry[at] : -1;
   };
   for (const auto& [name, ids] : catalog.possible_ids) {
+    if (name == Catalog::kOuterFolders) {
+      consider(ids, Evidence::kSubfolder, "the folders above the classes");
+      continue;
+    }
     consider(ids,
              names_subjects(name) ? Evidence::kNamesSubjects
              : names_ids(name)    ? Evidence::kNamesIds

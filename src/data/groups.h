@@ -8,9 +8,6 @@ namespace flashcaps::data {
 // Ends a message about groups.
 inline constexpr const char* kUngroupAdvice = "--set groups_key=none ignores the groups";
 
-// Whether the name of a column or an array says that it holds ids, such as "lesion_id" and "Subject".
-bool names_ids(std::string_view name);
-
 // Gives a catalog without groups those of its likeliest ids or subfolders, if any will do.
 void infer_groups(Catalog& catalog);
 

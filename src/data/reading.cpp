@@ -21,13 +21,16 @@ const Schema& reading_schema() {
       Setting::text("labels_key", nullptr, "the array or column of labels"),
       Setting::text("groups_key", nullptr, "the array or column of groups, which stay within one split; or none"),
       Setting::text("axes", nullptr, "the order of an array's axes, such as nhwc, nchw or hwn"),
+      Setting::choice("layout", {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"},
+                      "overrules how the data is recognised"),
   };
   return schema;
 }
 
 Reading reading_from(const Settings& settings) {
   const auto text = [&](const char* key) { return settings.has(key) ? trimmed(settings.text(key)) : ""; };
-  Reading reading{text("images_key"), text("labels_key"), text("groups_key"), lower_case(text("axes"))};
+  Reading reading{text("images_key"), text("labels_key"), text("groups_key"), lower_case(text("axes")),
+                  text("layout") == "auto" ? "" : text("layout")};
   std::string letters = reading.axes;
   std::ranges::sort(letters);
   if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {
@@ -74,12 +77,15 @@ const char* split_name(Role role) { return std::array{"train", "val", "test", "u
 
 std::optional<Role> role_of_word(std::string_view word) {
   static const std::map<std::string, Role> roles{
-      {"train", Role::kTrain}, {"training", Role::kTrain}, {"trainval", Role::kTrain}, {"val", Role::kVal},
-      {"valid", Role::kVal},   {"validation", Role::kVal}, {"test", Role::kTest},      {"testing", Role::kTest},
-      {"t10k", Role::kTest},   {"dev", Role::kVal},        {"eval", Role::kTest},      {"holdout", Role::kTest}};
+      {"train", Role::kTrain},  {"training", Role::kTrain},  {"trainval", Role::kTrain},   {"val", Role::kVal},
+      {"valid", Role::kVal},    {"validation", Role::kVal},  {"test", Role::kTest},        {"testing", Role::kTest},
+      {"t10k", Role::kTest},    {"dev", Role::kVal},         {"eval", Role::kTest},        {"holdout", Role::kTest},
+      {"heldout", Role::kTest}, {"evaluation", Role::kTest}, {"privatetest", Role::kTest}, {"publictest", Role::kVal},
+      {"validate", Role::kVal}, {"validating", Role::kVal},  {"devel", Role::kVal},        {"trn", Role::kTrain},
+      {"tst", Role::kTest}};
   std::string bare = squeezed(word);
   bare.erase(bare.find_last_not_of("0123456789") + 1);  // "train2017"
-  for (const std::string_view suffix : {"set", "data"}) {
+  for (const std::string_view suffix : {"images", "imgs", "list", "split", "set", "data"}) {
     if (bare.ends_with(suffix)) bare.erase(bare.size() - suffix.size());
   }
   const auto found = roles.find(bare);

@@ -16,9 +16,10 @@ struct Reading {
   std::string labels_key;
   std::string groups_key;
   std::string axes;
+  std::string layout;
   int64_t image_values = 0;  // In an image as it was given, by which a row of an array is known for a flattened one.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, images_key, labels_key, groups_key, axes, image_values)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reading, images_key, labels_key, groups_key, axes, layout, image_values)
 
 const Schema& reading_schema();
 Reading reading_from(const Settings& settings);
@@ -31,6 +32,10 @@ struct ReadOptions {
   Reading remembered;
   int64_t model_channels = 0;
   bool ignores_groups = false;
+  // For models of format 1, which learnt from EMNIST as it is stored, on its side.
+  bool keeps_emnist_turned = false;
+  // For runs of format 1, which took masks and any other folder for classes.
+  bool takes_every_folder = false;
 
   // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
   std::vector<std::string> names(std::string Reading::* key, std::vector<std::string> usual) const;

@@ -5,10 +5,10 @@
 
 #include <array>
 #include <cstdio>
-#include <cstring>
 #include <memory>
 
 #include "io/image.h"
+#include "io/packed.h"
 #include "io/tensor.h"
 
 namespace flashcaps::io {
@@ -76,23 +76,6 @@ class Tiff {
 
 bool is_packed(int64_t bits) { return bits > 8 && bits < 16; }
 
-// Values run on from byte to byte, highest bit first, and each row starts at a byte. -> a 16-bit number for each
-std::string unpacked(std::string_view block, int64_t rows, int64_t values, int64_t bits) {
-  std::string wide(2 * rows * values, 0);
-  const int64_t row_bytes = (values * bits + 7) / 8;
-  for (int64_t row = 0; row < rows; ++row) {
-    const char* next = &block[row * row_bytes];
-    uint32_t held = 0;
-    for (int64_t at = 0, count = 0; at < values; ++at) {
-      for (; count < bits; count += 8) held = held << 8 | static_cast<uint8_t>(*next++);
-      count -= bits;
-      const auto value = static_cast<uint16_t>(held >> count & ((1U << bits) - 1));
-      std::memcpy(&wide[2 * (row * values + at)], &value, 2);
-    }
-  }
-  return wide;
-}
-
 }  // namespace
 
 TiffFacts read_tiff_facts(std::string_view bytes) {
@@ -143,7 +126,7 @@ at::Tensor decode_tiff(std::string_view bytes, const std::string& name) {
                                   : TIFFReadEncodedStrip(file.get(), TIFFComputeStrip(file.get(), top, band),
                                                          block.data(), std::ssize(block));
         if (read != std::ssize(block)) throw Error("{} cannot be decoded: {}", name, file.error());
-        if (is_packed(bits)) block = unpacked(block, rows, block_width * block_bands, bits);
+        if (is_packed(bits)) block = unpack_bits(block, block_width * block_bands, bits);
         const at::Tensor values = to_tensor(dense_array(type, {rows, block_width, block_bands}, {block}, name));
         if (!pixels.defined()) pixels = at::empty({height, width, bands}, values.options());
         pixels.narrow(0, top, rows)

@@ -90,7 +90,12 @@ void Classifier::require_classes(std::string_view purpose) const {
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {
   const data::Preprocessing& input = preprocessing;
-  return {input.geometry(), {data::parse_reading(settings), reading, input.channels}, strict};
+  return {input.geometry(),
+          {.given = data::parse_reading(settings),
+           .remembered = reading,
+           .model_channels = input.channels,
+           .keeps_emnist_turned = !provenance.has_fingerprints()},
+          strict};
 }
 
 std::map<std::string, std::string> file_stamp(const std::string& content, int version) {

@@ -170,13 +170,14 @@ Recognition Provenance::recognise(const data::Dataset& dataset) const {
 }
 
 std::optional<data::Division> Provenance::stored_division(const data::Split& split) const {
-  if (split.size() != std::ssize(roles_)) return std::nullopt;
+  // Runs of format 1 skipped some files that can now be read, such as a JPEG without its end marker.
+  if (has_fingerprints() && split.size() != std::ssize(roles_)) return std::nullopt;
   data::Division division{{&split}, {&split}, {&split}};
-  for (int64_t row = 0; row < split.size(); ++row) {
-    if (split.samples[row].facts().digest != images_[row].digest) return std::nullopt;
-    add_row(division, roles_[row], row);
+  size_t next = 0;
+  for (int64_t row = 0; row < split.size() && next < roles_.size(); ++row) {
+    if (split.samples[row].facts().digest == images_[next].digest) add_row(division, roles_[next++], row);
   }
-  return division;
+  return next == roles_.size() ? std::optional(division) : std::nullopt;
 }
 
 data::Subset Provenance::validation_images(const data::Split& split) const {

@@ -1,6 +1,7 @@
 """Folders as people keep them, and the cache of their images."""
 
 import os
+import re
 import shutil
 import unicodedata
 import zipfile
@@ -87,7 +88,7 @@ def test_an_unreadable_image_is_named_on_every_run(photos, tmp_path):
     for out in ("first", "second"):
         result = run("train", "--data", photos, "--out", tmp_path / out, "--steps", 1, *NARROW)
         assert result.returncode == 0
-        assert "bad.jpg is truncated or damaged; skipped" in result.stderr
+        assert re.search(r"bad.jpg cannot be decoded: .*(?i:jpeg).*; skipped", result.stderr)
     assert [image["path"] for image in succeed("inspect", photos)["unreadable"]] == ["猫/bad.jpg"]
     assert "bad.jpg" in fail("train", "--data", photos, "--out", tmp_path / "strict", "--strict")
     assert "bad.jpg" in fail("eval", tmp_path / "first", "--data", photos, "--strict")

@@ -65,7 +65,7 @@ def test_the_label_under_another_name_is_no_group(tmp_path):
 def test_subfolders(tmp_path, folder, count):
     for row in range(96):
         write_folders(tmp_path, IMAGES[[row]], LABELS[[row]], f"{{label}}/{folder(row)}/{row}.png")
-    assert groups(tmp_path)[0] == count
+    assert groups(tmp_path, *settings(layout="folders"))[0] == count
 
 
 def test_train_says_what_it_took_and_how_to_undo_it(tmp_path):

@@ -71,11 +71,11 @@ def test_split_folders_count_where_the_table_names_no_split(tmp_path):
 
 
 def test_a_table_beside_folders_is_used_when_asked_and_never_passed_over_in_silence(tmp_path):
-    paths = write_folders(tmp_path, patterns(4)[0], ["part_1", "part_1", "part_2", "part_2"])
+    paths = write_folders(tmp_path, patterns(4)[0], ["north", "north", "south", "south"])
     (tmp_path / "skin.csv").write_text("path,label,lesion\n" + "".join(f"{path},mole,7\n" for path in paths))
-    (tmp_path / "labels.csv").write_text("id,label\n0,part_1\n1,part_2\n")
-    assert succeed("inspect", tmp_path)["classes"] == ["part_1", "part_2"]
-    assert "skin.csv is not used" in run("inspect", tmp_path).stderr
+    (tmp_path / "labels.csv").write_text("id,label\n0,north\n1,north\n2,south\n")
+    assert succeed("inspect", tmp_path)["classes"] == ["north", "south"]
+    assert f"not used: {tmp_path}/skin.csv" in run("inspect", tmp_path).stderr
     assert succeed("inspect", tmp_path, "--set", "groups_key=lesion")["classes"] == ["mole"]
     assert 'no column or array "leison"' in fail("inspect", tmp_path, "--set", "groups_key=leison")
 

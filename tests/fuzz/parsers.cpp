@@ -2,10 +2,13 @@
 #include <functional>
 
 #include "data/image_axes.h"
+#include "data/labels.h"
+#include "data/layouts/lists.h"
 #include "data/layouts/table.h"
 #include "io/cifar.h"
 #include "io/idx.h"
 #include "io/npy.h"
+#include "io/packed.h"
 #include "io/pickle.h"
 #include "io/safetensors_format.h"
 
@@ -33,12 +36,25 @@ void use_all(const io::NamedArrays& arrays) {
   for (const auto& [name, array] : arrays) use(array);
 }
 
-void read_table(const io::Bytes& text) {
-  data::Table table(text, "", {});
+void read_table(const io::Bytes& text, const char* name) {
+  data::Table table(text, name, {});
+  if (!table.has_labels() && table.lists_images()) {
+    const std::vector<std::string> keys = table.possible_labels();
+    if (!keys.empty()) table = data::Table(text, name, {.given = {.labels_key = keys.front()}});
+  }
   if (!table.has_labels()) return;
   while (const auto row = table.next()) {
+    data::with_numbers_merged({row->label});
     if (!table.pixel_columns().empty()) use(table.pixels(row->start));
   }
+}
+
+// The first two bytes give the bits of a value and the values in a row.
+void unpack(const io::Bytes& file) {
+  io::Cursor cursor(file, "");
+  const auto bits = static_cast<int64_t>(9 + cursor.number(1) % 7);
+  const auto values = static_cast<int64_t>(1 + cursor.number(1));
+  io::unpack_bits(cursor.rest().view, values, bits);
 }
 
 const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
@@ -48,7 +64,10 @@ const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
       {"pickle", [](const io::Bytes& file) { use_all(io::parse_pickle(file, "")); }},
       {"safetensors", [](const io::Bytes& file) { use_all(io::parse_safetensors(file, "").arrays); }},
       {"cifar", [](const io::Bytes& file) { use_all(io::parse_cifar(file, "", 1)); }},
-      {"csv", read_table}};
+      {"csv", [](const io::Bytes& file) { read_table(file, "a.csv"); }},
+      {"list", [](const io::Bytes& file) { read_table(io::Bytes::own(data::list_as_csv(file.view)), "a.txt"); }},
+      {"jsonl", [](const io::Bytes& file) { read_table(file, "a.jsonl"); }},
+      {"packed", unpack}};
   return by_name;
 }
 

@@ -1,13 +1,15 @@
-// Named arrays in npz, npy, mat and pickle files. Names tell what an array is, and for which split.
+// Named arrays in npz, npy, mat, HDF5 and pickle files. Names tell what an array is, and for which split.
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <regex>
 
 #include "base/text.h"
-#include "data/groups.h"
+#include "data/id_names.h"
+#include "data/layouts/array_files.h"
 #include "data/layouts/labelled_array.h"
-#include "data/layouts/layouts.h"
 #include "io/archive.h"
+#include "io/hdf5.h"
 #include "io/idx.h"
 #include "io/listing.h"
 #include "io/mat.h"
@@ -39,6 +41,10 @@ std::optional<Role> role_of_file(const io::Path& file) {
                                                                      : role_in_name(file.filename().native());
 }
 
+bool is_hdf5(const io::Path& file) {
+  return std::ranges::count(std::array{".h5", ".hdf5", ".hdf"}, io::extension_of(file)) > 0;
+}
+
 Bundle read_bundle(const io::Path& file) {
   const std::string name = file.filename();
   const std::string extension = io::extension_of(file);
@@ -49,6 +55,8 @@ Bundle read_bundle(const io::Path& file) {
     if (extension == ".npz" && !io::is_archive(file)) throw Error("{} is not an npz file", file.string());
     add_npy_files(bundle, io::list_folder(bundle.from_matlab ? io::mat_as_npy_folder(file) : io::unpacked(file)).files,
                   name);
+  } else if (is_hdf5(file)) {
+    add_npy_files(bundle, io::list_folder(io::hdf5_as_npy_folder(io::uncompressed(file))).files, name);
   } else {
     for (const auto& [key, array] : io::parse_pickle(io::map_file(io::uncompressed(file)), file)) {
       bundle.arrays[key] = {array, file, fmt::format("{}:{}", name, key)};
@@ -58,7 +66,8 @@ Bundle read_bundle(const io::Path& file) {
 }
 
 // The bundles of images among one folder's files. CIFAR's lists of class names go to `metadata`.
-std::vector<Bundle> read_bundles(const Paths& files, std::vector<Bundle>& metadata) {
+std::vector<Bundle> read_bundles(const Paths& files, std::vector<Bundle>& metadata,
+                                 std::vector<std::string>& warnings) {
   if (files.empty()) return {};
   const std::string folder = files.front().parent_path();
   const auto is_npy = [](const io::Path& file) { return io::extension_of(file) == ".npy"; };
@@ -72,10 +81,13 @@ std::vector<Bundle> read_bundles(const Paths& files, std::vector<Bundle>& metada
       metadata.push_back(read_bundle(file));
     } else if (!is_npy(file) && (!by_split || role_of_file(file))) {
       bundles.push_back(read_bundle(file));
-      // One array without a name is as good as a .npy file.
-      if (bundles.back().arrays.size() > 1 || !bundles.back().arrays.contains("arr_0")) continue;
-      loose.arrays[file.stem()] = bundles.back().arrays["arr_0"];
+      // One array without a name, or one of several files with an array each, is as good as a .npy file.
+      const auto& arrays = bundles.back().arrays;
+      if (arrays.size() != 1 || !(arrays.contains("arr_0") || (is_hdf5(file) && by_split))) continue;
+      loose.arrays[file.stem()] = arrays.begin()->second;
       bundles.pop_back();
+    } else if (!is_npy(file)) {
+      warnings.push_back(fmt::format("{} is named for no split; left out", file.string()));
     }
   }
   if (!by_split && bundles.size() > 1) {
@@ -104,6 +116,7 @@ ByRole find_arrays(const Bundle& bundle, const std::vector<std::string>& names) 
   for (const std::string& name : names) {
     for (const auto& [key, array] : bundle.arrays) {
       const auto [bare, role] = without_role(key);
+      if (bundle.from_matlab && array.array.type.kind == 'O') continue;
       if (bare == name) found.try_emplace(role, array);
       // The whole key, or the last word of one with a split: "kmnist-train-imgs".
       const bool ends_so = role && squeezed(key.substr(key.find_last_of("-_") + 1)) == name;
@@ -120,8 +133,14 @@ template <class Failure = Error>
   for (const auto& [key, found] : bundle.arrays) {
     if (listed.size() < kMostListed) listed.push_back(fmt::format("{} {}", key, found.array.shape));
   }
-  throw Failure("found no {0} in {1}, which holds {2}; name them with --set {0}_key=NAME", what, bundle.name,
-                listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")));
+  const bool has_structures = bundle.from_matlab && std::ranges::any_of(bundle.arrays, [](const auto& of) {
+                                return of.second.array.type.kind == 'O';
+                              });
+  throw Failure("found no {0} in {1}, which holds {2}; name them with --set {0}_key=NAME{3}", what, bundle.name,
+                listed.empty() ? "no arrays" : fmt::format("{}", fmt::join(listed, ", ")),
+                has_structures ? ". MATLAB's structures and cell arrays are not read; save a structure's fields with "
+                                 "save('flat.mat', '-struct', 'NAME')"
+                               : "");
 }
 
 std::vector<std::string> image_names(const ReadOptions& options) {
@@ -133,7 +152,9 @@ ByRole find_images(const Bundle& bundle, const ReadOptions& options) {
   ByRole found = find_arrays(bundle, image_names(options));
   if (!found.empty() || !options.given.images_key.empty()) return found;
   for (const auto& [key, candidate] : bundle.arrays) {
-    if ((candidate.array.rank() > 2 || bundle.arrays.size() == 1) && !found.try_emplace(std::nullopt, candidate).second)
+    if ((candidate.array.rank() > 2 ||
+         (bundle.arrays.size() == 1 && !(bundle.from_matlab && candidate.array.type.kind == 'O'))) &&
+        !found.try_emplace(std::nullopt, candidate).second)
       return {};
   }
   return found;
@@ -216,14 +237,17 @@ bool is_array_file(const io::Path& file) {
   for (const char* known : {".npy", ".npz", ".mat", ".pkl", ".pickle"}) {
     if (extension == known) return true;
   }
-  return (extension.empty() || extension == ".p" || extension == ".meta") && io::is_pickle(io::map_file(file).view);
+  if (is_hdf5(file)) return true;
+  return (extension.empty() || extension == ".p" || extension == ".meta") && access(file.c_str(), R_OK) == 0 &&
+         std::filesystem::is_regular_file(file) && io::is_pickle(io::map_file(file).view);
 }
 
 std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const ReadOptions& options) {
   std::vector<Bundle> bundles;
   std::vector<Bundle> metadata;
+  std::vector<std::string> warnings;
   for (const Paths& files : folders) {
-    for (Bundle& bundle : read_bundles(files, metadata)) {
+    for (Bundle& bundle : read_bundles(files, metadata, warnings)) {
       if (folders.size() > 1) bundle.role = role_in_name(files.front().parent_path().filename().native());
       bundles.push_back(std::move(bundle));
     }
@@ -232,7 +256,6 @@ std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const
   std::ranges::stable_sort(bundles, {}, &Bundle::role);
 
   std::vector<LabelledArray> parts;
-  std::vector<std::string> warnings;
   for (const Bundle& bundle : bundles) add_parts(bundle, options, parts, warnings);
   metadata.insert(metadata.end(), bundles.begin(), bundles.end());
   Catalog catalog = catalog_of_arrays("arrays", parts, class_names_in(metadata, options), options);

@@ -116,6 +116,7 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
     }
     catalog.sources.push_back(std::move(source));
   }
+  catalog.settle_labels();
   if (!classes.names.empty()) name_classes(catalog, classes);
   catalog.check_typed_labels();
   return catalog;

@@ -1,14 +1,15 @@
-// The ways in which people keep images and labels. A reader gives nothing if the files are not of its layout, and
-// throws if they are but something is wrong with them.
+// The ways in which people keep images and labels. Each layout proposes how it would read the files under a folder, and
+// recognise.cpp chooses among the proposals.
 #pragma once
 
 #include "data/catalog.h"
+#include "io/listing.h"
 
 namespace flashcaps::data {
 
 using Paths = std::vector<io::Path>;
 
-// Recognises the layout of a file, a folder or an archive.
+// Recognises the layout of a file, a folder or an archive. Throws if several are plausible.
 Catalog read_layout(const io::Path& path, const ReadOptions& options);
 
 // The same, but a folder of images or a file of arrays may lack labels. Unless `strict`, so may one whose labels
@@ -21,31 +22,37 @@ class MissingLabels : public Error {
   using Error::Error;
 };
 
-// CLASS/* or SPLIT/CLASS/*. `images` are all those under `root`, relative to it.
-std::optional<Catalog> read_class_folders(const io::Path& root, const std::vector<std::string>& images,
-                                          const ReadOptions& options);
+// One way to read some of the files, or the reason why they cannot be read.
+struct Proposal {
+  std::string layout;     // As the setting calls it.
+  io::Path path;          // Of what it reads.
+  std::string name;       // For messages: "the folders in data/", "data/labels.csv".
+  std::string setting;    // That chooses it, if the layout and the path do not.
+  bool is_guess = false;  // Never taken unless the user chooses it.
+  bool leads = false;     // By its name, it is the data's own list of labels, which comes before any folders.
+  bool is_aside = false;  // By its name or its contents, it is no list of labels; so it is only mentioned.
 
-// These two pick their own from a folder's files.
-std::optional<Catalog> read_idx_files(const Paths& files, const ReadOptions& options);
-std::optional<Catalog> read_cifar_binaries(const Paths& files);
+  std::optional<Catalog> catalog;
+  std::vector<std::string> files;  // Of each entry, from the inventory's root, if they are files; empty if missing.
+  std::exception_ptr failure;      // Without a catalog.
 
-// The array files of one folder, or of several that are named for their splits.
-std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const ReadOptions& options);
+  // Sets the catalog or the failure. `read` may fill in other fields.
+  void attempt(const std::function<std::optional<Catalog>()>& read);
+};
+using Proposals = std::vector<Proposal>;
 
-Catalog read_tables(const Paths& tables, const ReadOptions& options);
+// CLASS/* or SPLIT/CLASS/*, perhaps within a wrapping folder or in several parts.
+Proposals propose_folders(const io::Inventory& files, const ReadOptions& options);
+Proposals propose_tables(const io::Inventory& files, const ReadOptions& options);
+// Arrays, IDX and CIFAR files.
+Proposals propose_arrays(const io::Inventory& files, const ReadOptions& options);
+
+// For a file that the user names. Nothing if it is not of their kind.
+Proposals propose_table_file(const io::Path& file, const ReadOptions& options);
+Proposals propose_array_file(const io::Path& file, const ReadOptions& options);
 
 // The images in an IDX or array file, or in a folder's .npy files that are named as images, with or without labels.
 // None if it is none of these.
 std::vector<ImageSource> unlabelled_arrays(const io::Path& file, const ReadOptions& options);
-
-// For "train-images-idx3-ubyte.gz", the "train-" that its labels file shares, and which of the two it is.
-struct IdxName {
-  std::string prefix;
-  bool is_images;
-};
-std::optional<IdxName> idx_name(const io::Path& file);
-
-// .npy, .npz, .mat, or a pickle.
-bool is_array_file(const io::Path& file);
 
 }  // namespace flashcaps::data

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/text.h"
+#include "data/layouts/array_files.h"
 #include "data/layouts/labelled_array.h"
-#include "data/layouts/layouts.h"
 #include "io/archive.h"
 #include "io/cifar.h"
 #include "io/idx.h"
@@ -51,6 +51,11 @@ std::optional<Catalog> read_idx_files(const Paths& files, const ReadOptions& opt
       throw Error("{} holds more than one {} split; keep one data set in a folder", folder.string(), split_name(role));
     }
     parts.push_back({read_idx(pair.images), read_idx(pair.labels), std::nullopt, role});
+    // EMNIST's files hold each image transposed.
+    io::Array& images = parts.back().images.array;
+    const bool is_left_to_us =
+        options.given.axes.empty() && options.remembered.axes.empty() && !options.keeps_emnist_turned;
+    if (prefix.starts_with("emnist") && images.rank() == 3 && is_left_to_us) images = images.permuted({0, 2, 1});
   }
   return catalog_of_arrays("idx", parts, read_class_names(folder, {"classes.txt"}), options);
 }

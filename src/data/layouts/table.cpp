@@ -2,9 +2,14 @@
 
 #include <charconv>
 #include <cmath>
+#include <regex>
+#include <unordered_set>
 
 #include "base/hash.h"
-#include "data/groups.h"
+#include "base/text.h"
+#include "data/id_names.h"
+#include "data/labels.h"
+#include "data/layouts/lists.h"
 #include "io/listing.h"
 
 namespace flashcaps::data {
@@ -26,11 +31,45 @@ std::optional<double> number_in(std::string_view cell) {
   return parses(text) ? std::optional(value) : std::nullopt;
 }
 
-// Spreadsheets and NumPy turn the label 3 into 3.0 or 3.00e+00.
-std::string as_whole_number(const std::string& text) {
-  const double number =
-      text.find_first_of(".,+") == std::string::npos || text.starts_with('+') ? NAN : number_in(text).value_or(NAN);
-  return number == std::floor(number) && std::abs(number) < 1e15 ? std::to_string(std::llround(number)) : text;
+// Spreadsheets turn the id 3 into 3.0.
+std::string as_id(const std::string& text) {
+  return text.find_first_of(".,") == std::string::npos ? text : whole_number(text).value_or(text);
+}
+
+// Of "0 12 255" or "[0, 12, 255]".
+std::vector<std::string_view> values_in(std::string_view cell) {
+  constexpr const char* kBetween = " ,[]\"\r\n";
+  std::vector<std::string_view> values;
+  for (size_t start = 0, end = 0; (start = cell.find_first_not_of(kBetween, end)) != std::string_view::npos;) {
+    end = std::min(cell.find_first_of(kBetween, start), cell.size());
+    values.push_back(cell.substr(start, end - start));
+  }
+  return values;
+}
+
+bool is_number(std::string_view cell) { return number_in(cell).has_value(); }
+
+bool holds_pixels(std::string_view cell) {
+  const std::vector<std::string_view> values = values_in(cell);
+  return values.size() >= kLeastPixels && std::ranges::all_of(values, is_number);
+}
+
+// Nothing for other values than zero and one.
+std::optional<bool> flag_in(const std::vector<std::string_view>& cells, size_t column) {
+  if (column >= cells.size()) return std::nullopt;
+  const std::string word = lower_case(io::csv_value(cells[column]));
+  if (word == "true" || word == "false") return word == "true";
+  const std::optional<double> number = number_in(word);
+  return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
+}
+
+// Columns that describe an image, and that nobody classifies by.
+bool describes_the_file(const std::string& name) {
+  static const std::regex pattern(
+      "|(?:image|img|file)?(?:width|height|size|bytes|format|mode|channels)|licen[cs]e.*|author|photographer|owner|"
+      "credit|copyright|.*url|date|time|timestamp|fold|[xy](?:min|max|[12])|roi[xy][12]|md5|sha\\d*|hash|caption|text|"
+      "notes?|comments?");
+  return std::regex_match(squeezed(name.substr(0, 200)), pattern);
 }
 
 // The header that pandas gives to columns without names.
@@ -45,15 +84,83 @@ bool counts_from_zero(const std::vector<std::string_view>& cells) {
 
 Table::Table(io::Bytes text, std::string name, const ReadOptions& options)
     : text_(std::move(text)), name_(std::move(name)), rows_({}, ','), ignores_groups_(options.ignores_groups) {
-  find_start(options);
-  find_possible_ids();
+  if (io::extension_of(name_) == ".jsonl") {
+    text_ = io::Bytes::own(json_lines_as_csv(text_.view, name_));
+    added_lines_ = 1;
+  }
+  find_start(options, true);
+  if (width_ == 0) find_start(options, false);
+  if (width_ <= 1 && added_lines_ == 0) {
+    text_ = io::Bytes::own(list_as_csv(text_.view));
+    width_ = 0;
+    find_start(options, true);
+  }
+  if (width_ == 0) return;
+  for (size_t column = 0; column < width_; ++column)
+    names_.push_back(has_header() ? io::csv_value(header_[column]) : std::to_string(column + 1));
   if (!options.given.groups_key.empty() && columns_.label && !columns_.group) {
     throw Error("{} has no column {:?} for the groups", name_, options.given.groups_key);
   }
-  if (!options.given.labels_key.empty() && header_.empty()) columns_.label.reset();
+  if (!columns_.label && options.label_names().front() == squeezed(kOneHot)) {
+    for (const Profile& profile : profiles()) {
+      if (profile.is_binary) columns_.one_hot.push_back(profile.column);
+    }
+    has_labels_ = columns_.one_hot.size() > 1;
+  }
   for (io::CsvReader ahead = rows_; columns_.label && !has_labels_ && ahead.next(cells_);) {
     has_labels_ = *columns_.label < cells_.size() && !cells_[*columns_.label].empty();
   }
+  find_possible_ids();
+}
+
+std::vector<Table::Profile> Table::profiles() const {
+  std::vector<Profile> profiles;
+  // A row of pixels has no columns to spare, unless they are all in one.
+  for (size_t column = 0; column < width_ && columns_.pixels.size() <= 1; ++column) {
+    const bool has_a_use = column == columns_.path || column == columns_.split || column == columns_.group ||
+                           std::ranges::count(columns_.pixels, column) > 0;
+    if (!has_a_use && !describes_the_file(names_[column])) profiles.push_back({.column = column});
+  }
+  std::vector<std::unordered_set<std::string_view>> values(profiles.size());
+  std::vector<size_t> flags(profiles.size());
+  size_t count = 0;
+  Cells cells;
+  for (io::CsvReader rows = rows_; !profiles.empty() && rows.next(cells); ++count) {
+    for (size_t at = 0; at < profiles.size() && cells != header_; ++at) {
+      const size_t column = profiles[at].column;
+      flags[at] += flag_in(cells, column).has_value() ? 1 : 0;
+      if (column < cells.size()) values[at].insert(cells[column]);
+    }
+  }
+  for (size_t at = 0; at < profiles.size(); ++at) {
+    // A few spoilt cells are for the reader to name.
+    profiles[at].is_binary = has_header() && count > 0 && 10 * flags[at] >= 9 * count;
+    profiles[at].distinct = values[at].size();
+    profiles[at].repeats = values[at].size() <= std::max<size_t>(3, count / 2);
+  }
+  return profiles;
+}
+
+std::vector<std::string> Table::possible_labels() const {
+  const std::vector<Profile> all = profiles();
+  // "a.jpg CC-BY by Owner" is a sentence.
+  if (!has_header() && std::ranges::count(all, 1, &Profile::distinct) > 1) return {};
+  bool is_one_hot = std::ranges::count_if(all, &Profile::is_binary) > 1;
+  Cells cells;
+  for (io::CsvReader rows = rows_; is_one_hot && rows.next(cells);) {
+    const auto is_hot = [&](const Profile& of) { return of.is_binary && flag_in(cells, of.column) == true; };
+    const auto is_spoilt = [&](const Profile& of) { return of.is_binary && !flag_in(cells, of.column); };
+    is_one_hot = std::ranges::any_of(all, is_spoilt) || std::ranges::count_if(all, is_hot) == 1;
+  }
+  std::vector<std::string> keys;
+  if (is_one_hot) keys.emplace_back(kOneHot);
+  for (const Profile& profile : all) {
+    const std::string& name = names_[profile.column];
+    const bool is_id =
+        names_ids(name) && !std::regex_search(name.substr(0, 200), std::regex("class|label|categ", std::regex::icase));
+    if (profile.distinct > 1 && profile.repeats && !is_id && !(is_one_hot && profile.is_binary)) keys.push_back(name);
+  }
+  return keys;
 }
 
 // Numbers are ids only if their column's name says so; otherwise they are ages, sizes or pixels.
@@ -67,7 +174,7 @@ void Table::find_possible_ids() {
 }
 
 // The first row, under any delimiter, that is a header or looks like data.
-void Table::find_start(const ReadOptions& options) {
+void Table::find_start(const ReadOptions& options, bool needs_labels) {
   int64_t earliest = INT64_MAX;
   for (const char delimiter : {',', ';', '\t'}) {
     io::CsvReader rows(text_.view, delimiter);
@@ -77,17 +184,20 @@ void Table::find_start(const ReadOptions& options) {
       if (!rows.next(cells_) || rows.line() >= earliest) break;
       if (cells_.size() > io::CsvReader::kMostCells)
         throw Error("{} has more columns than the limit of {}", name_, io::CsvReader::kMostCells);
-      const std::optional<Columns> named = named_columns(cells_, rows, options);
-      std::optional<Columns> columns = named ? named : unnamed_columns(cells_);
-      if (!named && columns && !columns->pixels.empty() && counts_from_zero(cells_)) columns.reset();
+      const std::optional<Columns> named = named_columns(cells_, rows, options, needs_labels);
+      std::optional<Columns> columns = named ? named : unnamed_columns(cells_, options);
+      if (!named && columns && columns->pixels.size() > 1 && counts_from_zero(cells_)) columns.reset();
       if (columns) {
         earliest = rows.line();
         columns_ = *columns;
         width_ = cells_.size();
         header_ = named ? cells_ : Cells();
-        // Under a header that we do not understand, the first of many columns need not be the label.
-        if (!named && width_ > 2 && above.size() == width_ && !counts_from_zero(above)) columns_.label.reset();
         rows_ = named ? rows : before;
+        // Under a header that we do not understand, any of many columns may be the label.
+        if (!named && width_ > 2 && above.size() == width_ && !counts_from_zero(above)) {
+          columns_.label.reset();
+          header_ = above;
+        }
         break;
       }
       above = cells_;
@@ -95,8 +205,8 @@ void Table::find_start(const ReadOptions& options) {
   }
 }
 
-std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvReader below,
-                                                   const ReadOptions& options) const {
+std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvReader below, const ReadOptions& options,
+                                                   bool needs_labels) const {
   if (cells.size() == 1) return std::nullopt;
   std::vector<std::string> names;
   for (const std::string_view cell : cells) names.push_back(squeezed(cell));
@@ -124,7 +234,11 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvRe
   if (!columns.split) columns.split = find_value(role_of_word);
   if (!columns.path && columns.label && options.given.images_key.empty())
     columns.path = find_value(io::has_image_extension);
-  if (columns.path) return columns;
+  const bool is_header = std::ranges::none_of(cells, holds_pixels);
+  if (const auto cell = find_value(holds_pixels); cell && is_header && !columns.path) columns.pixels = {*cell};
+  if (columns.path && *columns.path < first.size() && holds_pixels(first[*columns.path]))
+    columns.pixels = {*std::exchange(columns.path, std::nullopt)};
+  if (columns.path || !columns.pixels.empty()) return columns;
   const std::vector<std::string> identifiers{"imageid", "id", "name", "index", "unnamed0"};
   for (size_t column = 0; column < names.size(); ++column) {
     const bool has_a_use = column == columns.label || column == columns.split || column == columns.group;
@@ -137,20 +251,34 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvRe
   columns.pixels.clear();
   if (options.given.images_key.empty()) columns.path = find({"imageid", "idcode", "id", "name"});
   columns.bare_names = true;
-  return columns.path && columns.label ? std::optional(columns) : std::nullopt;
+  return columns.path && (columns.label || !needs_labels) ? std::optional(columns) : std::nullopt;
 }
 
-std::optional<Table::Columns> Table::unnamed_columns(const Cells& cells) {
-  for (size_t column = 0; column < std::min<size_t>(cells.size(), 2); ++column) {
+std::optional<Table::Columns> Table::unnamed_columns(const Cells& cells, const ReadOptions& options) {
+  Columns columns;
+  std::vector<size_t> others;
+  for (size_t column = 0; column < cells.size(); ++column) {
     const std::string cell = io::csv_value(cells[column]);
     // Under the wrong delimiter a whole row is one cell, which may end like a path.
-    if (!io::has_image_extension(cell) || (cells.size() == 1 && cell.find_first_of(",;\t") != std::string::npos))
-      continue;
-    return Columns{column, cells.size() == 2 ? std::optional(1 - column) : std::nullopt};
+    if (!columns.path && io::has_image_extension(cell) &&
+        (cells.size() > 1 || cell.find_first_of(",;\t") == std::string::npos)) {
+      columns.path = column;
+    } else if (cells.size() > 2 && columns.path && !columns.split && role_of_word(cell)) {
+      columns.split = column;
+    } else {
+      others.push_back(column);
+    }
   }
-  const auto is_number = [](std::string_view cell) { return number_in(cell).has_value(); };
+  if (columns.path) {
+    const std::string key = options.label_names().front();
+    for (const size_t column : others) {
+      if (key == std::to_string(column + 1) || (others.size() == 1 && options.given.labels_key.empty()))
+        columns.label = column;
+    }
+    return columns;
+  }
   if (cells.size() <= kLeastPixels || !std::all_of(cells.begin() + 1, cells.end(), is_number)) return std::nullopt;
-  Columns columns{.label = 0};
+  if (options.given.labels_key.empty()) columns.label = 0;
   for (size_t column = 1; column < cells.size(); ++column) columns.pixels.push_back(column);
   return columns;
 }
@@ -162,7 +290,7 @@ std::optional<Table::Row> Table::next() {
     row.start = rows_;
     if (!rows_.next(cells_)) return std::nullopt;
   } while (cells_ == header_);
-  row.place = fmt::format("{}, line {}", name_, rows_.line());
+  row.place = fmt::format("{}, line {}", name_, rows_.line() - added_lines_);
   if (rows_.quote_left_open()) throw Error("{}, opens a quote that is never closed", row.place);
   if (cells_.size() > width_ || (!columns_.pixels.empty() && cells_.size() <= columns_.pixels.back())) {
     throw Error("{}, has {} cells where the first row has {}", row.place, cells_.size(), width_);
@@ -174,11 +302,18 @@ std::optional<Table::Row> Table::next() {
   };
   row.path = cell(columns_.path, "path");
   std::ranges::replace(row.path, '\\', '/');
-  row.label = as_whole_number(cell(columns_.label, "label"));
-  if (!ignores_groups_) row.group = as_whole_number(cell(columns_.group, "group"));
+  row.label = cell(columns_.label, "label");
+  for (const size_t column : columns_.one_hot) {
+    const std::optional<bool> flag = flag_in(cells_, column);
+    if (!flag) throw Error("{}, has neither 0 nor 1 in the column {}", row.place, names_[column]);
+    if (!*flag) continue;
+    if (!row.label.empty()) throw Error("{}, marks several labels; an image takes exactly one", row.place);
+    row.label = names_[column];
+  }
+  if (row.label.empty()) throw Error("{}, marks no label", row.place);
+  if (!ignores_groups_) row.group = as_id(cell(columns_.group, "group"));
   for (const size_t column : columns_.possible_ids) {
-    if (column < cells_.size())
-      row.possible_ids.emplace_back(io::csv_value(header_[column]), as_whole_number(io::csv_value(cells_[column])));
+    if (column < cells_.size()) row.possible_ids.emplace_back(names_[column], as_id(io::csv_value(cells_[column])));
   }
   if (const std::string split = cell(columns_.split, "split"); !split.empty()) {
     row.role = role_of_word(split);
@@ -192,11 +327,15 @@ io::Array Table::pixels(io::CsvReader start) const {
   start.next(cells);
   std::vector<double> values;
   bool all_whole = true;
-  for (const size_t column : columns_.pixels) {
-    const std::optional<double> value = number_in(cells[column]);
+  const bool in_one_cell = columns_.pixels.size() == 1;
+  const Cells given = in_one_cell ? values_in(cells[columns_.pixels[0]]) : Cells();
+  for (size_t at = 0; at < (in_one_cell ? given.size() : columns_.pixels.size()); ++at) {
+    const size_t column = columns_.pixels[in_one_cell ? 0 : at];
+    const std::string_view text = in_one_cell ? given[at] : cells[column];
+    const std::optional<double> value = number_in(text);
     if (!value || !std::isfinite(*value)) {
-      throw Error("{}, line {}, has {:?} in column {}, where a pixel's value belongs", name_, start.line(),
-                  cells[column].substr(0, 40), column + 1);
+      throw Error("{}, line {}, has {:?} in column {}, where a pixel's value belongs", name_,
+                  start.line() - added_lines_, text.substr(0, 40), column + 1);
     }
     values.push_back(*value);
     all_whole &= *value == std::floor(*value) && std::abs(*value) < 1e9;

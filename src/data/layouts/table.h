@@ -6,8 +6,11 @@
 
 namespace flashcaps::data {
 
-// A CSV file with a row for each image, which gives its path or its pixels. The header may be missing, and may have
-// titles above it.
+// As a labels_key: a column of zeros and ones for each class.
+inline constexpr const char* kOneHot = "one-hot";
+
+// A file with a row for each image, which gives its path or its pixels: CSV, JSON lines, or words between spaces. The
+// header may be missing, and the columns are then called 1, 2 and so on. It may have titles above it.
 class Table {
  public:
   struct Row {
@@ -23,11 +26,17 @@ class Table {
   // Finds the delimiter and the columns.
   Table(io::Bytes text, std::string name, const ReadOptions& options);
 
-  // Whether it has images with labels at all. A competition's test.csv has none.
+  bool lists_images() const { return width_ > 0; }
+  // A competition's test.csv has none.
   bool has_labels() const { return has_labels_; }
   // Whether it gives bare names such as "17", which could as well be a list of something else than images.
   bool has_bare_names() const { return columns_.bare_names; }
+  bool has_header() const { return !header_.empty(); }
+  const std::vector<std::string>& column_names() const { return names_; }
   const std::vector<size_t>& pixel_columns() const { return columns_.pixels; }
+
+  // Where no column is known for the labels: the values of labels_key that could give them. It reads all rows.
+  std::vector<std::string> possible_labels() const;
 
   // Nothing at the end. Throws at a row that is incomplete.
   std::optional<Row> next();
@@ -42,21 +51,34 @@ class Table {
     std::optional<size_t> label;
     std::optional<size_t> split;
     std::optional<size_t> group;
-    std::vector<size_t> pixels;
+    std::vector<size_t> pixels;  // A single one holds them all.
+    std::vector<size_t> one_hot;
     std::vector<size_t> possible_ids;
     bool bare_names = false;
   };
 
-  std::optional<Columns> named_columns(const Cells& cells, io::CsvReader below, const ReadOptions& options) const;
-  static std::optional<Columns> unnamed_columns(const Cells& cells);
+  // What a column without a use holds, over all rows.
+  struct Profile {
+    size_t column;
+    size_t distinct;
+    bool is_binary;
+    bool repeats;
+  };
+
+  void find_start(const ReadOptions& options, bool needs_labels);
+  std::optional<Columns> named_columns(const Cells& cells, io::CsvReader below, const ReadOptions& options,
+                                       bool needs_labels) const;
+  static std::optional<Columns> unnamed_columns(const Cells& cells, const ReadOptions& options);
   void find_possible_ids();
-  void find_start(const ReadOptions& options);
+  std::vector<Profile> profiles() const;
 
   io::Bytes text_;
   std::string name_;
+  int64_t added_lines_ = 0;  // In the CSV text, above the file's own.
   io::CsvReader rows_;
   Columns columns_;
   Cells header_;
+  std::vector<std::string> names_;
   size_t width_ = 0;
   bool has_labels_ = false;
   bool ignores_groups_;

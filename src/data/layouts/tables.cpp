@@ -1,149 +1,162 @@
-// From CSV files to images: finds the files that rows name, or reads the pixels that they hold.
-#include <set>
-#include <span>
+// Which tables belong together, and what each set of them could mean.
+#include <fmt/ranges.h>
 
-#include "base/hash.h"
-#include "data/image_axes.h"
-#include "data/layouts/layouts.h"
-#include "data/layouts/table.h"
-#include "io/archive.h"
-#include "io/cache.h"
-#include "io/listing.h"
+#include <ranges>
+#include <regex>
+#include <unordered_set>
+
+#include "base/text.h"
+#include "data/layouts/table_reader.h"
 
 namespace flashcaps::data {
 namespace {
 
-std::optional<Role> role_of_folder(const std::string& path) {
-  const size_t slash = path.find('/');
-  return slash == std::string::npos ? std::nullopt : role_in_name(path.substr(0, slash));
+constexpr size_t kMostGuesses = 8;
+
+bool has_extension(const io::Path& file, std::initializer_list<const char*> extensions) {
+  return std::ranges::count(extensions, io::extension_of(file)) > 0;
+}
+bool is_csv(const io::Path& file) { return has_extension(file, {".csv", ".tsv"}); }
+bool is_list(const io::Path& file) { return has_extension(file, {".txt", ".lst", ".list"}); }
+bool is_table(const io::Path& file) { return is_csv(file) || is_list(file) || has_extension(file, {".jsonl"}); }
+
+std::string bare_name(const io::Path& file) {
+  const std::string name = file.filename();
+  return squeezed(name.substr(0, name.find('.')));
 }
 
-// "a/b/c", "b/c" and "c"
-std::vector<std::string> endings_of(const std::string& path) {
-  std::vector<std::string> endings{path};
-  for (size_t slash = 0; (slash = path.find('/', slash)) != std::string::npos;) endings.push_back(path.substr(++slash));
-  return endings;
+// It may list every image, with anything but its class.
+bool is_about_the_data(const io::Path& file, const Table& table) {
+  static const std::regex pattern(
+      ".*(?:licen[cs]e|readme|credit|attribution|copyright|checksum|md5|sha\\d+|submission|prediction|caption).*|preds?"
+      "|results?");
+  const std::vector<std::string>& names = table.column_names();
+  const bool is_our_prediction = names.size() >= 3 && names[0] == "path" && names[1] == "label" && names[2] == "score";
+  return is_our_prediction || std::regex_match(bare_name(file), pattern);
 }
 
-// Tables often give a bare name, with or without its extension, or a path on another machine. If most paths do not
-// exist as they stand, each is looked for among the images under the table's folder that no other table has `taken`.
-void find_moved_files(const io::Path& table, std::optional<Role> role, const std::set<std::string>& taken,
-                      std::vector<std::string>& paths) {
-  const io::Path folder = table.has_parent_path() ? table.parent_path() : ".";
-  const auto exists = [&](const std::string& path) {
-    std::error_code failure;
-    return std::filesystem::is_regular_file(folder / path, failure);
+// A run's own files, Tiny ImageNet's list, which the folders take, and notes that each go with one image.
+bool is_spoken_for(const io::Path& file, const std::unordered_set<std::string>& image_stems) {
+  const std::string name = file.filename();
+  if (name == "split.csv" || name == "metrics.csv") return std::filesystem::exists(file.parent_path() / "config.json");
+  return name == "val_annotations.txt" || (is_list(file) && image_stems.contains(file.stem()));
+}
+
+bool has_two_rows(const io::Path& file) {
+  const io::Bytes text = io::map_file(file);
+  const size_t first_end = text.view.find_first_of("\r\n");
+  return first_end != std::string_view::npos &&
+         text.view.find_first_not_of("\r\n ", first_end) != std::string_view::npos;
+}
+
+// train.csv beside test.csv, or train/labels.csv beside test/labels.csv. Any other table stands alone.
+std::vector<TableSet> sets_of(const io::Path& root, const Paths& tables) {
+  std::vector<TableSet> sets;
+  std::map<io::Path, std::vector<std::pair<Role, io::Path>>> by_folder;
+  for (const io::Path& file : tables) {
+    const std::optional<Role> of_folder = role_in_name(file.parent_path().filename().native());
+    if (const std::optional<Role> of_name = role_in_name(file.filename().native()); of_name || of_folder) {
+      by_folder[of_folder ? file.parent_path().parent_path() : file.parent_path()].emplace_back(
+          of_name.value_or(of_folder.value_or(Role::kTrain)), file);
+    } else {
+      sets.push_back({root, file.parent_path(), {{std::nullopt, file}}});
+    }
+  }
+  for (auto& [folder, files] : by_folder) {
+    // Where a split has several, those with the plainest names go together.
+    std::ranges::stable_sort(
+        files, {}, [](const auto& of) { return std::pair(!is_csv(of.second), !role_of_word(bare_name(of.second))); });
+    const size_t first = sets.size();
+    for (const auto& [role, file] : files) {
+      auto set = std::find_if(sets.begin() + static_cast<int64_t>(first), sets.end(),
+                              [&](const TableSet& other) { return !other.by_role.contains(role); });
+      (set != sets.end() ? *set : sets.emplace_back(root, folder)).by_role[role] = file;
+    }
+  }
+  return sets;
+}
+
+// One proposal if the labels are clear; otherwise one for each column that could hold them.
+Proposals propose_set(const TableSet& tables, const ReadOptions& options, ImageFinder& finder) {
+  const io::Path first = tables.root / tables.by_role.begin()->second;
+  Paths names;
+  for (const auto& [role, name] : tables.by_role) names.push_back(tables.root / name);
+  const Proposal common{
+      "csv", names.size() == 1 ? first : tables.root / tables.folder,
+      fmt::format("{}",
+                  fmt::join(names | std::views::transform([](const io::Path& of) { return of.string(); }), " and "))};
+  const auto with_key = [&](const std::string& key) {
+    Proposal proposal = common;
+    ReadOptions keyed = options;
+    if (!key.empty()) keyed.given.labels_key = key;
+    proposal.attempt([&] { return read_tables(tables, keyed, finder, proposal.files); });
+    return proposal;
   };
-  if (2 * std::ranges::count_if(paths, exists) > std::ssize(paths)) return;
-  std::set<std::string> images;
-  std::map<std::string, std::vector<std::string>> by_ending;
-  for (const std::string& image : io::list_images(folder)) {
-    if (taken.contains(image)) continue;
-    images.insert(image);
-    for (const std::string& name : std::set{image, io::Path(image).replace_extension().string()}) {
-      for (const std::string& ending : endings_of(name)) by_ending[ending].push_back(image);
-    }
+  const Table table = open_table(first, options);
+  const bool is_open = !table.has_labels() && table.lists_images() && options.given.labels_key.empty();
+  const std::vector<std::string> keys = is_open ? table.possible_labels() : std::vector<std::string>();
+  if (keys.empty() || keys == std::vector<std::string>{kOneHot}) {
+    Proposal proposal = with_key(keys.empty() ? "" : kOneHot);
+    proposal.is_aside = keys.empty() && !table.has_labels();
+    const bool has_leading_name = bare_name(first) == "labels" || bare_name(first) == "metadata" ||
+                                  role_of_word(bare_name(first)) == Role::kTrain;
+    proposal.leads = is_csv(first) && has_leading_name && table.has_labels() && !table.has_bare_names() &&
+                     first.parent_path() == (tables.root / tables.folder / "any").parent_path();
+    return {proposal};
   }
-  for (std::string& path : paths) {
-    if (exists(path)) continue;
-    std::vector<std::string> matches = by_ending[path];
-    for (const std::string& ending : endings_of(path)) {
-      if (matches.empty() && images.contains(ending)) matches.push_back(ending);
-    }
-    // train/1.jpg for train.csv, and test/1.jpg for test.csv.
-    const auto of_another_split = [&](const std::string& match) {
-      return role_of_folder(match) != role.value_or(Role::kTrain);
-    };
-    if (!std::ranges::all_of(matches, of_another_split)) std::erase_if(matches, of_another_split);
-    if (matches.size() > 1)
-      throw Error("{:?} in {} could be {} or {}; give paths from the table's folder", path, table.string(), matches[0],
-                  matches[1]);
-    if (!matches.empty()) path = matches.front();
+  Proposals all;
+  for (const std::string& key : keys | std::views::take(kMostGuesses)) {
+    Proposal& proposal = all.emplace_back(with_key(key));
+    proposal.name = fmt::format("the column {} of {}", key, common.name);
+    if (all.size() == 1 && table.has_header())
+      proposal.name += fmt::format(" (which has {})", fmt::join(table.column_names() | std::views::take(20), ", "));
+    proposal.setting = "--set " + shell_word("labels_key=" + key);
+    proposal.is_guess = true;
   }
-}
-
-void add_row(const Table::Row& row, std::optional<Role> role, Catalog& catalog) {
-  for (const auto& [column, value] : row.possible_ids) catalog.possible_ids[column].set(catalog.entries.size(), value);
-  catalog.add_entry(row.label, row.role.value_or(role.value_or(Role::kTrain)), row.group);
-}
-
-void add_files(Table& table, const io::Path& file, std::optional<Role> role, const ReadOptions& options,
-               Catalog& catalog) {
-  std::vector<std::string> paths;
-  std::map<std::string, std::string> labels;
-  bool names_splits = role.has_value();
-  while (const std::optional<Table::Row> row = table.next()) {
-    const auto [earlier, is_new] = labels.try_emplace(row->path, row->label);
-    if (earlier->second != row->label) {
-      throw Error("{}, gives {} the label {:?} after {:?}; an image takes exactly one", row->place, row->path,
-                  row->label, earlier->second);
-    }
-    add_row(*row, role, catalog);
-    names_splits |= row->role.has_value();
-    paths.push_back(row->path);
-  }
-  std::set<std::string> taken;
-  for (const ImageSource& source : catalog.sources) {
-    for (int64_t index = 0; index < source.count; ++index) taken.insert(source.name(index));
-  }
-  find_moved_files(file, role, taken, paths);
-  // A table that says nothing of splits may still list the folders train/ and test/.
-  if (!names_splits &&
-      std::ranges::all_of(paths, [](const std::string& path) { return role_of_folder(path).has_value(); })) {
-    const auto entries = std::span(catalog.entries).last(paths.size());
-    for (size_t row = 0; row < paths.size(); ++row)
-      entries[row].role = role_of_folder(paths[row]).value_or(Role::kTrain);
-  }
-  catalog.sources.push_back(file_source(file.parent_path(), std::move(paths), options));
-}
-
-void add_pixel_rows(Table& table, const io::Path& file, std::optional<Role> role, const ReadOptions& options,
-                    Catalog& catalog) {
-  const auto starts = std::make_shared<std::vector<io::CsvReader>>();
-  while (const std::optional<Table::Row> row = table.next()) {
-    add_row(*row, role, catalog);
-    starts->push_back(row->start);
-  }
-  const auto pixels = [=, name = file.string()](int64_t index) {
-    return as_images(table.pixels((*starts)[index]), name, options, {.count = 1});
-  };
-  // The first row stands for all in the names and the stamps.
-  io::Array like_first = pixels(0);
-  like_first.shape[0] = std::ssize(*starts);
-  ImageSource source = array_source(like_first, file, file.filename());
-  const std::vector<size_t>& columns = table.pixel_columns();
-  source.stamp = [of_row = source.stamp, of_columns = hash_bytes(bytes_of(columns.data(), columns.size()))](
-                     int64_t index) { return of_row(index) ^ of_columns; };
-  source.array.reset();
-  source.read = [=](int64_t index, int64_t /*wanted_side*/) { return image_of(pixels(index).row(0)); };
-  catalog.sources.push_back(std::move(source));
+  return all;
 }
 
 }  // namespace
 
-Catalog read_tables(const Paths& tables, const ReadOptions& options) {
-  std::map<std::optional<Role>, io::Path> by_role;
-  for (const io::Path& file : tables) {
-    const auto [other, is_new] = by_role.try_emplace(role_in_name(file.filename().native()), file);
-    if (!is_new)
-      throw Error("{} and {} could each be the data; give the one to use", other->second.string(), file.string());
+Proposals propose_tables(const io::Inventory& files, const ReadOptions& options) {
+  std::unordered_set<std::string> image_stems;
+  if (std::ranges::count_if(files.others, is_list) > 20) {
+    for (const std::string& image : files.images) image_stems.insert(io::Path(image).stem());
   }
-  Catalog catalog{.layout = "csv"};
-  for (const auto& [role, file] : by_role) {
-    Table table(io::map_text(io::uncompressed(file)), file, options);
-    if (table.has_labels()) {
-      (table.pixel_columns().empty() ? add_files : add_pixel_rows)(table, file, role, options, catalog);
-    } else if (role == Role::kTest && !catalog.sources.empty()) {
-      catalog.warnings.push_back(fmt::format("{} has no labels; left out", file.string()));
-    } else {
-      throw Error(
-          "found no rows with a label and a path or pixels in {}; call the columns label and path, or name them "
-          "with --set labels_key=COLUMN --set images_key=COLUMN",
-          file.string());
+  Proposals all;
+  Paths tables;
+  for (const std::string& name : files.others) {
+    const io::Path file = files.root / name;
+    if (!is_table(file) || is_spoken_for(file, image_stems)) continue;
+    Proposal aside{.layout = "csv", .path = file, .name = file.string(), .is_aside = true};
+    bool is_worth_naming = !is_list(file);
+    aside.attempt([&]() -> std::optional<Catalog> {
+      const Table table = open_table(file, options);
+      is_worth_naming = table.lists_images() || (is_worth_naming && has_two_rows(file));
+      if (table.lists_images() && !is_about_the_data(file, table)) return std::nullopt;
+      if (table.has_labels())
+        throw Error("by its name or its columns it holds no labels; if it does, give it as the data");
+      throw Error("{}", without_labels(file, table));
+    });
+    if (!aside.failure) {
+      tables.emplace_back(name);
+    } else if (is_worth_naming) {
+      all.push_back(std::move(aside));
     }
   }
-  catalog.check_typed_labels();
-  return catalog;
+  ImageFinder finder(files.root, [&] { return files.images; });
+  for (const TableSet& set : sets_of(files.root, tables))
+    std::ranges::move(propose_set(set, options, finder), std::back_inserter(all));
+  return all;
+}
+
+Proposals propose_table_file(const io::Path& file, const ReadOptions& options) {
+  if (!is_table(file) && options.given.layout != "csv") return {};
+  ImageFinder finder(file.parent_path(), [&] { return io::list_images(io::folder_of(file)); });
+  Proposals all = propose_set({file.parent_path(), "", {{role_in_name(file.filename().native()), file.filename()}}},
+                              options, finder);
+  for (Proposal& proposal : all) proposal.is_aside = false;
+  return all;
 }
 
 }  // namespace flashcaps::data

@@ -1,0 +1,123 @@
+// From tables to images: finds the files that rows name, or reads the pixels that they hold.
+#include "data/layouts/table_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+#include <span>
+#include <unordered_set>
+
+#include "base/hash.h"
+#include "data/image_axes.h"
+#include "io/archive.h"
+
+namespace flashcaps::data {
+namespace {
+
+void add_row(const Table::Row& row, std::optional<Role> role, Catalog& catalog) {
+  for (const auto& [column, value] : row.possible_ids) catalog.possible_ids[column].set(catalog.entries.size(), value);
+  catalog.add_entry(row.label, row.role.value_or(role.value_or(Role::kTrain)), row.group);
+}
+
+void add_files(Table& table, const TableSet& tables, std::optional<Role> role, const ReadOptions& options,
+               ImageFinder& finder, Catalog& catalog, std::vector<std::string>& files) {
+  std::vector<std::string> paths;
+  std::unordered_map<std::string, std::string> labels;
+  bool names_splits = role.has_value();
+  while (const std::optional<Table::Row> row = table.next()) {
+    const std::string& earlier = labels.try_emplace(row->path, row->label).first->second;
+    if (earlier != row->label && whole_number(earlier).value_or(earlier) != whole_number(row->label)) {
+      throw Error("{}, gives {} the label {:?} after {:?}; an image takes exactly one", row->place, row->path,
+                  row->label, earlier);
+    }
+    add_row(*row, role, catalog);
+    names_splits |= row->role.has_value();
+    paths.push_back(row->path);
+  }
+  const io::Path& file = tables.by_role.at(role);
+  const std::unordered_set<std::string> taken(files.begin(), files.end());
+  const std::vector<std::string> found =
+      finder.find(file, role, paths, [&](const std::string& image) { return taken.contains(image); });
+  for (size_t row = 0; row < paths.size(); ++row) {
+    const io::Path whole = found[row].empty() ? file.parent_path() / paths[row] : io::Path(found[row]);
+    paths[row] = whole.is_absolute() || tables.folder.empty() ? whole : whole.lexically_relative(tables.folder);
+  }
+  files.insert(files.end(), found.begin(), found.end());
+  // A table that says nothing of splits may still list the folders train/ and test/.
+  if (!names_splits &&
+      std::ranges::all_of(paths, [](const std::string& path) { return role_of_folder(path).has_value(); })) {
+    const auto entries = std::span(catalog.entries).last(paths.size());
+    for (size_t row = 0; row < paths.size(); ++row)
+      entries[row].role = role_of_folder(paths[row]).value_or(Role::kTrain);
+  }
+  catalog.sources.push_back(file_source(tables.root / tables.folder, std::move(paths), options));
+}
+
+void add_pixel_rows(Table& table, const io::Path& file, std::optional<Role> role, const ReadOptions& options,
+                    Catalog& catalog) {
+  const auto starts = std::make_shared<std::vector<io::CsvReader>>();
+  while (const std::optional<Table::Row> row = table.next()) {
+    add_row(*row, role, catalog);
+    starts->push_back(row->start);
+  }
+  const auto pixels = [=, name = file.string()](int64_t index) {
+    return as_images(table.pixels((*starts)[index]), name, options, {.count = 1});
+  };
+  // The first row stands for all in the names and the stamps.
+  io::Array like_first = pixels(0);
+  like_first.shape[0] = std::ssize(*starts);
+  ImageSource source = array_source(like_first, file, file.filename());
+  const std::vector<size_t>& columns = table.pixel_columns();
+  source.stamp = [of_row = source.stamp, of_columns = hash_bytes(bytes_of(columns.data(), columns.size()))](
+                     int64_t index) { return of_row(index) ^ of_columns; };
+  source.array.reset();
+  source.read = [=](int64_t index, int64_t /*wanted_side*/) { return image_of(pixels(index).row(0)); };
+  catalog.sources.push_back(std::move(source));
+}
+
+}  // namespace
+
+Table open_table(const io::Path& file, const ReadOptions& options) {
+  return {io::map_text(io::uncompressed(file)), file, options};
+}
+
+std::string without_labels(const io::Path& file, const Table& table) {
+  constexpr size_t kMostListed = 12;
+  const std::vector<std::string>& names = table.column_names();
+  return fmt::format(
+      "found no rows with a label and a path or pixels in {}{}; call the columns label and path, or name them with "
+      "--set labels_key=COLUMN --set images_key=COLUMN",
+      file.string(),
+      names.size() < 2 ? ""
+                       : fmt::format(", whose columns are {}{}", fmt::join(names | std::views::take(kMostListed), ", "),
+                                     names.size() > kMostListed ? " and more" : ""));
+}
+
+Catalog read_tables(const TableSet& tables, const ReadOptions& options, ImageFinder& finder,
+                    std::vector<std::string>& files) {
+  Catalog catalog{.layout = "csv"};
+  for (const auto& [role, name] : tables.by_role) {
+    const io::Path file = tables.root / name;
+    Table table = open_table(file, options);
+    if (table.has_labels() && table.pixel_columns().empty()) {
+      add_files(table, tables, role, options, finder, catalog, files);
+    } else if (table.has_labels()) {
+      add_pixel_rows(table, file, role, options, catalog);
+    } else if (role == Role::kTest && !catalog.sources.empty()) {
+      catalog.warnings.push_back(fmt::format("{} has no labels; left out", file.string()));
+    } else {
+      throw Error("{}", without_labels(file, table));
+    }
+  }
+  std::vector<std::string> all_but_test;
+  for (size_t at = 0; at < files.size(); ++at) {
+    if (catalog.entries[at].role != Role::kTest) all_but_test.push_back(files[at]);
+  }
+  const size_t before = catalog.entries.size();
+  catalog.settle_labels();
+  if (catalog.entries.size() < before) files = std::move(all_but_test);
+  catalog.check_typed_labels();
+  return catalog;
+}
+
+}  // namespace flashcaps::data
