@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "data/groups.h"
+#include "train/compute.h"
 
 namespace flashcaps::api {
 namespace {
@@ -22,7 +23,7 @@ std::string class_counts(const data::Dataset& dataset, const data::Subset& image
 
 }  // namespace
 
-void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings,
+void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings, at::Device device,
                   const io::Path& folder) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
   const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
@@ -42,9 +43,9 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const S
       "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
       kept ? "their own size" : "resized by " + input.resize,
       input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
-  note(fmt::format("model  {}, {:.2f} million parameters, {}, {} threads", settings.text("model"),
-                   plan.classifier.model->parameters.count() / 1e6, settings.text("precision"),
-                   settings.integer("threads")));
+  note(fmt::format("model  {}, {:.2f} million parameters", settings.text("model"),
+                   plan.classifier.model->parameters.count() / 1e6));
+  note(fmt::format("device {}, {}", train::describe_device(device), settings.text("precision")));
   if (!plan.team.alone()) {
     double bytes = 0;
     for (const nn::Parameter& parameter : plan.classifier.model->parameters.all())

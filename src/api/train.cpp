@@ -34,9 +34,12 @@ std::vector<Json> setting_layers(const TrainRequest& request, const std::optiona
   }
   if (request.config || request.out) throw UsageError("--resume takes its folder and settings from the run");
   for (const auto& [name, value] : request.settings.items()) {
-    if (name != "data" && name != "unlabeled" && name != "weights" && name != "device" && name != "threads") {
+    if (name != "data" && name != "unlabeled" && name != "weights" && name != "device" && name != "threads" &&
+        name != "precision") {
       throw UsageError(
-          "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device and threads", name);
+          "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device, precision and "
+          "threads",
+          name);
     }
   }
   if (request.settings.value("weights", Json()) == train::kNoWeights)
@@ -179,7 +182,7 @@ Json train(const TrainRequest& request) {
     folder.emplace(RunFolder::create(request.out, settings.text("model")));
     folder->write_config(settings);  // From here on the run can be resumed.
   }
-  if (folder) print_banner(dataset, plan, settings, folder->path());
+  if (folder) print_banner(dataset, plan, settings, device, folder->path());
   // A result without labels is a probe's, which is fitted on the training images.
   const int64_t probed = request.result && plan.classifier.classes.empty() ? plan.division.train.size() : 0;
   // Nothing in a run that is resumed changes before this.
@@ -205,7 +208,7 @@ Json train(const TrainRequest& request) {
     stage = "after the last step and saved, but not yet scored";
     const InterruptScope after_training(request.should_stop);
     const Stopwatch scoring;
-    Json summary{{"run", folder->path().string()}, {"steps", steps}, {"best", outcome.best}};
+    Json summary{{"run", folder->path().string()}, {"device", device.str()}, {"steps", steps}, {"best", outcome.best}};
     if (plan.classifier.transferred) summary["weights"] = plan.classifier.transferred->to_json();
     const auto best = train::Classifier::load(folder->path(), device);
     if (record) {

@@ -5,18 +5,57 @@
 #include <ATen/autocast_mode.h>
 #include <dlfcn.h>
 
+#include <mutex>
 #include <regex>
 
 #include "base/errors.h"
+#include "base/machine.h"
 #include "kernels/cpu/simd_targets.h"
+#include "train/gpu_driver.h"
 
 namespace flashcaps::train {
 namespace {
 
 // PyTorch's CUDA libraries take longer to load than all else, so they are not linked, and wait for a driver.
 int64_t count_gpus() {
-  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) dlopen("libtorch.so", RTLD_LAZY | RTLD_GLOBAL);
+  if (gpu_driver()) dlopen("libtorch.so", RTLD_LAZY | RTLD_GLOBAL);
   return at::hasCUDA() ? static_cast<int64_t>(at::getNumGPUs()) : 0;
+}
+
+// The cause and the cure, when PyTorch sees no GPU.
+std::string why_no_gpu() {
+  const std::optional<GpuDriver>& driver = gpu_driver();
+  if (!driver) return "there is no NVIDIA driver. Install one, or in a container pass --gpus all to docker";
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"); visible != nullptr && driver->gpus.empty())
+    return fmt::format("CUDA_VISIBLE_DEVICES={:?} hides every GPU. Unset it", std::string(visible));
+  if (driver->gpus.empty()) {
+    return fmt::format(
+        "NVIDIA's driver finds no GPU{}. Check it with nvidia-smi; after an update of the driver, restart",
+        driver->failure.empty() ? "" : fmt::format(" ({})", driver->failure));
+  }
+  const std::string& gpu = driver->gpus.front().name;
+  const bool has_cuda = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  if (!has_cuda) {
+    return fmt::format(
+        "this PyTorch is built for the CPU alone, so it cannot use your {}. Install the flashcaps wheel "
+        "beside a CUDA build of PyTorch, as docs/install.md shows",
+        gpu);
+  }
+  const int64_t needed = at::detail::getCUDAHooks().versionCUDART();
+  if (driver->cuda_version / 1000 < needed / 1000) {
+    return fmt::format(
+        "this PyTorch needs CUDA {}, and the driver of your {} runs only CUDA {}. Update the driver, or "
+        "install a build of this PyTorch for CUDA {}",
+        needed / 1000, gpu, driver->cuda_version / 1000, driver->cuda_version / 1000);
+  }
+  return fmt::format(
+      "PyTorch cannot start CUDA on your {}. For its reason, run: python -c 'import torch; "
+      "torch.cuda.init()'",
+      gpu);
+}
+
+const GpuDriver::Gpu& gpu_of(at::Device device) {
+  return gpu_driver().value().gpus.at(std::max<int>(device.index(), 0));
 }
 
 }  // namespace
@@ -28,20 +67,29 @@ at::Device start_compute(const std::string& device, int64_t threads) {
   }
   if (device == "cpu") return at::kCPU;
   const int64_t gpus = count_gpus();
-  if (device == "auto") return gpus > 0 ? at::kCUDA : at::kCPU;
-  const at::Device chosen(device);
-  if (std::max<int>(chosen.index(), 0) >= gpus) {
-    throw Error(
-        "cannot use {}: this PyTorch sees {} GPUs; pass --device cpu, or {}", device, gpus,
-        gpus > 0 ? "a lower number" : "install NVIDIA's driver and a CUDA build of PyTorch, and build flashcaps again");
+  if (device == "auto") {
+    static std::once_flag warned;
+    if (gpus == 0 && gpu_driver())
+      std::call_once(warned, [] { warn(fmt::format("using the CPU, since {}; or pass --device cpu", why_no_gpu())); });
+    return gpus > 0 ? at::kCUDA : at::kCPU;
   }
+  if (gpus == 0) throw Error("cannot use {}: {}; or pass --device cpu", device, why_no_gpu());
+  const at::Device chosen(device);
+  if (chosen.index() >= gpus) throw Error("cannot use {}: there are {} GPUs, numbered from 0", device, gpus);
   return chosen;
 }
 
+std::string describe_device(at::Device device) {
+  if (device.is_cuda()) return fmt::format("{} ({})", device.str(), gpu_of(device).name);
+  return fmt::format("cpu ({}), {} threads", cpu_name(), at::get_num_threads());
+}
+
 std::string resolve_precision(const std::string& precision, at::Device device) {
-  const bool native = device.is_cuda() || kernels::bf16_speed_up() > 1;
+  constexpr int kAmpere = 8;
+  const bool native = device.is_cuda() ? gpu_of(device).compute_capability >= kAmpere : kernels::bf16_speed_up() > 1;
   if (precision == "auto") return native ? "bf16" : "fp32";
-  if (precision == "bf16" && !native) warn("this CPU has no bf16 arithmetic, so fp32 would be faster");
+  if (precision == "bf16" && !native)
+    warn(fmt::format("this {} has no bf16 arithmetic; --precision fp32 is faster", device.is_cuda() ? "GPU" : "CPU"));
   return precision;
 }
 

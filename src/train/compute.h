@@ -9,6 +9,9 @@ namespace flashcaps::train {
 // Sets the thread count, unless it is 0, and finds the device: "auto", "cpu" or "cuda[:N]".
 at::Device start_compute(const std::string& device, int64_t threads);
 
+// "cuda (NVIDIA H100)"
+std::string describe_device(at::Device device);
+
 // "auto" becomes "bf16" where the hardware multiplies it, and "fp32" elsewhere.
 std::string resolve_precision(const std::string& precision, at::Device device);
 
