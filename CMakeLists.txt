@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25.2)
 
 # pip does not activate the conda environment that its Python comes from, whose compiler and libraries we need.
-if(SKBUILD AND EXISTS ${Python_ROOT_DIR}/conda-meta)
+if(SKBUILD AND NOT CMAKE_TOOLCHAIN_FILE AND EXISTS ${Python_ROOT_DIR}/conda-meta)
   list(PREPEND CMAKE_PREFIX_PATH ${Python_ROOT_DIR})
   # Unless the user has set CXX, scikit-build-core sets it to Python's own "g++".
   if("$ENV{CXX}" MATCHES "^(g\\+\\+( .*)?)?$" AND EXISTS ${Python_ROOT_DIR}/bin/c++)
@@ -24,7 +24,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-
 set(FLASHCAPS_PACKAGE_DIR ${PROJECT_BINARY_DIR}/flashcaps)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${FLASHCAPS_PACKAGE_DIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "")
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 include(cmake/torch.cmake)
@@ -36,26 +36,7 @@ if(FLASHCAPS_OPERATORS_ONLY)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(hwy QUIET)
-if(NOT hwy_FOUND)
-  message(FATAL_ERROR "flashcaps needs Highway and the other C++ libraries in its environment.yml. Create a conda "
-                      "environment from that file, and build with its Python; see docs/install.md.")
-endif()
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
-find_path(INJA_INCLUDE_DIR inja/inja.hpp REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(vips REQUIRED IMPORTED_TARGET vips)
-pkg_check_modules(glib REQUIRED IMPORTED_TARGET glib-2.0)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(tiff REQUIRED IMPORTED_TARGET libtiff-4)
-find_package(LibArchive REQUIRED)
-find_package(CURL REQUIRED)
-find_library(MATIO_LIBRARY matio REQUIRED)
-find_library(HDF5_LIBRARY NAMES hdf5 hdf5_serial REQUIRED)
-find_path(HDF5_INCLUDE_DIR hdf5.h PATH_SUFFIXES hdf5/serial REQUIRED)
+include(cmake/libraries.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)

@@ -12,15 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "fuzz"
 SOURCES = [
     "tests/fuzz/parsers.cpp",
-    *(
-        f"src/io/{name}.cpp"
-        for name in ("array", "cifar", "csv", "idx", "npy", "packed", "pickle", "safetensors_format")
-    ),
+    *(f"src/io/{name}.cpp" for name in ("array", "cifar", "csv", "idx", "npy", "pickle", "safetensors_format")),
+    *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster")),
     *(
         f"src/data/{name}.cpp"
         for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "reading")
@@ -33,6 +32,12 @@ SANITIZE = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
 def npy_bytes(array: np.ndarray) -> bytes:
     file = io.BytesIO()
     np.save(file, array)
+    return file.getvalue()
+
+
+def image_bytes(pixels: np.ndarray, mode: str, kind: str) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(file, kind)
     return file.getvalue()
 
 
@@ -59,14 +64,16 @@ def seeds() -> dict[str, list[bytes]]:
         ],
         "list": [b"# note\na b.png 3\r\nc.png two words\n", b"3 a.png\n", b"a.png 1.0 x\nb.png 0.5 y\n"],
         "jsonl": [b'{"file_name": "a.png", "label": [3]}\n\n{"label": "\\"", "file_name": "b.png", "id": null}'],
+        "bmp": [image_bytes(images, mode, "bmp") for mode in ("1", "P", "RGB", "RGBA")],
+        "pnm": [b"P1 2 1 01", b"P3 #\n1 1 999 1 2 3", *(image_bytes(images, mode, "ppm") for mode in ("1", "RGB"))],
         "packed": [bytes(range(40))],
     }
 
 
 def build(pool: ThreadPoolExecutor) -> None:
     prefix = os.environ["CONDA_PREFIX"]
-    flags = subprocess.check_output(["pkg-config", "--cflags", "glib-2.0", "fmt"], text=True).split()
-    flags += ["-std=c++20", "-O1", "-g1", f"-I{ROOT / 'src'}", *SANITIZE]
+    flags = [f"-isystem{prefix}/{folder}" for folder in ("include", "include/glib-2.0", "lib/glib-2.0/include")]
+    flags += ["-std=c++20", "-O1", "-g1", "-DFMT_HEADER_ONLY", f"-I{ROOT / 'src'}", *SANITIZE]
 
     def compile_source(source: str) -> Path:
         target = BUILD / f"{Path(source).stem}.o"
@@ -74,7 +81,7 @@ def build(pool: ThreadPoolExecutor) -> None:
         return target
 
     objects = list(pool.map(compile_source, SOURCES))
-    libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lglib-2.0", "-lfmt", "-lxxhash"]
+    libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lglib-2.0", "-lxxhash"]
     subprocess.run(["clang++", *SANITIZE, *objects, *libraries, "-o", BUILD / "parsers"], check=True)
 
 

@@ -1,6 +1,6 @@
 """Runs clang-tidy on the files whose inputs have changed since they last passed.
 
-A file that includes LibTorch takes up to a minute, so each pass is remembered by a hash of the file, the project's
+A unit that includes LibTorch takes about a minute, so each pass is remembered by a hash of the file, the project's
 headers that it reaches, the checks and the environment.
 """
 
@@ -32,16 +32,19 @@ def clang_flags(command: str) -> list[str]:
     words = shlex.split(command)
     flags = [word for word in words if word.startswith(("-I", "-D", "-std="))]
     flags += [f"-isystem{words[at + 1]}" for at, word in enumerate(words) if word == "-isystem"]
+    # Clang is in an environment of its own, without a C++ library.
+    prefix = os.environ["CONDA_PREFIX"]
+    flags += [f"--gcc-toolchain={prefix}", f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot", f"-isystem{prefix}/include"]
     # Highway would otherwise have each kernel parsed once for every instruction set.
     return [*flags, "-DHWY_COMPILE_ONLY_STATIC"]
 
 
 def passes(source: Path, flags: list[str]) -> bool:
-    inputs = [ROOT / ".clang-tidy", ROOT / "environment.yml", Path(__file__), *reached_files(source)]
+    inputs = [ROOT / ".clang-tidy", ROOT / "environment.yml", ROOT / "environments/lint.yml", Path(__file__), *reached_files(source)]
     mark = PASSED / hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     if mark.exists():
         return True
-    result = subprocess.run(["clang-tidy", "--quiet", source, "--", *flags], capture_output=True, text=True)
+    result = subprocess.run(["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *flags], capture_output=True, text=True)
     print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
     if result.returncode != 0:
         print(result.stdout, result.stderr, flush=True)
@@ -56,14 +59,11 @@ def main(build: Path) -> None:
     flags = {}
     for entry in entries:
         source = Path(entry["file"])
-        # A unity file only lists the sources that it stands for.
-        members = re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE) if "Unity" in source.parts else []
-        for path in map(Path, members or [source]):
-            if path.suffix == ".cpp" and not path.is_relative_to(build):
-                flags[path] = clang_flags(entry["command"])
+        if source.suffix == ".cxx" or (source.suffix == ".cpp" and not source.is_relative_to(build)):
+            flags[source] = clang_flags(entry["command"])
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:
         failures = list(pool.map(passes, flags, flags.values())).count(False)
-    print(f"clang-tidy: {len(flags) - failures} of {len(flags)} files pass")
+    print(f"clang-tidy: {len(flags) - failures} of {len(flags)} units pass")
     sys.exit(failures > 0)
 
 

@@ -1,13 +1,19 @@
-function(list_sources variable)
-  list(TRANSFORM ARGN APPEND /*.cpp)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  set(${variable} ${sources} PARENT_SCOPE)
+# Parsing LibTorch's headers takes longer than compiling most files, so each folder of a target is compiled as one unit.
+# The files of a folder therefore share their anonymous namespace.
+function(compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(folder ${ARGN})
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+    target_sources(${target} PRIVATE ${sources})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
-list_sources(kernel_sources kernels/cpu)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
 add_library(flashcaps_kernels OBJECT ${kernel_sources})
 target_include_directories(flashcaps_kernels PUBLIC . ../include)
-target_link_libraries(flashcaps_kernels PUBLIC hwy::hwy)
+target_link_libraries(flashcaps_kernels PUBLIC dep::hwy)
 # Every target is compiled separately, so keep those that differ for floating point. Kernels hold vectors in arrays,
 # which rules out the instruction sets whose vectors have no fixed size.
 target_compile_definitions(flashcaps_kernels PRIVATE
@@ -19,7 +25,6 @@ add_custom_target(flashcaps_commit
   COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
           -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/version.cpp -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake
   BYPRODUCTS version.cpp)
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 file(GLOB template_files CONFIGURE_DEPENDS report/templates/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${template_files})
@@ -30,15 +35,13 @@ foreach(path ${template_files})
 endforeach()
 configure_file(report/templates.cpp.in templates.cpp @ONLY)
 
-list_sources(library_sources base nn models io data train search report api)
-add_library(flashcaps SHARED ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/version.cpp
-  ${CMAKE_CURRENT_BINARY_DIR}/templates.cpp)
-target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR} ${HDF5_INCLUDE_DIR})
+add_library(flashcaps SHARED ${CMAKE_CURRENT_BINARY_DIR}/version.cpp ${CMAKE_CURRENT_BINARY_DIR}/templates.cpp)
+compile_by_folder(flashcaps data train io api report models nn search base)
+target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
 target_link_libraries(flashcaps
-  PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-  PRIVATE PkgConfig::vips PkgConfig::tiff PkgConfig::glib PkgConfig::xxhash ZLIB::ZLIB LibArchive::LibArchive
-          CURL::libcurl ${MATIO_LIBRARY} ${HDF5_LIBRARY} ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
-target_precompile_headers(flashcaps PRIVATE <ATen/ATen.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
+  PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt-header-only> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+  PRIVATE dep::vips dep::glib dep::gobject dep::heif dep::tiff dep::xxhash dep::z dep::archive dep::curl dep::crypto
+          dep::matio dep::hdf5 ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)
 

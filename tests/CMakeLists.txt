@@ -6,6 +6,7 @@ add_executable(flashcaps_tests ${test_sources})
 target_link_libraries(flashcaps_tests PRIVATE flashcaps_cli GTest::gtest_main)
 target_compile_definitions(flashcaps_tests PRIVATE FLASHCAPS_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(flashcaps_tests PRIVATE -O0)
+set_target_properties(flashcaps_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 gtest_discover_tests(flashcaps_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 # So that the linter sees it. A test builds it against an installed copy.

@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kLongestNumber = 40;
 
-std::optional<double> value_of(const std::string& text) {
+std::optional<double> numeric_value(const std::string& text) {
   double value = 0;
   const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
   return failure == std::errc() && *end == 0 && std::isfinite(value) ? std::optional(value) : std::nullopt;
@@ -26,7 +26,7 @@ std::optional<double> value_of(const std::string& text) {
 // Equal for equal numbers; empty for other text.
 std::string number_key(const std::string& label) {
   if (const auto whole = whole_number(label)) return *whole;
-  const std::optional<double> value = label.find('.') != std::string::npos ? value_of(label) : std::nullopt;
+  const std::optional<double> value = label.find('.') != std::string::npos ? numeric_value(label) : std::nullopt;
   return value ? fmt::format("{}", *value) : "";
 }
 
@@ -53,7 +53,7 @@ std::optional<std::string> whole_number(const std::string& label) {
   }
   if (std::smatch parts; std::regex_match(text, parts, plain))
     return parts[2] == "0" ? "0" : parts[1].str() + parts[2].str();
-  const double value = std::regex_match(text, scientific) ? value_of(text).value_or(NAN) : NAN;
+  const double value = std::regex_match(text, scientific) ? numeric_value(text).value_or(NAN) : NAN;
   return value == std::floor(value) && std::abs(value) < 1e15 ? std::optional(std::to_string(std::llround(value)))
                                                               : std::nullopt;
 }

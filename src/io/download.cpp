@@ -1,7 +1,6 @@
 #include "io/download.h"
 
 #include <curl/curl.h>
-#include <glib.h>
 
 #include <thread>
 
@@ -10,6 +9,7 @@
 #include "base/text.h"
 #include "io/archive.h"
 #include "io/cache.h"
+#include "io/digest.h"
 
 namespace flashcaps::io {
 namespace {
@@ -76,6 +76,17 @@ Headers headers_of(CURL* curl) {
   return headers;
 }
 
+// The file of trusted authorities. The wheel's libcurl knows none by itself, and no libcurl reads the variable by which
+// networks that inspect TLS name theirs.
+std::optional<std::string> certificate_authorities() {
+  if (auto named = environment("SSL_CERT_FILE")) return named;
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::filesystem::exists(file)) return file;
+  }
+  return std::nullopt;
+}
+
 auto prepare(const Request& request) {
   std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
   curl_easy_setopt(curl.get(), CURLOPT_URL, request.url.c_str());
@@ -83,8 +94,7 @@ auto prepare(const Request& request) {
     curl_easy_setopt(curl.get(), CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl.get(), CURLOPT_XOAUTH2_BEARER, request.token.c_str());
   }
-  // Networks that inspect TLS name their authority here. The curl command reads it, but the library does not.
-  if (const auto authorities = environment("SSL_CERT_FILE"))
+  if (const auto authorities = certificate_authorities())
     curl_easy_setopt(curl.get(), CURLOPT_CAINFO, authorities->c_str());
   curl_easy_setopt(curl.get(), CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
@@ -115,16 +125,14 @@ std::optional<Failure> fetch(const Request& request, const Path& to, Headers& he
 }
 
 std::optional<std::string> verify(const Download& download, const Path& file) {
-  const std::unique_ptr<GChecksum, void (*)(GChecksum*)> sum(g_checksum_new(G_CHECKSUM_MD5), g_checksum_free);
-  const auto add = [&](std::string_view bytes) {
-    g_checksum_update(sum.get(), reinterpret_cast<const guchar*>(bytes.data()), std::ssize(bytes));
-  };
+  Digest sum("MD5");
+  const auto add = [&](std::string_view bytes) { sum.add(bytes); };
   try {
     download.md5_of_contents ? read_uncompressed(file, add) : add(map_file(file).view);
   } catch (const Error&) {
     return "the file came damaged";
   }
-  if (g_checksum_get_string(sum.get()) == download.md5) return std::nullopt;
+  if (sum.finish() == download.md5) return std::nullopt;
   return "its checksum is wrong";
 }
 

@@ -24,7 +24,7 @@ class Handle {
 };
 
 // h5py stores booleans as an enumeration. `type` is a native one.
-ElementType element_type(hid_t type) {
+ElementType hdf5_element_type(hid_t type) {
   const std::map<H5T_class_t, char> kinds{{H5T_INTEGER, H5Tget_sign(type) == H5T_SGN_NONE ? 'u' : 'i'},
                                           {H5T_ENUM, 'i'},
                                           {H5T_FLOAT, 'f'},
@@ -86,8 +86,8 @@ class Converter {
       copy_texts(values, type, space, {sides.begin(), sides.end()}, copy);
     } else {
       // What is neither numbers nor text becomes a header alone, so that messages can still list it.
-      copy.write(npy_header(element_type(type), {sides.begin(), sides.end()}, false));
-      if (element_type(type).width > 0)
+      copy.write(npy_header(hdf5_element_type(type), {sides.begin(), sides.end()}, false));
+      if (hdf5_element_type(type).width > 0)
         copy_rows(values, type, space, sides, static_cast<size_t>(bytes) / sides[0], copy);
     }
     copy.close();

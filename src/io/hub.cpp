@@ -1,13 +1,12 @@
 #include "io/hub.h"
 
-#include <glib.h>
-
 #include <regex>
 
 #include "base/errors.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "io/cache.h"
+#include "io/digest.h"
 #include "io/download.h"
 #include "io/safetensors_format.h"
 
@@ -56,12 +55,9 @@ std::optional<std::string> hex_header(const Headers& headers, const std::string&
 }
 
 std::string sha256(const Path& file) {
-  const Bytes bytes = map_file(file);
-  const std::unique_ptr<char, void (*)(void*)> text(
-      g_compute_checksum_for_data(G_CHECKSUM_SHA256, reinterpret_cast<const guchar*>(bytes.view.data()),
-                                  bytes.view.size()),
-      g_free);
-  return text.get();
+  Digest sum("SHA256");
+  sum.add(map_file(file).view);
+  return sum.finish();
 }
 
 // One repository's part of the cache: blobs/SHA256, a link to it at snapshots/COMMIT/FILE, and COMMIT in refs/main.

@@ -9,15 +9,15 @@
 #include <shared_mutex>
 
 #include "base/text.h"
+#include "io/bmp.h"
+#include "io/heic.h"
 #include "io/listing.h"
+#include "io/pnm.h"
 #include "io/tiff.h"
 
 namespace flashcaps::io {
 namespace {
 
-constexpr int64_t kPixelLimit = 250'000'000;
-constexpr int64_t kSideLimit = 65'535;
-constexpr int64_t kChannelLimit = 4096;
 // Images are decoded in full up to twice this side, so that they give exactly what their pixels in an array would.
 constexpr int64_t kLeastShrunkSide = 256;
 
@@ -31,19 +31,21 @@ void start_vips() {
   });
 }
 
-// The libvips operation for a file's first bytes. Left to choose, libvips would also render an SVG or a PDF.
-std::string loader_for(std::string_view file) {
+// The format that a file's first bytes give, or nothing. Left to choose, libvips would also render an SVG or a PDF.
+std::string format_of(std::string_view file) {
   const auto has = [&](size_t at, std::string_view magic) {
     return file.size() > at && file.substr(at).starts_with(magic);
   };
-  if (has(0, "\x89PNG")) return "pngload_source";
-  if (has(0, "\xFF\xD8")) return "jpegload_source";
-  if (has(0, "II*") || has(0, "II+") || has(0, {"MM\0", 3})) return "tiffload_source";
-  if (has(0, "RIFF") && has(8, "WEBP")) return "webpload_source";
-  if (has(4, "ftyp")) return "heifload_source";
-  if (has(0, "GIF8")) return "gifload_source";
-  if (has(0, "BM") && has(15, {"\0\0\0", 3})) return "magickload_source";
-  return has(0, "P") && file.size() > 1 && file[1] >= '1' && file[1] <= '6' ? "ppmload_source" : "";
+  if (has(0, "\x89PNG")) return "png";
+  if (has(0, "\xFF\xD8")) return "jpeg";
+  if (has(0, "II*") || has(0, "II+") || has(0, {"MM\0", 3})) return "tiff";
+  if (has(0, "RIFF") && has(8, "WEBP")) return "webp";
+  // libvips calls its loader of AVIF files "heif". The first box lists the brands, of which "avif" or "avis" is one.
+  if (has(4, "ftyp"))
+    return file.substr(0, static_cast<uint8_t>(file[3])).find("avi") != std::string_view::npos ? "heif" : "heic";
+  if (has(0, "GIF8")) return "gif";
+  if (has(0, "BM") && has(15, {"\0\0\0", 3})) return "bmp";
+  return has(0, "P") && file.size() > 1 && file[1] >= '1' && file[1] <= '6' ? "pnm" : "";
 }
 
 const std::map<VipsBandFormat, at::ScalarType>& scalar_types() {
@@ -69,24 +71,30 @@ using Owned = std::unique_ptr<Object, decltype([](Object* object) { g_object_unr
 class Pipeline {
  public:
   Pipeline(Bytes file, std::string name, VipsFailOn strictness)
-      : name_(std::move(name)), file_(std::move(file)), loader_(loader_for(file_.view)), strictness_(strictness) {
+      : name_(std::move(name)), file_(std::move(file)), format_(format_of(file_.view)), strictness_(strictness) {
     if (file_.view.empty()) throw Error("{} is empty", name_);
     constexpr size_t kDicomMagicAt = 128;
     const bool is_dicom =
-        loader_.empty() && file_.view.size() > kDicomMagicAt && file_.view.substr(kDicomMagicAt).starts_with("DICM");
+        format_.empty() && file_.view.size() > kDicomMagicAt && file_.view.substr(kDicomMagicAt).starts_with("DICM");
     if (const auto advice = conversion_advice(is_dicom ? "any.dcm" : name_)) throw Error("{} is {}", name_, *advice);
     // A camera's raw file starts as a TIFF of its thumbnail.
-    if (loader_.empty() || has_unread_extension(name_))
+    if (format_.empty() || has_unread_extension(name_))
       throw Error("{} is not a PNG, JPEG, TIFF, WebP, HEIC, GIF, BMP or PGM image", name_);
     if (is("tiff")) tiff_ = read_tiff_facts(file_.view);
     if (tiff_.bits > 32) throw Error("{} has over 32 bits a value; save it with 32, or as .npy", name_);
     if (tiff_.is_stack)
       throw Error("{} is a stack of pages; save one page, or all as the bands of one page or of a .npy file", name_);
-    tiff_.needs_own_decoder ? adopt(decode_tiff(file_.view, name_)) : load();
+    if (is("bmp") || is("pnm") || is("heic")) {
+      adopt((is("bmp") ? decode_bmp : is("pnm") ? decode_pnm : decode_heic)(file_, name_));
+    } else {
+      tiff_.needs_own_decoder ? adopt(decode_tiff(file_.view, name_)) : load();
+    }
   }
 
   VipsImage* image() const { return image_.get(); }
-  bool is(std::string_view format) const { return loader_.starts_with(format); }
+  bool is(std::string_view format) const { return format_ == format; }
+  // The value of white that a file declares, or 0.
+  double declared_white() const { return declared_white_; }
   bool has(const char* field) const { return vips_image_get_typeof(image(), field) != 0; }
 
   bool has_opacity() const {
@@ -100,8 +108,8 @@ class Pipeline {
   void load(Options... options) {
     const Owned<VipsSource> source(vips_source_new_from_memory(file_.view.data(), file_.view.size()));
     VipsImage* result = nullptr;
-    const int status = vips_call(loader_.c_str(), source.get(), &result, "fail_on", strictness_, "access",
-                                 VIPS_ACCESS_SEQUENTIAL, options..., nullptr);
+    const int status = vips_call((format_ + "load_source").c_str(), source.get(), &result, "fail_on", strictness_,
+                                 "access", VIPS_ACCESS_SEQUENTIAL, options..., nullptr);
     take(status == 0 ? result : nullptr);
   }
 
@@ -132,6 +140,12 @@ class Pipeline {
   }
 
  private:
+  void adopt(Raster raster) {
+    adopt(at::from_blob(raster.values.data(), {raster.height, raster.width, raster.channels},
+                        raster.value_bytes() == 1 ? at::kByte : at::kUInt16));
+    declared_white_ = static_cast<double>(raster.white);
+  }
+
   // pixels [height,width,bands], contiguous
   void adopt(const at::Tensor& given) {
     const at::Tensor pixels = given.scalar_type() == at::kHalf ? given.to(at::kFloat) : given;
@@ -150,7 +164,8 @@ class Pipeline {
 
   std::string name_;
   Bytes file_;
-  std::string loader_;
+  std::string format_;
+  double declared_white_ = 0;
   VipsFailOn strictness_;
   TiffFacts tiff_;
   Owned<VipsImage> image_;
@@ -169,13 +184,6 @@ void put_on_white(Pipeline& pipeline) {
   pipeline.apply(vips_flatten, "background", background, "max_alpha", white);
   if (vips_band_format_isint(format) != 0) pipeline.apply(vips_round, VIPS_OPERATION_ROUND_RINT);
   pipeline.apply(vips_cast, format);
-}
-
-// The value of white that a PGM or PPM file declares, which libvips does not apply; 0 for other files.
-double declared_white(const Pipeline& pipeline) {
-  double white = 0;
-  if (pipeline.has("ppm-max-value")) vips_image_get_double(pipeline.image(), "ppm-max-value", &white);
-  return white;
 }
 
 // Without a profile, viewers take the inks for perfect. [H,W,4] -> [H,W,3]
@@ -207,7 +215,7 @@ Image decode(const Bytes& file, const std::string& name, int64_t wanted_side, Vi
   }
   if (pipeline.has_opacity()) put_on_white(pipeline);
   if (const auto factor = static_cast<double>(spare_factor()); factor > 1) pipeline.apply(vips_shrink, factor, factor);
-  const double declared = declared_white(pipeline);
+  const double declared = pipeline.declared_white();
   if (vips_image_get_orientation(pipeline.image()) != 1) {
     pipeline.hold_in_memory();  // Rotation reads out of order, which a streaming decoder cannot serve.
     pipeline.apply(vips_autorot);
@@ -242,7 +250,7 @@ Image decode_or_explain(const Bytes& file, const std::string& name, int64_t want
   // Some cameras leave out a JPEG's end marker. If pixels are missing too, the decoder warns on meeting it.
   constexpr std::string_view kEndOfJpeg = "\xFF\xD9";
   std::optional<Image> image;
-  if (loader_for(file.view).starts_with("jpeg") && !file.view.ends_with(kEndOfJpeg))
+  if (format_of(file.view) == "jpeg" && !file.view.ends_with(kEndOfJpeg))
     image = attempt(Bytes::own(std::string(file.view).append(kEndOfJpeg)), VIPS_FAIL_ON_WARNING);
   if (!image) image = attempt(file, VIPS_FAIL_ON_TRUNCATED);
   if (!image) throw decoder_error(name);
@@ -250,15 +258,6 @@ Image decode_or_explain(const Bytes& file, const std::string& name, int64_t want
 }
 
 }  // namespace
-
-void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels) {
-  if (height < 1 || width < 1 || channels < 1) throw Error("{} has no pixels", name);
-  if (std::max(height, width) > kSideLimit || channels > kChannelLimit ||
-      height * width * std::max<int64_t>(channels, 4) > 4 * kPixelLimit) {
-    throw Error("{} is too large: {}x{}x{}; the limits are {} million pixels, {} a side and {} channels", name, height,
-                width, channels, kPixelLimit / 1'000'000, kSideLimit, kChannelLimit);
-  }
-}
 
 Image read_image(const Path& path, int64_t wanted_side) { return decode_image(map_file(path), path, wanted_side); }
 

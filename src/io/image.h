@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "io/files.h"
+#include "io/raster.h"
 
 namespace flashcaps::io {
 
@@ -20,8 +21,5 @@ Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_si
 
 // pixels [height,width,1 or 3], uint8 -> a file's contents
 std::string encode_png(const at::Tensor& pixels);
-
-// Throws if an image of this shape is past the limits. `name` is for the message.
-void require_image_shape(const std::string& name, int64_t height, int64_t width, int64_t channels);
 
 }  // namespace flashcaps::io

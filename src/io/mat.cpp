@@ -16,7 +16,7 @@ void keep_message(int /*level*/, const char* message) {
   if (first_message.empty()) first_message = message;
 }
 
-ElementType element_type(const matvar_t& variable) {
+ElementType mat_element_type(const matvar_t& variable) {
   static const std::map<matio_classes, const char*> types{
       {MAT_C_DOUBLE, "f8"}, {MAT_C_SINGLE, "f4"}, {MAT_C_INT8, "i1"},   {MAT_C_UINT8, "u1"}, {MAT_C_INT16, "i2"},
       {MAT_C_UINT16, "u2"}, {MAT_C_INT32, "i4"},  {MAT_C_UINT32, "u4"}, {MAT_C_INT64, "i8"}, {MAT_C_UINT64, "u8"}};
@@ -41,7 +41,7 @@ void convert(const Path& path, const Path& folder) {
     if (variable->name == nullptr || variable->rank < 1 ||
         std::string_view(variable->name).find('/') != std::string_view::npos)
       continue;
-    const ElementType type = element_type(*variable);
+    const ElementType type = mat_element_type(*variable);
     const std::vector<int64_t> shape(variable->dims, variable->dims + variable->rank);
     auto bytes = static_cast<double>(type.width);
     for (const int64_t side : shape) bytes *= static_cast<double>(static_cast<size_t>(side));

@@ -9,7 +9,7 @@
 namespace flashcaps::io {
 namespace {
 
-constexpr uint64_t kHeaderLimit = 1 << 16;
+constexpr uint64_t kNpyHeaderLimit = 1 << 16;
 
 std::string_view without_leading(std::string_view text, std::string_view letters) {
   return text.substr(std::min(text.find_first_not_of(letters), text.size()));
@@ -24,7 +24,8 @@ Array parse_npy(const Bytes& file, const std::string& name) {
   cursor.take(kNpyMagic.size());
   const uint64_t major_version = cursor.number(2) & 255;
   const uint64_t header_bytes = cursor.number(major_version == 1 ? 2 : 4);
-  if (header_bytes > kHeaderLimit) throw Error("{} has a header of {} bytes; the limit is 64 KiB", name, header_bytes);
+  if (header_bytes > kNpyHeaderLimit)
+    throw Error("{} has a header of {} bytes; the limit is 64 KiB", name, header_bytes);
   const std::string_view header = cursor.take(header_bytes).view;
   // The header from the key's value on.
   const auto value_of = [&](std::string_view key) {

@@ -4,7 +4,7 @@
 namespace flashcaps::models {
 namespace {
 
-std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
+std::unique_ptr<Model> build_attention_capsnet(const Task& task, const Settings& settings) {
   auto model = std::make_unique<Chain>(task);
   nn::Parameters& parameters = model->parameters;
   const auto make_backbone = settings.text("backbone") == "extractor" ? make_extractor : make_resnet18;
@@ -44,7 +44,7 @@ Family attention_capsnet_family() {
       .smallest_side = 8,
       .default_side = 32,
       .size_settings = "width or primary_types, or decoder=off",
-      .build = build,
+      .build = build_attention_capsnet,
   };
 }
 

@@ -11,7 +11,7 @@ int64_t kernel_size(const ImageSize& size) {
 }
 
 // The convolutions' learning rates follow the size of their weights: the first has few inputs, the second very many.
-std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
+std::unique_ptr<Model> build_capsnet(const Task& task, const Settings& settings) {
   const int64_t channels = settings.integer("channels");
   const int64_t kernel = kernel_size(task.size);
   const ops::Activation activation = chosen_activation(settings);
@@ -38,7 +38,7 @@ Family capsnet_family() {
       .smallest_side = 8,
       .default_side = 32,
       .size_settings = "primary_types or channels",
-      .build = build,
+      .build = build_capsnet,
   };
 }
 

@@ -111,7 +111,7 @@ class ResidualBackbone final : public Backbone {
   std::vector<Unit> units_;
 };
 
-std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
+std::unique_ptr<Model> build_deep_capsnet(const Task& task, const Settings& settings) {
   constexpr double kSmoothing = 0.2;
   auto model = std::make_unique<Chain>(task);
   nn::Parameters& parameters = model->parameters;
@@ -146,7 +146,7 @@ Family deep_capsnet_family() {
       .smallest_side = 8,
       .default_side = 32,
       .size_settings = "width or primary_types",
-      .build = build,
+      .build = build_deep_capsnet,
       .run_presets = {{"lr", 0.003}},
       .evens_batches = true,
   };

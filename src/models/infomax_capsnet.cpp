@@ -142,7 +142,7 @@ class InfomaxCapsnet final : public Model {
   std::optional<Reconstruction> reconstruction_;
 };
 
-std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
+std::unique_ptr<Model> build_infomax_capsnet(const Task& task, const Settings& settings) {
   if (settings.integer("width") % 2 != 0 || settings.integer("code_dims") % kChildDims != 0)
     throw UsageError("capsules have {0} values, so width must be even and code_dims a multiple of {0}", kChildDims);
   return std::make_unique<InfomaxCapsnet>(with_capsule_count(task, settings), settings);
@@ -165,7 +165,7 @@ Family infomax_capsnet_family() {
       .smallest_side = 8,
       .default_side = 32,
       .size_settings = "width, or decoder=off",
-      .build = build,
+      .build = build_infomax_capsnet,
       .learns_without_labels = true,
   };
 }

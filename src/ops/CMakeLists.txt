@@ -9,7 +9,8 @@ target_link_libraries(flashcaps_ops PUBLIC $<BUILD_INTERFACE:torch::cpu> PRIVATE
 target_include_directories(flashcaps_ops PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(flashcaps_ops PUBLIC cxx_std_20)
-target_precompile_headers(flashcaps_ops PRIVATE <ATen/ATen.h> <torch/library.h>)
+target_link_options(flashcaps_ops INTERFACE -pthread)  # Before glibc 2.34, threads are a library of their own.
+set_target_properties(flashcaps_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(flashcaps_ops PRIVATE FLASHCAPS_WITH_CUDA=$<BOOL:${CMAKE_CUDA_COMPILER}>)
 
 if(FLASHCAPS_OPERATORS_ONLY)

@@ -10,6 +10,8 @@ namespace flashcaps::ops {
 // A kernels::ParallelFor on PyTorch's threads.
 void parallel_for(int64_t count, const kernels::RangeBody& body);
 
+inline const float* floats(const at::Tensor& contiguous) { return contiguous.const_data_ptr<float>(); }
+
 // From the CPU, without waiting for the work that the device has queued.
 at::Tensor upload(const at::Tensor& tensor, at::Device device);
 

@@ -5,11 +5,13 @@
 #include "data/labels.h"
 #include "data/layouts/lists.h"
 #include "data/layouts/table.h"
+#include "io/bmp.h"
 #include "io/cifar.h"
 #include "io/idx.h"
 #include "io/npy.h"
 #include "io/packed.h"
 #include "io/pickle.h"
+#include "io/pnm.h"
 #include "io/safetensors_format.h"
 
 namespace flashcaps {
@@ -67,6 +69,8 @@ const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
       {"csv", [](const io::Bytes& file) { read_table(file, "a.csv"); }},
       {"list", [](const io::Bytes& file) { read_table(io::Bytes::own(data::list_as_csv(file.view)), "a.txt"); }},
       {"jsonl", [](const io::Bytes& file) { read_table(file, "a.jsonl"); }},
+      {"bmp", [](const io::Bytes& file) { io::decode_bmp(file, ""); }},
+      {"pnm", [](const io::Bytes& file) { io::decode_pnm(file, ""); }},
       {"packed", unpack}};
   return by_name;
 }

@@ -1,6 +1,7 @@
 """Pixels as the decoder gives them, against Pillow's and against what was saved."""
 
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -53,13 +54,41 @@ def test_eight_bits_are_within_a_level_of_pillow(tmp_path, name):
     assert_as_pillow_shows_it(tmp_path / name)
 
 
-def test_heic(tmp_path):
+def bmp(bits, compression, table, rows, width=4, height=2):
+    header = struct.pack("<I2i2H6I", 40, width, height, 1, bits, compression, 0, 0, 0, len(table) // 4 * (bits < 9), 0)
+    return b"BM" + struct.pack("<3I", 0, 0, 54 + len(table)) + header + table + rows
+
+
+PALETTE = bytes([0, 0, 0, 0, 10, 20, 30, 0, 255, 0, 99, 0])
+WRITTEN_OUT = {
+    "runs8.bmp": bmp(8, 1, PALETTE, bytes([4, 1, 0, 0, 0, 3, 2, 1, 2, 0, 1, 1, 0, 1])),
+    "runs4.bmp": bmp(4, 2, PALETTE, bytes([4, 0x12, 0, 0, 0, 4, 0x21, 0x02, 0, 1])),
+    "top-down.bmp": bmp(4, 0, PALETTE, bytes([0x01, 0x21, 0, 0, 0x22, 0x10, 0, 0]), height=-2),
+    "555.bmp": bmp(16, 0, b"", bytes(range(3, 250, 16))),
+    "565.bmp": bmp(16, 3, struct.pack("<3I", 0xF800, 0x7E0, 0x1F), bytes(range(3, 250, 16))),
+    "unused-opacity.bmp": bmp(32, 0, b"", bytes([9, 99, 199, 0] * 8)),
+    "text.pbm": b"P1\n# a note\n3 2\n101\n0 1 0\n",
+    "text.ppm": b"P3 2 1 # a note\n15\n0 5 15\n1 2 3\n",
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN_OUT)
+def test_forms_that_pillow_reads_but_does_not_write(tmp_path, name):
+    (tmp_path / name).write_bytes(WRITTEN_OUT[name])
+    assert_as_pillow_shows_it(tmp_path / name)
+    (tmp_path / name).write_bytes(WRITTEN_OUT[name][:-5])
+    with pytest.raises(ValueError, match="is truncated"):
+        decoded(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["photo.heic", "photo.avif"])
+def test_heif(tmp_path, name):
     smooth = PHOTO.resize((4, 3)).resize((128, 96), Image.Resampling.BICUBIC)
     smooth.save(tmp_path / "photo.png")
     subprocess.run(
-        ["vips", "heifsave", tmp_path / "photo.png", tmp_path / "photo.heic", "--Q=95", "--bitdepth=8"], check=True
+        ["vips", "heifsave", tmp_path / "photo.png", tmp_path / name, "--Q=95", "--bitdepth=8"], check=True
     )
-    assert np.abs(decoded(tmp_path / "photo.heic").astype(int) - np.array(smooth)).mean() < 2
+    assert np.abs(decoded(tmp_path / name).astype(int) - np.array(smooth)).mean() < 2
 
 
 @pytest.mark.parametrize("dtype", ["u2", "i2", "i4", "f4"])

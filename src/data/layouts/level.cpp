@@ -27,7 +27,7 @@ bool is_storage(std::string_view name) {
   return matches(name, pattern);
 }
 
-bool is_number(std::string_view name) { return name.find_first_not_of("0123456789") == std::string_view::npos; }
+bool is_digits(std::string_view name) { return name.find_first_not_of("0123456789") == std::string_view::npos; }
 
 int64_t median_size(const Level& level, bool with_stray_names) {
   std::vector<int64_t> sizes;
@@ -46,10 +46,10 @@ bool look_like_subjects(const std::set<std::string_view>& inner, const Level& ou
   if (all(inner, [](auto name) { return is_storage(name) || is_numbered_subject(name) || matches(name, dated); }))
     return true;
   // Objects numbered within each class, unless these are the ten digits.
-  if (all(inner, is_number))
+  if (all(inner, is_digits))
     return inner.size() >= 10 && inner.size() > outer.size() && !(inner.size() == 10 && inner.contains("0"));
   const auto is_code = [](std::string_view name) {
-    return has_digit(name) && !is_number(name) && !matches(name, numbered_class);
+    return has_digit(name) && !is_digits(name) && !matches(name, numbered_class);
   };
   return all(inner, is_code) && !all(std::views::keys(outer), is_code);
 }

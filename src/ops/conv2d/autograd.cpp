@@ -48,13 +48,13 @@ struct Conv2d : torch::autograd::Function<Conv2d> {
   }
 };
 
-at::Tensor forward_autograd(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
-                            int64_t stride, int64_t padding, int64_t activation, int64_t method) {
+at::Tensor conv_forward_autograd(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                                 int64_t stride, int64_t padding, int64_t activation, int64_t method) {
   return Conv2d::apply(x, weight, bias, stride, padding, activation, method);
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_conv2d_forward", &forward_autograd); }
+TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_conv2d_forward", &conv_forward_autograd); }
 
 }  // namespace flashcaps::ops

@@ -8,8 +8,8 @@
 namespace flashcaps::ops {
 namespace {
 
-at::Tensor forward_cpu(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
-                       int64_t stride, int64_t padding, int64_t activation, int64_t method) {
+at::Tensor conv_forward_cpu(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                            int64_t stride, int64_t padding, int64_t activation, int64_t method) {
   at::Tensor output = empty_conv_output(x, weight, bias, stride, padding, activation, method);
   kernels::conv_forward(
       {conv_shape(x, weight, stride, padding), static_cast<Activation>(activation), values(channels_last(x)),
@@ -18,9 +18,9 @@ at::Tensor forward_cpu(const at::Tensor& x, const at::Tensor& weight, const std:
   return output;
 }
 
-TensorTriple backward_cpu(const at::Tensor& grad_output, const at::Tensor& x, const at::Tensor& weight,
-                          const at::Tensor& output, int64_t stride, int64_t padding, int64_t activation, int64_t method,
-                          std::array<bool, 3> wanted) {
+TensorTriple conv_backward_cpu(const at::Tensor& grad_output, const at::Tensor& x, const at::Tensor& weight,
+                               const at::Tensor& output, int64_t stride, int64_t padding, int64_t activation,
+                               int64_t method, std::array<bool, 3> wanted) {
   TensorTriple grads =
       empty_conv_gradients(grad_output, x, weight, output, stride, padding, activation, method, wanted);
   const auto& [grad_x, grad_weight, grad_bias] = grads;
@@ -35,8 +35,8 @@ TensorTriple backward_cpu(const at::Tensor& grad_output, const at::Tensor& x, co
 }  // namespace
 
 TORCH_LIBRARY_IMPL(flashcaps, CPU, library) {
-  library.impl("_conv2d_forward", &forward_cpu);
-  library.impl("_conv2d_backward", &backward_cpu);
+  library.impl("_conv2d_forward", &conv_forward_cpu);
+  library.impl("_conv2d_backward", &conv_backward_cpu);
 }
 
 }  // namespace flashcaps::ops

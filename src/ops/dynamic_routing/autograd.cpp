@@ -33,13 +33,15 @@ struct DynamicRouting : torch::autograd::Function<DynamicRouting> {
   }
 };
 
-TensorPair forward_autograd(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+TensorPair routing_forward_autograd(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   const variable_list outputs = DynamicRouting::apply(u, weight, iterations);
   return {outputs[0], outputs[1]};
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_dynamic_routing_forward", &forward_autograd); }
+TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) {
+  library.impl("_dynamic_routing_forward", &routing_forward_autograd);
+}
 
 }  // namespace flashcaps::ops

@@ -9,7 +9,7 @@
 namespace flashcaps::ops {
 namespace {
 
-TensorPair forward_cpu(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+TensorPair routing_forward_cpu(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   if (cuda_kernels() == CudaKernels::kOnHost) return dynamic_routing_forward_cuda(u, weight, iterations);
   const auto shape = routing_shape(u, weight, iterations);
   const at::Tensor output = u.new_empty({shape.batch, shape.parents, shape.out_dims});
@@ -21,8 +21,8 @@ TensorPair forward_cpu(const at::Tensor& u, const at::Tensor& weight, int64_t it
   return {output, sums};
 }
 
-TensorPair backward_cpu(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                        const at::Tensor& sums) {
+TensorPair routing_backward_cpu(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
+                                const at::Tensor& sums) {
   if (cuda_kernels() == CudaKernels::kOnHost) return dynamic_routing_backward_cuda(grad_output, u, weight, sums);
   const auto shape = routing_shape(grad_output, u, weight, sums);
   const at::Tensor grad_u = u.new_empty(u.sizes());
@@ -38,8 +38,8 @@ TensorPair backward_cpu(const at::Tensor& grad_output, const at::Tensor& u, cons
 }  // namespace
 
 TORCH_LIBRARY_IMPL(flashcaps, CPU, library) {
-  library.impl("_dynamic_routing_forward", &forward_cpu);
-  library.impl("_dynamic_routing_backward", &backward_cpu);
+  library.impl("_dynamic_routing_forward", &routing_forward_cpu);
+  library.impl("_dynamic_routing_backward", &routing_backward_cpu);
 }
 
 }  // namespace flashcaps::ops

@@ -25,14 +25,14 @@ at::Tensor couplings(const at::Tensor& u, const at::Tensor& weight, int64_t iter
   return dynamic_routing_twin(u.to(type), weight.to(type), iterations).couplings.to(result_type);
 }
 
-TensorPair forward_meta(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
+TensorPair routing_forward_meta(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   check_arguments(u, weight, iterations);
   return {u.new_empty_symint({u.sym_size(0), weight.sym_size(1), weight.sym_size(2)}),
           u.new_empty_symint({iterations, u.sym_size(0), weight.sym_size(1), weight.sym_size(2)})};
 }
 
-TensorPair backward_meta(const at::Tensor& /*grad_output*/, const at::Tensor& u, const at::Tensor& weight,
-                         const at::Tensor& /*sums*/) {
+TensorPair routing_backward_meta(const at::Tensor& /*grad_output*/, const at::Tensor& u, const at::Tensor& weight,
+                                 const at::Tensor& /*sums*/) {
   return {u.new_empty_symint(u.sym_sizes()), weight.new_empty_symint(weight.sym_sizes())};
 }
 
@@ -75,8 +75,8 @@ TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
   library.def("_dynamic_routing_forward(Tensor u, Tensor weight, int iterations) -> (Tensor, Tensor)");
   library.def(
       "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums) -> (Tensor, Tensor)");
-  library.impl("_dynamic_routing_forward", c10::kMeta, &forward_meta);
-  library.impl("_dynamic_routing_backward", c10::kMeta, &backward_meta);
+  library.impl("_dynamic_routing_forward", c10::kMeta, &routing_forward_meta);
+  library.impl("_dynamic_routing_backward", c10::kMeta, &routing_backward_meta);
 }
 
 }  // namespace ops

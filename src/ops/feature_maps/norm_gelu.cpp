@@ -12,7 +12,6 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-const float* floats(const at::Tensor& tensor) { return tensor.const_data_ptr<float>(); }
 int64_t values_per_channel(const at::Tensor& x) { return x.numel() / x.size(1); }
 at::Tensor empty_sums(const at::Tensor& x) { return at::empty({x.size(0), 2, x.size(1)}, at::kFloat); }
 

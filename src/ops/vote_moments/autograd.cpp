@@ -42,13 +42,14 @@ struct FusedVoteMoments : torch::autograd::Function<FusedVoteMoments> {
   }
 };
 
-at::Tensor forward_autograd(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                            const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
+at::Tensor moments_forward_autograd(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
+                                    const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride,
+                                    bool even) {
   return FusedVoteMoments::apply(pose, activation, weight, gaussians, coordinates, stride, even);
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_vote_moments_forward", &forward_autograd); }
+TORCH_LIBRARY_IMPL(flashcaps, Autograd, library) { library.impl("_vote_moments_forward", &moments_forward_autograd); }
 
 }  // namespace flashcaps::ops

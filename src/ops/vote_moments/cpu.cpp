@@ -10,10 +10,9 @@ namespace flashcaps::ops {
 namespace {
 
 // A temporary copy lives until the end of the statement that makes it.
-const float* floats(const at::Tensor& contiguous) { return contiguous.const_data_ptr<float>(); }
 
-at::Tensor forward_cpu(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
-                       const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
+at::Tensor moments_forward_cpu(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
+                               const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
   if (cuda_kernels() == CudaKernels::kOnHost)
     return vote_moments_forward_cuda(pose, activation, weight, gaussians, coordinates, stride, even);
   const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride, even);
@@ -26,9 +25,9 @@ at::Tensor forward_cpu(const at::Tensor& pose, const at::Tensor& activation, con
   return moments;
 }
 
-VoteGradients backward_cpu(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
-                           const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
-                           int64_t stride, bool even) {
+VoteGradients moments_backward_cpu(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
+                                   const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
+                                   int64_t stride, bool even) {
   if (cuda_kernels() == CudaKernels::kOnHost)
     return vote_moments_backward_cuda(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
   const auto shape = vote_shape(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
@@ -51,8 +50,8 @@ VoteGradients backward_cpu(const at::Tensor& grad_moments, const at::Tensor& pos
 }  // namespace
 
 TORCH_LIBRARY_IMPL(flashcaps, CPU, library) {
-  library.impl("_vote_moments_forward", &forward_cpu);
-  library.impl("_vote_moments_backward", &backward_cpu);
+  library.impl("_vote_moments_forward", &moments_forward_cpu);
+  library.impl("_vote_moments_backward", &moments_backward_cpu);
 }
 
 }  // namespace flashcaps::ops

@@ -8,15 +8,15 @@ namespace {
 
 at::Tensor empty_as(const at::Tensor& tensor) { return tensor.new_empty_symint(tensor.sym_sizes()); }
 
-at::Tensor forward_meta(const at::Tensor& /*pose*/, const at::Tensor& /*activation*/, const at::Tensor& /*weight*/,
-                        const at::Tensor& gaussians, const at::Tensor& /*coordinates*/, int64_t /*stride*/,
-                        bool /*even*/) {
+at::Tensor moments_forward_meta(const at::Tensor& /*pose*/, const at::Tensor& /*activation*/,
+                                const at::Tensor& /*weight*/, const at::Tensor& gaussians,
+                                const at::Tensor& /*coordinates*/, int64_t /*stride*/, bool /*even*/) {
   return empty_as(gaussians);
 }
 
-VoteGradients backward_meta(const at::Tensor& /*grad_moments*/, const at::Tensor& pose, const at::Tensor& activation,
-                            const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& /*coordinates*/,
-                            int64_t /*stride*/, bool /*even*/) {
+VoteGradients moments_backward_meta(const at::Tensor& /*grad_moments*/, const at::Tensor& pose,
+                                    const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
+                                    const at::Tensor& /*coordinates*/, int64_t /*stride*/, bool /*even*/) {
   return {empty_as(pose), empty_as(activation), empty_as(weight), empty_as(gaussians)};
 }
 
@@ -70,8 +70,8 @@ TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
   library.def(
       "_vote_moments_backward(Tensor grad_moments, Tensor pose, Tensor activation, Tensor weight, Tensor gaussians, "
       "Tensor coordinates, int stride, bool even=False) -> (Tensor, Tensor, Tensor, Tensor)");
-  library.impl("_vote_moments_forward", c10::kMeta, &forward_meta);
-  library.impl("_vote_moments_backward", c10::kMeta, &backward_meta);
+  library.impl("_vote_moments_forward", c10::kMeta, &moments_forward_meta);
+  library.impl("_vote_moments_backward", c10::kMeta, &moments_backward_meta);
 }
 
 }  // namespace flashcaps::ops
