@@ -1,27 +1,31 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test test-install check-cuda lint sanitize fuzz results
+.PHONY: demo test wheel test-install check-cuda lint sanitize fuzz results
 
 demo:
-	@scripts/env examples/demo.sh
+	@FLASHCAPS_TARGET=flashcaps_command scripts/env examples/demo.sh
 
 test:
 	scripts/env ctest --preset release --parallel --no-tests=error
-	scripts/env pytest
+	scripts/env --with test pytest --numprocesses auto --maxprocesses 8
+
+# make wheel PYTHON=3.12 TORCH=2.11
+wheel:
+	scripts/make-wheel "$(PYTHON)" "$(TORCH)"
 
 test-install:
-	scripts/env scripts/test-install
+	scripts/test-install $(WAYS)
 
 check-cuda:
-	scripts/env scripts/check-cuda
+	scripts/env --with cuda scripts/check-cuda
 
 lint:
-	scripts/env scripts/lint
+	scripts/env --with test --with lint scripts/lint
 
 results:
 	scripts/env python scripts/results_page --out docs/results.md
 
 sanitize:
-	FLASHCAPS_PRESET=sanitize scripts/env scripts/test-sanitized
+	FLASHCAPS_PRESET=sanitize scripts/env --with test scripts/test-sanitized
 
 fuzz:
-	scripts/env python scripts/fuzz.py
+	scripts/env --with test --with fuzz python scripts/fuzz.py

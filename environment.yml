@@ -1,54 +1,39 @@
+# What builds and runs flashcaps. The tools of the tests and checks are in environments/.
 name: flashcaps
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   # Toolchain
-  - cxx-compiler
-  - cmake
+  - gxx=15
+  - conda-gcc-specs
+  - sysroot_linux-64=2.28
+  - cmake>=3.25.2,<5
   - ninja
   - ccache
-  - pkg-config
-  - scikit-build-core
   - pip
-  - clang-tools
-  - clangxx=22 # with compiler-rt, for libFuzzer
-  - compiler-rt=22
   # Libraries
   - python=3.13
   - pytorch-cpu=2.14
+  - numpy=2
   - pybind11
-  - libhwy
-  - cli11
-  - nlohmann_json
-  - fmt
-  - inja
-  - libvips
-  - glib # libvips's pkg-config file needs glib's and expat's
-  - expat
-  - zlib
-  - libtiff
-  - libarchive
-  - libmatio
-  - libcurl
-  - xxhash
-  # Tests and checks
-  - gtest
-  - pytest
-  - numpy
-  - pillow
-  - safetensors
-  - scikit-learn
-  - scipy
-  - tifffile
-  - ruff
-  - mypy
-  - firefox # with the next four, to test the report in a browser
-  - gtk3
-  - alsa-lib
-  - geckodriver
-  - selenium
-  - pip: # conda-forge's ONNX Runtime does not resolve beside its PyTorch
-      - onnx
-      - onnxscript
-      - onnxruntime
+  - libhwy=1
+  - cli11=2
+  - nlohmann_json=3
+  - fmt=12
+  - inja=3
+  - libvips=8.18
+  - glib=2
+  - libheif=1
+  - zlib=1
+  - libtiff=4
+  - libarchive=3
+  - libmatio=1.5
+  - hdf5=1.14
+  - libcurl=8
+  - openssl=3
+  - xxhash=0.8
+  - gtest=1
+  - pip:
+      - onnx>=1.17,<2
+      - onnxscript>=0.5,<1

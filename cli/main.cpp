@@ -4,15 +4,16 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/machine.h"
 #include "run.h"
 
 namespace {
 
-// Hands the whole command to the Python of the environment that holds this executable, or else to that on the path.
+// Hands the whole command to the Python whose launcher started this executable, or else to that on the path.
 [[noreturn]] void become_python(const std::vector<std::string>& arguments) {
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").replace_filename("python3");
+  const std::string python = flashcaps::environment("FLASHCAPS_PYTHON").value_or("python3");
   // -P keeps a module in the current folder from standing in for ours.
-  std::vector<const char*> words{std::filesystem::exists(beside) ? beside.c_str() : "python3", "-P", "-m", "flashcaps"};
+  std::vector<const char*> words{python.c_str(), "-P", "-m", "flashcaps"};
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   words.push_back(nullptr);
   execvp(words.front(), const_cast<char**>(words.data()));

@@ -55,7 +55,9 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& 
   CLI::App app("Fast capsule networks: train on images, evaluate, predict and search.", "flashcaps");
   app.set_version_flag("--version", fmt::format("flashcaps {} ({})", version(), commit()));
   app.require_subcommand(1);
+#if CLI11_VERSION_MAJOR > 2 || CLI11_VERSION_MINOR >= 6
   app.get_formatter()->enable_footer_formatting(false);
+#endif
   add_train(app, python);
   for (const auto add : {add_eval, add_predict, add_embed, add_neighbors, add_report}) add(app);
   add_export(app, python);

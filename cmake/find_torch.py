@@ -4,10 +4,12 @@ The wheel is built against the PyTorch that its environment already has, and the
 never replaces a user's PyTorch.
 """
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
-LEAST = "torch>=2.11"
+LEAST = "torch>=2.11,<3"
 # It does not import torch, which takes seconds.
 PROBE = """
 import importlib.metadata, importlib.util
@@ -30,9 +32,12 @@ def get_requires_for_dynamic_metadata(_settings: object) -> list[str]:
     return [] if find() else [LEAST]
 
 
-def dynamic_metadata(_settings: object, _project: object) -> dict[str, list[str]]:
-    found = find()
-    return {"dependencies": ["numpy", f"torch=={found[0]}.*" if found else LEAST]}
+def dynamic_metadata(_settings: object, _project: object) -> dict[str, object]:
+    """Wheels for different versions of PyTorch differ in their names, as in 0.1.0+torch2.11."""
+    (version,) = re.findall(r"project\(flashcaps VERSION ([\d.]+)", Path("CMakeLists.txt").read_text())
+    if found := find():
+        return {"version": f"{version}+torch{found[0]}", "dependencies": ["numpy", f"torch=={found[0]}.*"]}
+    return {"version": version, "dependencies": ["numpy", LEAST]}
 
 
 def dynamic_wheel(_settings: object) -> dict[str, bool]:

@@ -2,17 +2,18 @@
 # command, the public headers and the files for find_package().
 if(SKBUILD)
   set(library_dir flashcaps)
-  set(command_dir ${SKBUILD_SCRIPTS_DIR})
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import os, sysconfig as s; print(os.path.relpath(s.get_path('platlib'), s.get_path('scripts')), end='')"
-    OUTPUT_VARIABLE packages_from_command)
+  set(command_dir flashcaps/bin)
   # Paths within the environment that takes the wheel come before those of the one that built it.
   set_target_properties(flashcaps_ops flashcaps _native PROPERTIES
-    INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;$ORIGIN/../../..")
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib")
   set_target_properties(flashcaps_command PROPERTIES
-    INSTALL_RPATH "$ORIGIN/${packages_from_command}/flashcaps;$ORIGIN/${packages_from_command}/torch/lib;$ORIGIN/../lib")
+    INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../../torch/lib")
   install(TARGETS flashcaps_ops flashcaps _native DESTINATION ${library_dir})
   install(FILES ${FLASHCAPS_PACKAGE_DIR}/_build.py DESTINATION ${library_dir})
+  install(FILES python/flashcaps_launcher.py DESTINATION .)
+  if(FLASHCAPS_LICENCES)
+    install(DIRECTORY ${FLASHCAPS_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
+  endif()
 else()
   set(library_dir lib/flashcaps)
   set(command_dir bin)
@@ -30,3 +31,11 @@ endif()
 set_target_properties(flashcaps_ops flashcaps flashcaps_command PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS flashcaps_command DESTINATION ${command_dir})
 install(DIRECTORY weights recipes DESTINATION ${library_dir})
+if(FLASHCAPS_LICENCES)
+  # conda-forge's compiler adds its own folder to every search path, and nothing may be bundled from there.
+  foreach(target flashcaps_ops flashcaps _native flashcaps_command)
+    set(file "\${CMAKE_INSTALL_PREFIX}/$<PATH:RELATIVE_PATH,$<TARGET_FILE:${target}>,${PROJECT_BINARY_DIR}>")
+    set(path "$<JOIN:$<TARGET_PROPERTY:${target},INSTALL_RPATH>,:>")
+    install(CODE "execute_process(COMMAND patchelf --force-rpath --set-rpath [[${path}]] \"${file}\" COMMAND_ERROR_IS_FATAL ANY)")
+  endforeach()
+endif()

@@ -11,6 +11,12 @@ from helpers import NARROW, SAMPLE, patterns, succeed, write_idx
 from resnet import Resnet18
 
 
+def pytest_configure(config):
+    """Workers that run side by side take one thread each, as do the commands that they start."""
+    if config.getoption("numprocesses", None):
+        os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """No test touches the user's cache, and a download can reach only a server that the test has started."""

@@ -13,7 +13,7 @@ _REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir SOURCE"
 if torch.__version__.split(".")[:2] != TORCH_VERSION.split("."):
     raise ImportError(
         f"this flashcaps was built for PyTorch {TORCH_VERSION}, and PyTorch {torch.__version__} is installed; "
-        f"install torch=={TORCH_VERSION}.*, or build flashcaps again with: {_REINSTALL}"
+        f"install torch=={TORCH_VERSION}.*, or the flashcaps wheel for your PyTorch, or build one with: {_REINSTALL}"
     )
 try:
     torch.ops.load_library(str(Path(__file__).with_name("libflashcaps_ops.so")))

@@ -75,7 +75,7 @@ def test_muon_follows_the_gradients_singular_vectors_and_keeps_the_norm(data, tm
         return (state[f"{kind}residual.1.1.weight"].flatten(1).double() for kind in ("", "first_moment."))
 
     (before, _), (after, momentum) = after_one_step(1e-30), after_one_step(1e-3)
-    assert after.norm() == pytest.approx(before.norm(), rel=1e-5)
+    assert after.norm().item() == pytest.approx(before.norm().item(), rel=1e-5)
     left, strengths, right = torch.linalg.svd(momentum, full_matrices=False)
     step = left.T @ (before - after) @ right.T
     assert step.diagonal().norm() > 0.98 * (before - after).norm()

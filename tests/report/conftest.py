@@ -1,6 +1,6 @@
 import os
 import shutil
-import sys
+from pathlib import Path
 
 import pytest
 from selenium import webdriver
@@ -9,15 +9,18 @@ from selenium import webdriver
 @pytest.fixture(scope="session")
 def browser():
     """Headless Firefox, cut off from every network."""
+    driver = shutil.which("geckodriver")
+    assert driver, "run the tests with: scripts/env --with test pytest"
+    prefix = Path(driver).parent.parent
     options = webdriver.FirefoxOptions()
-    options.binary_location = f"{sys.base_prefix}/bin/FirefoxApp/firefox"
+    options.binary_location = f"{prefix}/bin/FirefoxApp/firefox"
     options.add_argument("--headless")
     options.enable_bidi = True
     options.set_preference("network.dns.disabled", True)
     options.set_preference("network.proxy.type", 0)
     # conda-forge's Firefox does not know where its GTK is.
-    environment = os.environ | {"LD_LIBRARY_PATH": f"{sys.base_prefix}/lib", "LD_PRELOAD": ""}
-    with webdriver.Firefox(options, webdriver.FirefoxService(shutil.which("geckodriver"), env=environment)) as firefox:
+    environment = os.environ | {"LD_LIBRARY_PATH": f"{prefix}/lib", "LD_PRELOAD": ""}
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver, env=environment)) as firefox:
         yield firefox
 
 

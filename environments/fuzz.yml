@@ -1,0 +1,3 @@
+dependencies:
+  - clangxx=22
+  - compiler-rt=22

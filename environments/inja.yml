@@ -1,0 +1,3 @@
+# The one library that distributions do not package. It is a header.
+alone:
+  - inja=3

@@ -1,0 +1,16 @@
+dependencies:
+  - firefox
+  - gtk3
+  - alsa-lib
+  - geckodriver
+  - pip:
+      - pytest>=9,<10
+      - pytest-xdist>=3.6,<4
+      - pillow>=12,<14
+      - safetensors<1
+      - scikit-learn>=1.6,<2
+      - scipy>=1.15,<2
+      - tifffile
+      - h5py>=3.12,<4
+      - onnxruntime>=1.20,<2
+      - selenium>=4.32,<5
