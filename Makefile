@@ -1,5 +1,5 @@
 # scripts/env installs and builds whatever is missing before it runs a command.
-.PHONY: demo test wheel test-install check-cuda lint sanitize fuzz results
+.PHONY: demo test wheel test-install check-cuda lint sanitize fuzz docs
 
 demo:
 	@FLASHCAPS_TARGET=flashcaps_command scripts/env examples/demo.sh
@@ -21,8 +21,11 @@ check-cuda:
 lint:
 	scripts/env --with test --with lint scripts/lint
 
-results:
-	scripts/env python scripts/results_page --out docs/results.md
+# Twice, since the Python reference shows the keywords that the first pass writes.
+docs:
+	scripts/env python scripts/references.py
+	scripts/env python scripts/references.py
+	scripts/env python scripts/results_page --out docs/results.md --readme README.md
 
 sanitize:
 	FLASHCAPS_PRESET=sanitize scripts/env --with test scripts/test-sanitized

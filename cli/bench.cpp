@@ -35,7 +35,10 @@ void add_bench(CLI::App& app) {
   command->add_option("WORKLOAD", request->workload,
                       "dynamic10, dynamic100, vb, em, conv3x3, conv9x9, capsnet or attention-capsnet; by default all");
   command->add_flag("--check", request->check, "Compare the operators with their float64 definitions instead");
-  command->add_option("--precision", request->precision, "auto, fp32 or bf16");
+  const auto set_precision = [=](const std::string& name) {
+    request->precision = config::Asked(Json{{"precision", name}}).of_run().precision;
+  };
+  command->add_option_function<std::string>("--precision", set_precision, "auto, fp32 or bf16");
   command->add_option("--batch-size", request->batch_size, "In place of the workload's own")->check(positive());
   add_compute_options(*command, request->compute);
 }

@@ -67,7 +67,7 @@ void add_set_option(CLI::App& command, Json& settings, const std::string& help) 
       ->allow_extra_args(false);
 }
 
-void add_reading_options(CLI::App& command, api::Reading& reading) {
+void add_reading_options(CLI::App& command, api::DataOptions& reading) {
   add_set_option(command, reading.settings, "layout, images_key, labels_key, groups_key or axes, as for train");
   command.add_flag("--strict", reading.strict, "Stop at an unreadable image, instead of skipping it");
 }
@@ -87,8 +87,8 @@ void add_compute_options(CLI::App& command, api::Compute& compute) {
   add_threads_option(command, compute.threads);
 }
 
-std::string in_points(const Json& share, const char* unit) {
-  return share.is_null() ? "-" : fmt::format("{:.2f}{}", 100 * share.get<double>(), unit);
+std::string in_points(const Json& fraction, const char* unit) {
+  return fraction.is_null() ? "-" : fmt::format("{:.2f}{}", 100 * fraction.get<double>(), unit);
 }
 
 CLI::Validator positive() { return CLI::Range(1, 1'000'000'000).description(""); }

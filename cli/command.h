@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "api/api.h"
+#include "json.h"
 #include "run.h"
 
 namespace flashcaps::cli {
@@ -43,7 +44,7 @@ void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& sho
 void add_set_option(CLI::App& command, Json& settings, const std::string& help);
 
 // --set and --strict.
-void add_reading_options(CLI::App& command, api::Reading& reading);
+void add_reading_options(CLI::App& command, api::DataOptions& reading);
 
 void add_features_option(CLI::App& command, std::optional<std::string>& features);
 
@@ -52,8 +53,8 @@ void add_threads_option(CLI::App& command, int64_t& threads);
 // --device and --threads.
 void add_compute_options(CLI::App& command, api::Compute& compute);
 
-// A share as a percentage, or a dash for null.
-std::string in_points(const Json& share, const char* unit);
+// A fraction as a percentage, or a dash for null.
+std::string in_points(const Json& fraction, const char* unit);
 
 // For a count of at least one.
 CLI::Validator positive();

@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kMostClassRows = 100;
 constexpr size_t kMostConfusionColumns = 20;
 
-std::string percent(const Json& share) { return fmt::format("{:.2f}%", 100 * share.get<double>()); }
+std::string percent(const Json& fraction) { return fmt::format("{:.2f}%", 100 * fraction.get<double>()); }
 std::string decimal(const Json& value) { return value.is_null() ? "-" : fmt::format("{:.3f}", value.get<double>()); }
 
 void print_classes(const Json& score) {
@@ -101,7 +101,7 @@ void print_result(const Json& result) {
 void add_eval(CLI::App& app) {
   const auto request = std::make_shared<api::EvalRequest>();
   CLI::App* command = add_command(
-      app, "eval", "Score a model on labelled data", [request] { return api::eval(*request); }, print_result);
+      app, "eval", "Score a model on labelled data", [request] { return api::evaluate(*request); }, print_result);
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
   command->add_option("--data", request->data, "The data set")->required();
   command->add_option("--split", request->split, "train, val, test or all; by default the test or held-out images");

@@ -57,7 +57,9 @@ void print_summary(const Json& summary) {
 void add_inspect(CLI::App& app) {
   const auto request = std::make_shared<api::InspectRequest>();
   CLI::App* command = add_command(
-      app, "inspect", "Describe a data set or a model", [request] { return api::inspect(*request); }, print_summary);
+      app, "inspect", "Describe a data set or a model",
+      [request] { return std::visit([](const auto& summary) { return Json(summary); }, api::inspect(*request)); },
+      print_summary);
   command->add_option("PATH", request->path, "A data set, a .safetensors file or a run folder")->required();
   add_reading_options(*command, request->reading);
   add_threads_option(*command, request->threads);

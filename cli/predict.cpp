@@ -49,8 +49,9 @@ void add_predict(CLI::App& app) {
   command->add_option("--topk", request->topk, "Classes to list for each image")
       ->check(positive())
       ->capture_default_str();
-  command->add_option("--image-size", request->image_size,
-                      "N or HxW, larger than the model's: it then looks for each class all over the image");
+  command->add_option_function<std::string>(
+      "--image-size", [=](const std::string& size) { request->image_size = config::parse_image_size(size); },
+      "N or HxW, larger than the model's: it then looks for each class all over the image");
   add_reading_options(*command, request->reading);
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_compute_options(*command, request->compute);

@@ -35,7 +35,7 @@ void add_report(CLI::App& app) {
   const auto request = std::make_shared<api::ReportRequest>();
   const auto csv = std::make_shared<bool>(false);
   CLI::App* command = add_command(
-      app, "report", "Write a run's page again, or compare runs", [request] { return api::report(*request); },
+      app, "report", "Write a run's page again, or compare runs", [request] { return api::write_report(*request); },
       [csv](const Json& result) { (*csv ? print_run_table : print_groups)(result); });
   command->add_option("RUN", request->runs, "Run folders")->required();
   command->add_option("--out", request->out, "FILE.html; by default RUN/report.html, or comparison.html for several");

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "base/errors.h"
 #include "command.h"
 
@@ -22,42 +24,52 @@ void print_training(const Json& summary) {
   if (summary.contains("report")) print("report: {}\n", summary["report"].get<std::string>());
 }
 
-// Each is short for --set KEY=VALUE.
-struct SettingFlag {
-  const char* flag;
-  const char* value;
-  const char* help;
-};
-constexpr std::array kSettingFlags{
-    SettingFlag{"data", "DATA", "A folder, file or archive, or a known name such as cifar10"},
-    SettingFlag{"unlabeled", "DATA", "More images, without labels, for infomax-capsnet"},
-    SettingFlag{"model", "NAME", "The kind of network"},
-    SettingFlag{"weights", "WEIGHTS", "Start from a model, tiny-imagenet or hf-hub:timm/resnet18.a1_in1k"},
-    SettingFlag{"epochs", "N", "Train for N passes over the data,"},
-    SettingFlag{"steps", "N", "or for N steps,"},
-    SettingFlag{"time", "20m", "or for as many steps as fit in this time"},
-    SettingFlag{"lr", "X", "Peak learning rate"},
-    SettingFlag{"seed", "N", "Seed of the weights, order and augmentation"},
-    SettingFlag{"batch-size", "N", "Images a step, over all ranks"},
-    SettingFlag{"precision", "NAME", "auto, fp32 or bf16"},
-    SettingFlag{"image-size", "N|HxW", "Resize the images"},
-    SettingFlag{"augment", "NAME", "none, shift or flip"},
-    SettingFlag{"val-fraction", "X", "Share of the images held out for validation"},
-    SettingFlag{"test-fraction", "X", "Share held out for eval"},
-    SettingFlag{"fold", "I/K", "Hold out the Ith of K folds instead"},
-    SettingFlag{"limit", "N", "Use a seeded sample of N training images"},
-    SettingFlag{"device", "NAME", "auto, cpu or cuda[:N]"},
-    SettingFlag{"threads", "N", "CPU threads; by default all cores"},
-};
+constexpr const char* kExamples = R"(Examples:
+  flashcaps train --data photos/ --test-fraction 0.2
+  flashcaps train --data fashion-mnist --model capsnet --time 10m
+  flashcaps train --resume runs/deep-capsnet-1
+
+--help-all lists the other flags, and every setting.)";
+
+// Of every setting, with its default.
+std::string describe_settings() {
+  const auto rows = [](const config::Keys& keys, const config::Options& defaults) {
+    std::string text;
+    for (const config::Key key : keys) {
+      const config::Option& option = config::option(key);
+      const Json value = option.get(defaults);
+      if (option.is(config::kHidden)) continue;
+      text += fmt::format("  {:<28}  {}{}\n",
+                          fmt::format("{}={}", option.key, value.is_null() ? "" : config::as_typed(value)), option.help,
+                          option.choices.empty() ? "" : fmt::format(" ({})", fmt::join(option.choices, "|")));
+    }
+    return text;
+  };
+  std::string text = "Settings, for --set and --config, with their defaults:\n" + rows(config::run_keys(), {});
+  for (const config::ModelSchema& model : api::model_schemas()) {
+    config::Keys keys = config::run_keys();
+    std::erase_if(keys, [&](config::Key key) {
+      return key == config::Key::model || option(key).get(model.defaults()) == option(key).get({});
+    });
+    keys.insert(keys.end(), model.keys.begin(), model.keys.end());
+    text += fmt::format("Of {}:\n{}", model.name, rows(keys, model.defaults()));
+  }
+  return text;
+}
+
+// It is short for --set KEY=VALUE.
+CLI::Option* add_flag_of(const config::Option& option, CLI::App& command, Json& settings) {
+  std::string flag = fmt::format("--{}", option.key);
+  std::ranges::replace(flag, '_', '-');
+  const auto set = [&](const std::string& value) { settings[option.key] = value; };
+  if (*option.flag == 0) return command.add_flag_callback(flag, std::bind_front(set, "on"), option.help);
+  return command.add_option_function<std::string>(flag, set, option.help)->type_name(option.flag)->take_last();
+}
 
 }  // namespace
 
 void add_train(CLI::App& app, const Python& python) {
   const auto request = std::make_shared<api::TrainRequest>();
-  const auto set = [request](std::string key, const std::string& value) {
-    std::ranges::replace(key, '-', '_');
-    request->settings[key] = value;
-  };
   const auto url = std::make_shared<std::optional<std::string>>();
   const auto run = [=] {
     if (*url || is_one_of_many_ranks()) request->process_group = python.join_ranks(*url);
@@ -65,22 +77,31 @@ void add_train(CLI::App& app, const Python& python) {
     return api::train(*request);
   };
   CLI::App* command = add_command(app, "train", "Train a model", run, print_training);
-  command->footer(api::describe_settings);
+  command->footer(kExamples);
+  std::vector<CLI::Option*> uncommon;
+  for (const config::Key key : config::run_keys()) {
+    if (option(key).flag == nullptr) continue;
+    CLI::Option* flag = add_flag_of(option(key), *command, request->settings);
+    if (!option(key).is(config::kCommon)) uncommon.push_back(flag);
+  }
   command->add_option("--out", request->out, "The run's folder; by default runs/MODEL-N")->type_name("RUN");
   command->add_option("--resume", request->resume, "Continue a run that was stopped")->type_name("RUN");
-  command->add_option("--config", request->config, "A JSON file of settings, such as a recipe")->type_name("FILE");
-  command->add_option("--result", request->result, "Also score the test images, and record the outcome")
-      ->type_name("FILE");
-  command->add_option("--dist-url", *url, "Where ranks meet without torchrun, such as file:///shared/new-name")
-      ->type_name("URL");
-  add_set_option(*command, request->settings, "Change any setting below");
-  command->add_flag_callback("--strict", std::bind_front(set, "strict", "on"),
-                             "Stop at an unreadable image, instead of skipping it");
-  for (const auto& [flag, value, help] : kSettingFlags) {
-    command->add_option_function<std::string>(fmt::format("--{}", flag), std::bind_front(set, flag), help)
-        ->type_name(value)
-        ->take_last();
-  }
+  add_set_option(*command, request->settings, "Change any setting");
+  uncommon.insert(
+      uncommon.end(),
+      {command->add_option("--config", request->config, "A JSON file of settings, such as a recipe")->type_name("FILE"),
+       command->add_option("--result", request->result, "Also score the test images, and record the outcome")
+           ->type_name("FILE"),
+       command->add_option("--dist-url", *url, "Where ranks meet without torchrun, such as file:///shared/new-name")
+           ->type_name("URL")});
+  // CLI11 leaves the group without a name out of the help.
+  for (CLI::Option* flag : uncommon) flag->group("");
+  const auto show_all = [=] {
+    for (CLI::Option* flag : uncommon) flag->group("More options");
+    command->footer(describe_settings());
+    throw CLI::CallForHelp();
+  };
+  command->add_flag_callback("--help-all", show_all)->group("")->trigger_on_parse();
 }
 
 }  // namespace flashcaps::cli

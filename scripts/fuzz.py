@@ -24,7 +24,7 @@ SOURCES = [
         f"src/data/{name}.cpp"
         for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "reading")
     ),
-    *(f"src/{name}.cpp" for name in ("base/errors", "base/host", "base/settings", "io/listing")),
+    *(f"src/{name}.cpp" for name in ("base/errors", "base/host", "io/listing")),
 ]
 SANITIZE = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
 

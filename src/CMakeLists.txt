@@ -36,7 +36,7 @@ endforeach()
 configure_file(report/templates.cpp.in templates.cpp @ONLY)
 
 add_library(flashcaps SHARED ${CMAKE_CURRENT_BINARY_DIR}/version.cpp ${CMAKE_CURRENT_BINARY_DIR}/templates.cpp)
-compile_by_folder(flashcaps data train io api report models nn search base)
+compile_by_folder(flashcaps data io train api report models store eval nn config search tasks devices base)
 target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt-header-only> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>

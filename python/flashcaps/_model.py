@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,20 +14,13 @@ import torch
 
 from flashcaps._arrays import Array, as_numpy
 from flashcaps._libraries import native
+from flashcaps._results import Prediction
 
 if TYPE_CHECKING:
     from PIL import Image
 
 Input: TypeAlias = "str | os.PathLike[str] | bytes | Array | Image.Image"
 Inputs: TypeAlias = "Input | Sequence[Input]"
-
-
-class Prediction(TypedDict):
-    """As `flashcaps predict --json` gives it. `scores` has the best classes, best first."""
-
-    path: str
-    label: str
-    scores: dict[str, float]
 
 
 def _as_file(image: "Image.Image") -> bytes:

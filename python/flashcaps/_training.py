@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +14,8 @@ import torch
 
 from flashcaps._arrays import Array, as_numpy
 from flashcaps._libraries import native
+from flashcaps._results import TrainResult
+from flashcaps._settings import Settings
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = FilePath | Array | tuple[Array, Array | npt.ArrayLike] | Mapping[str, Array | npt.ArrayLike]
@@ -77,15 +79,15 @@ def train(
     resume: FilePath | None = None,
     result: FilePath | None = None,
     unlabeled: Data | None = None,
-    **settings: object,
-) -> dict[str, Any]:
+    **settings: Unpack[Settings],
+) -> TrainResult:
     """Train as the command does. Ctrl-C saves the run, then raises KeyboardInterrupt.
 
     Args:
         data: A path or known name; `(images, labels)`; images alone; or a dict of arrays with the keys of an .npz
             file, such as x_train, y_train, x_test and y_test.
         out, config, resume, result, unlabeled: As the flags of these names.
-        settings: Any key of `flashcaps train --help`, such as `epochs=5`, `time="2m"` or `image_size=(56, 28)`.
+        settings: Any key of `Settings`, such as `epochs=5`, `time="2m"` or `image_size=(56, 28)`.
 
     Returns:
         What `--json` prints: the `run` folder, `steps`, the `best` epoch's metrics, and the `report`.
@@ -94,11 +96,11 @@ def train(
         OSError: A file cannot be read or written.
         ValueError: The settings or the data are wrong, or training diverges.
     """
-    settings |= {name: _as_path(x) for name, x in {"data": data, "unlabeled": unlabeled}.items() if x is not None}
-    texts = {name: _as_text(name, value) for name, value in settings.items() if value is not None}
+    paths = {name: _as_path(x) for name, x in {"data": data, "unlabeled": unlabeled}.items() if x is not None}
+    texts = {name: _as_text(name, value) for name, value in {**settings, **paths}.items() if value is not None}
     threads = torch.get_num_threads()
     try:
-        summary: dict[str, Any] = json.loads(native().train(texts, config, out, resume, result))
+        summary: TrainResult = json.loads(native().train(texts, config, out, resume, result))
     finally:
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)

@@ -9,14 +9,14 @@
 #include "kernels/cpu/simd_targets.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
-#include "train/config.h"
+#include "train/start.h"
 #include "train/stepper.h"
 
 namespace flashcaps {
 namespace {
 
 namespace py = pybind11;
-using train::Classifier;
+using store::Classifier;
 
 nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images, bool with_intermediates) {
   const models::Output output =
@@ -34,14 +34,37 @@ nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, 
 }
 
 // Tensors on the meta device have no values, so a step that reads one back throws there.
-void take_steps_on_meta(const std::map<std::string, std::string>& given, bool settles) {
+void take_steps_on_meta(const std::map<std::string, std::string>& given, bool synchronises) {
   const py::gil_scoped_release unlocked;
-  const Settings settings = train::resolve_settings({given});
-  const data::Dataset dataset = data::load_dataset(settings.text("data"), train::load_options(settings));
-  train::Plan plan = train::make_plan(dataset, settings);
-  train::Stepper stepper(plan, settings, at::kMeta);
+  const train::Start start = train::resolve_start(config::Asked(given));
+  const data::Dataset dataset = data::load_dataset(start.options.data.value_or(""), train::load_options(start.options));
+  train::Plan plan = train::make_plan(dataset, start.options);
+  train::Stepper stepper(plan, train::settle(start, at::kMeta), at::kMeta);
   for (int64_t step = 0; step < 2; ++step) stepper.take(step, 2);
-  if (train::Tally tally; settles) stepper.settle(tally);
+  if (eval::Tally tally; synchronises) stepper.synchronise(tally);
+}
+
+// For the manual and the typed keywords: each option that users set, with its default in each model that takes it.
+std::string describe_options() {
+  std::map<config::Key, Json> rows;
+  for (const config::ModelSchema& model : models::schemas()) {
+    for (const config::Key key : config::run_keys(model.keys)) {
+      const config::Option& option = config::option(key);
+      if (option.is(config::kHidden)) continue;
+      rows[key].update({{"key", option.key},
+                        {"type", option.type},
+                        {"help", option.help},
+                        {"choices", option.choices},
+                        {"least", option.least},
+                        {"most", option.most},
+                        {"has_flag", option.flag != nullptr},
+                        {"of_model", std::ranges::count(model.keys, key) > 0}});
+      rows[key]["defaults"][model.name] = key == config::Key::model ? option.get({}) : option.get(model.defaults());
+    }
+  }
+  Json all = Json::array();
+  for (const auto& [key, row] : rows) all.push_back(row);
+  return to_text(all);
 }
 
 }  // namespace
@@ -74,9 +97,10 @@ void bind_internals(py::module_& module) {
                 int64_t padding) { return ops::conv2d(x, weight, bias, stride, padding, ops::Activation::kElu); });
   module.def("model_names", [] {
     std::vector<std::string> names;
-    for (const models::Family& family : models::families()) names.push_back(family.name);
+    for (const config::ModelSchema& schema : models::schemas()) names.push_back(schema.name);
     return names;
   });
+  module.def("describe_options", &describe_options);
   module.def("read_image", [](const std::string& path) { return io::read_image(path, INT32_MAX).pixels; });
   module.def("download_once",
              [](const std::vector<std::string>& urls, const std::string& md5, bool of_contents, const std::string& to) {

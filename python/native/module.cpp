@@ -7,10 +7,11 @@
 
 #include "api/loaded_model.h"
 #include "base/host.h"
+#include "devices/compute.h"
 #include "internals.h"
 #include "io/cache.h"
+#include "json.h"
 #include "run.h"
-#include "train/compute.h"
 
 namespace flashcaps {
 namespace {
@@ -100,17 +101,17 @@ std::vector<api::Input> as_inputs(const py::list& given) {
 
 void bind_model(py::module_& module) {
   // Strict, since a skipped image would shift the rows after it.
-  const auto reading = [](const TextSettings& settings) { return api::Reading{settings, true}; };
+  const auto reading = [](const TextSettings& settings) { return api::DataOptions{settings, true}; };
   py::class_<LoadedModel>(module, "LoadedModel")
       .def(py::init([](const Path& path, const std::string& device, int64_t batch_size) {
         return std::make_unique<LoadedModel>(path, api::Compute{device, 0, batch_size});
       }))
       .def("describe",
            [](const LoadedModel& model) {
-             const train::Classifier& classifier = model.classifier();
-             return to_text({{"model", classifier.family->name},
-                             {"classes", classifier.classes},
-                             {"preprocessing", classifier.preprocessing},
+             const store::Classifier& classifier = model.classifier();
+             return to_text({{"model", classifier.family->schema.name},
+                             {"classes", classifier.classes()},
+                             {"preprocessing", data::InputFormat(classifier.preprocessing)},
                              {"score_kind", classifier.model->score_kind()}});
            })
       .def("predict",
@@ -135,7 +136,7 @@ std::string run_training(const TextSettings& settings, const std::optional<Path>
                          const std::optional<Path>& result) {
   // Whatever the caller's modes.
   const at::AutoGradMode learning(true);
-  const train::Autocast full_precision(at::kCPU, false);
+  const devices::Autocast full_precision(at::kCPU, false);
   return unlocked([&] { return to_text(api::train({config, settings, out, resume, result})); });
 }
 

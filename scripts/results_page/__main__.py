@@ -1,6 +1,7 @@
 """Writes the results page: the text of page.md, with tables made from the recipes and their records."""
 
 import argparse
+import re
 from pathlib import Path
 from string import Template
 
@@ -71,9 +72,40 @@ def page(recipes: dict[str, Recipe]) -> str:
     )
 
 
+# The README's rows: the recipe, and what it is.
+HEADLINES = {
+    "deep-capsnet-cifar10": "`deep-capsnet` on CIFAR-10, with mirrored predictions",
+    "deep-capsnet-cifar100": "`deep-capsnet` on CIFAR-100, with mirrored predictions",
+    "deep-capsnet-fashion-mnist": "`deep-capsnet` on Fashion-MNIST, with mirrored predictions",
+    "capsnet-fashion-mnist": "`capsnet` on Fashion-MNIST",
+    "vb-capsnet-deep-mnist": "`vb-capsnet` on MNIST, with a deeper stem",
+    "attention-capsnet-cifar10": "`attention-capsnet` on CIFAR-10, from the shipped weights",
+    "infomax-capsnet-cifar10": "`infomax-capsnet` on CIFAR-10",
+}
+
+
+def with_headlines(readme: str, recipes: dict[str, Recipe]) -> str:
+    header = ["Trained on one or two CPU cores", "Time", "Test accuracy, %", "Published"]
+    rows = [
+        [
+            title,
+            f"{max(record['seconds'] for record in recipe.records) / 60:.0f} min",
+            recipe.figure().text(),
+            recipe.published(),
+        ]
+        for name, title in HEADLINES.items()
+        for recipe in [recipes[name]]
+    ]
+    return re.sub(rf"(?m)^\| {header[0]}.*(\n\|.*)*", tables.markdown_table(header, rows), readme)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=ROOT / "results")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--readme", type=Path, help="a file whose table of accuracies is written again")
     arguments = parser.parse_args()
-    arguments.out.write_text(page(read_recipes(ROOT / "recipes", arguments.results)))
+    recipes = read_recipes(ROOT / "recipes", arguments.results)
+    arguments.out.write_text(page(recipes))
+    if arguments.readme:
+        arguments.readme.write_text(with_headlines(arguments.readme.read_text(), recipes))

@@ -1,4 +1,4 @@
-// What each command does. Results are the JSON that `--json` prints; progress and warnings go to stderr.
+// What each command does. Progress and warnings go to stderr.
 // This header stays free of LibTorch's, so that front ends compile quickly.
 #pragma once
 
@@ -6,12 +6,11 @@
 #include <functional>
 #include <optional>
 
+#include "api/results.h"
 #include "base/clock.h"
-#include "base/json.h"
+#include "config/resolve.h"
 
 namespace flashcaps::api {
-
-using Path = std::filesystem::path;
 
 struct Compute {
   std::string device = "auto";
@@ -20,29 +19,30 @@ struct Compute {
 };
 
 // How to read data for a command other than `train`.
-struct Reading {
+struct DataOptions {
   Json settings = Json::object();  // The keys and axes of arrays and tables.
   bool strict = false;             // An unreadable image among many is an error, not a warning.
 };
 
 struct TrainRequest {
   std::optional<Path> config;
-  Json settings = Json::object();  // Over the config file's.
+  Json settings = Json::object();  // As the user typed them, over the config file's.
   std::optional<Path> out;
   std::optional<Path> resume;
   std::optional<Path> result;                // Score the best model on the test images, and record the outcome here.
   Json result_fields = Json::object();       // Over those of the record.
   bool result_may_be_of_validation = false;  // If there are no test images.
   Stopwatch since_start;                     // A time budget counts from here.
-  std::optional<std::string> process_group;  // Of torch.distributed. All ranks but the first give a null result.
+  std::optional<std::string> process_group;  // Of torch.distributed.
   // Called once the data is ready; until then a stop has nothing to save.
   std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };
 };
-Json train(const TrainRequest& request);
+// All ranks but the first give nothing.
+std::optional<TrainResult> train(const TrainRequest& request);
 
-// Every setting of `train` with its preset and meaning, for the help.
-std::string describe_settings();
+// The kinds of network, with their options.
+const std::vector<config::ModelSchema>& model_schemas();
 
 struct ReproduceRequest {
   std::vector<std::string> recipes;  // Shipped names, which may have wildcards, and files. None lists the shipped ones.
@@ -55,7 +55,7 @@ struct ReproduceRequest {
   std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };
 };
-Json reproduce(const ReproduceRequest& request);
+std::vector<RecipeSummary> reproduce(const ReproduceRequest& request);
 
 struct EvalRequest {
   Path model;
@@ -66,21 +66,21 @@ struct EvalRequest {
   bool robustness = false;
   bool probes = false;                  // Always, for a model trained without labels.
   std::optional<std::string> features;  // Of the probes; as in EmbedRequest.
-  Reading reading;
+  DataOptions reading;
   Compute compute;
 };
-Json eval(const EvalRequest& request);
+EvalResult evaluate(const EvalRequest& request);
 
 struct PredictRequest {
   Path model;
   std::vector<Path> paths;  // Image files, folders of them, and files of arrays.
   int64_t topk = 5;
-  std::optional<std::string> image_size;  // Larger than the model's, to find several objects.
-  Reading reading;
+  std::optional<ImageSize> image_size;  // Larger than the model's, to find several objects.
+  DataOptions reading;
   Compute compute;
 };
 // Predictions are handed over as they are made, so that memory does not grow with the images.
-using PredictionVisitor = std::function<void(const Json& prediction)>;
+using PredictionVisitor = std::function<void(const ImagePrediction& prediction)>;
 void predict(const PredictRequest& request, const PredictionVisitor& visit);
 
 // Some images of a data set, which need not have labels.
@@ -95,10 +95,10 @@ struct EmbedRequest {
   Collection images;
   Path out;
   std::optional<std::string> features;  // "capsules" or "global"; by default the second only without labels.
-  Reading reading;
+  DataOptions reading;
   Compute compute;
 };
-Json embed(const EmbedRequest& request);
+EmbedResult embed(const EmbedRequest& request);
 
 struct NeighborsRequest {
   Path model;
@@ -107,10 +107,10 @@ struct NeighborsRequest {
   int64_t topk = 9;
   std::optional<Path> grid;
   std::optional<std::string> features;
-  Reading reading;
+  DataOptions reading;
   Compute compute;
 };
-Json neighbors(const NeighborsRequest& request);
+std::vector<Neighbors> neighbors(const NeighborsRequest& request);
 
 struct ReportRequest {
   std::vector<Path> runs;  // One gets its own page again; several get a page that compares them.
@@ -118,22 +118,22 @@ struct ReportRequest {
   std::optional<std::string> data;  // In place of the one run's own.
   Compute compute;
 };
-Json report(const ReportRequest& request);
+ReportResult write_report(const ReportRequest& request);
 
 struct InspectRequest {
   std::string path;  // A data set, a model file or a run folder.
-  Reading reading;
+  DataOptions reading;
   int64_t threads = 0;
 };
-Json inspect(const InspectRequest& request);
+InspectResult inspect(const InspectRequest& request);
 
 struct BenchRequest {
   std::optional<std::string> workload;  // By default, all.
   bool check = false;                   // Compare with the float64 definition instead of timing.
-  std::string precision = "auto";
+  config::Precision precision = config::Precision::kAuto;
   std::optional<int64_t> batch_size;
   Compute compute;
 };
-Json bench(const BenchRequest& request);
+std::vector<Measurement> bench(const BenchRequest& request);
 
 }  // namespace flashcaps::api

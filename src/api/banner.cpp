@@ -4,7 +4,7 @@
 
 #include "base/machine.h"
 #include "data/groups.h"
-#include "train/compute.h"
+#include "devices/compute.h"
 
 namespace flashcaps::api {
 namespace {
@@ -23,16 +23,16 @@ std::string class_counts(const data::Dataset& dataset, const data::Subset& image
 
 }  // namespace
 
-void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings, at::Device device,
-                  const io::Path& folder) {
+void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
+                  at::Device device, const io::Path& folder) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
   const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
   note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
-                   plan.division.train.size(), plan.division.val.size(), plan.classifier.classes.size(),
+                   plan.division.train.size(), plan.division.val.size(), plan.classifier.classes().size(),
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
-  if (!plan.classifier.classes.empty()) note("       " + class_counts(dataset, plan.division.train));
+  if (plan.classifier.task->is_supervised()) note("       " + class_counts(dataset, plan.division.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));
@@ -43,18 +43,18 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const S
       "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
       kept ? "their own size" : "resized by " + input.resize,
       input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
-  note(fmt::format("model  {}, {:.2f} million parameters", settings.text("model"),
+  note(fmt::format("model  {}, {:.2f} million parameters", options.model,
                    plan.classifier.model->parameters.count() / 1e6));
-  note(fmt::format("device {}, {}", train::describe_device(device), settings.text("precision")));
-  if (!plan.team.alone()) {
+  note(fmt::format("device {}, {}", devices::describe_device(device), config::name_of(options.precision)));
+  if (!plan.ranks.alone()) {
     double bytes = 0;
     for (const nn::Parameter& parameter : plan.classifier.model->parameters.all())
-      bytes += parameter.rate > 0 ? sizeof(float) * parameter.count() : 0;
-    note(fmt::format("ranks  {}, each with up to {} images and {} of gradients a step", plan.team.size(),
+      bytes += parameter.lr_scale > 0 ? sizeof(float) * parameter.count() : 0;
+    note(fmt::format("ranks  {}, each with up to {} images and {} of gradients a step", plan.ranks.size(),
                      plan.rank_batch_size(), format_bytes(bytes)));
   }
-  if (const auto& layers = plan.classifier.transferred; layers && settings.has("weights"))
-    note(fmt::format("start  {}\n{}", settings.text("weights"),
+  if (const auto& layers = plan.classifier.transferred; layers && options.weights)
+    note(fmt::format("start  {}\n{}", *options.weights,
                      train::describe_transfer(*layers, !plan.transfer.frozen.empty())));
   note(fmt::format("run    {}", folder.string()));
 }

@@ -5,7 +5,7 @@
 namespace flashcaps::api {
 
 // Tells the user what a run is about to do.
-void print_banner(const data::Dataset& dataset, const train::Plan& plan, const Settings& settings, at::Device device,
-                  const io::Path& folder);
+void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
+                  at::Device device, const io::Path& folder);
 
 }  // namespace flashcaps::api

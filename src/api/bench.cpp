@@ -5,13 +5,13 @@
 
 #include "api/api.h"
 #include "base/errors.h"
+#include "devices/compute.h"
 #include "io/tensor.h"
 #include "kernels/cpu/simd_targets.h"
 #include "ops/back_ends.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
-#include "train/compute.h"
-#include "train/config.h"
+#include "train/start.h"
 #include "train/stepper.h"
 
 namespace flashcaps::api {
@@ -109,7 +109,7 @@ Tensors forward_and_backward(const Workload& workload, const Tensors& inputs) {
 }
 
 // Float64 takes each operator's plain-ATen twin.
-Json check_operator(const Workload& workload, int64_t batch_size, at::Device device, const char* manner) {
+double check_operator(const Workload& workload, int64_t batch_size, at::Device device, const char* manner) {
   const Tensors inputs = workload.inputs(batch_size);
   const Tensors fused = forward_and_backward(workload, leaves(inputs, at::device(device)));
   const Tensors exact = forward_and_backward(workload, leaves(inputs, at::dtype(at::kDouble)));
@@ -120,24 +120,25 @@ Json check_operator(const Workload& workload, int64_t batch_size, at::Device dev
   if (!(error <= workload.tolerance))
     throw Error("{} is wrong here{}: its error is {:.1e}, above {:.0e}", workload.name, manner, error,
                 workload.tolerance);
-  return {{"error", error}, {"tolerance", workload.tolerance}};
+  return error;
 }
 
-Json time_operator(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
+double time_operator(const Workload& workload, int64_t batch_size, at::Device device, config::Precision precision) {
   Tensors inputs = workload.inputs(batch_size);
-  if (precision == "bf16" && workload.takes_bf16) inputs[0] = inputs[0].to(at::kBFloat16);
+  if (precision == config::Precision::kBf16 && workload.takes_bf16) inputs[0] = inputs[0].to(at::kBFloat16);
   inputs = leaves(inputs, at::device(device));
   const auto call = [&] {
-    const train::Autocast autocast(device, precision == "bf16");
-    // Reading a value back waits for the device.
+    const devices::Autocast autocast(device, precision == config::Precision::kBf16);
+    // DataOptions a value back waits for the device.
     forward_and_backward(workload, inputs).front().select(0, 0).sum().item();
   };
   call();
-  return {{"seconds", median_seconds(call, kLeastCalls, kLeastSeconds)}};
+  return median_seconds(call, kLeastCalls, kLeastSeconds);
 }
 
 // The steps of a real run, on noise.
-Json time_training(const Workload& workload, int64_t batch_size, at::Device device, const std::string& precision) {
+void time_training(const Workload& workload, at::Device device, Measurement& row) {
+  const int64_t batch_size = row.batch;
   const uint16_t side = workload.side;
   const at::Tensor noise = at::randint(256, {16 * batch_size, int64_t{side} * side * workload.channels}, at::kByte);
   std::vector<data::StoredImage> images(
@@ -151,64 +152,65 @@ Json time_training(const Workload& workload, int64_t batch_size, at::Device devi
     images[row].facts.digest = row;
     split.samples.push_back({.image = &images[row], .label = row % 10, .number = row});
   }
-  const Settings settings = train::resolve_settings(
-      {{{"model", workload.name}, {"batch_size", batch_size}, {"precision", precision}, {"val_fraction", 0}}});
-  train::Plan plan = train::make_plan(dataset, settings);
-  train::Stepper stepper(plan, settings, device);
-  train::Tally tally;
+  config::Options options = models::family_named(workload.name).schema.defaults();
+  options.batch_size = batch_size;
+  options.precision = row.precision;
+  options.val_fraction = 0;
+  train::Plan plan = train::make_plan(dataset, options);
+  train::Stepper stepper(plan, train::settle({options}, device), device);
+  eval::Tally tally;
   int64_t step = 0;
   const auto take = [&] {
     stepper.take(step++, 10'000);
-    stepper.settle(tally);
+    stepper.synchronise(tally);
   };
   constexpr int64_t kWarmUp = 2;
   while (step < kWarmUp) take();
   const train::StepTimes before = stepper.times();
-  const double seconds = median_seconds(take, kLeastCalls, kLeastSeconds);
+  row.seconds = median_seconds(take, kLeastCalls, kLeastSeconds);
   const auto mean = [&](double train::StepTimes::* part) {
     return (stepper.times().*part - before.*part) / static_cast<double>(step - kWarmUp);
   };
-  return {{"seconds", seconds},
-          {"parts",
-           {{"data", mean(&train::StepTimes::data)},
-            {"forward", mean(&train::StepTimes::forward)},
-            {"backward", mean(&train::StepTimes::backward)},
-            {"optimiser", mean(&train::StepTimes::optimiser)}}}};
+  row.parts = {{"data", mean(&train::StepTimes::data)},
+               {"forward", mean(&train::StepTimes::forward)},
+               {"backward", mean(&train::StepTimes::backward)},
+               {"optimiser", mean(&train::StepTimes::optimiser)}};
 }
 
-Json run(const Workload& workload, const BenchRequest& request, at::Device device, const std::string& precision) {
+Measurement run(const Workload& workload, const BenchRequest& request, at::Device device, config::Precision precision) {
   at::manual_seed(0);
   const int64_t batch_size =
       request.batch_size.value_or(request.check ? workload.check_batch_size : workload.batch_size);
-  Json row{
-      {"workload", workload.name},        {"batch", batch_size},    {"precision", request.check ? "fp32" : precision},
-      {"threads", at::get_num_threads()}, {"device", device.str()}, {"simd", kernels::simd_targets().front()}};
+  Measurement row{workload.name,         batch_size,   request.check ? config::Precision::kFp32 : precision,
+                  at::get_num_threads(), device.str(), kernels::simd_targets().front()};
   if (request.check) {
     if (!workload.apply) throw UsageError("--check is for operators, and {} is a model", workload.name);
-    row.update(check_operator(workload, batch_size, device, ""));
+    row.error = check_operator(workload, batch_size, device, "");
+    row.tolerance = workload.tolerance;
     // Whether or not the user has turned them on: this is how to find out if that is safe.
     if (device.is_cuda() && ops::has_cuda_kernels() && !workload.takes_bf16) {
       const auto restore = c10::make_scope_exit([before = ops::cuda_kernels()] { ops::use_cuda_kernels(before); });
       ops::use_cuda_kernels(ops::CudaKernels::kOn);
-      row["cuda_kernels_error"] = check_operator(workload, batch_size, device, " with the CUDA kernels")["error"];
+      row.cuda_kernels_error = check_operator(workload, batch_size, device, " with the CUDA kernels");
     }
     return row;
   }
-  row.update(workload.apply ? time_operator(workload, batch_size, device, precision)
-                            : time_training(workload, batch_size, device, precision));
-  row["images_per_second"] = static_cast<double>(batch_size) / row["seconds"].get<double>();
+  if (workload.apply) {
+    row.seconds = time_operator(workload, batch_size, device, precision);
+  } else {
+    time_training(workload, device, row);
+  }
   return row;
 }
 
 }  // namespace
 
-Json bench(const BenchRequest& request) {
-  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const Settings settings = train::resolve_settings({{{"precision", request.precision}}});
-  const std::string precision = train::resolve_precision(settings.text("precision"), device);
+std::vector<Measurement> bench(const BenchRequest& request) {
+  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
+  const config::Precision precision = devices::resolve_precision(request.precision, device);
   if (request.workload)
-    return Json::array({run(find_named("workload", *request.workload, workloads()), request, device, precision)});
-  Json rows = Json::array();
+    return {run(find_named("workload", *request.workload, workloads()), request, device, precision)};
+  std::vector<Measurement> rows;
   for (const Workload& workload : workloads()) {
     if (workload.apply || !request.check) rows.push_back(run(workload, request, device, precision));
   }

@@ -1,25 +1,25 @@
 #include "api/api.h"
-#include "api/readouts.h"
-#include "train/compute.h"
-#include "train/probes.h"
+#include "devices/compute.h"
+#include "eval/probes.h"
+#include "eval/stress_tests.h"
 
 namespace flashcaps::api {
 namespace {
 
-Json score_classifier(const EvalRequest& request, const train::Classifier& classifier, const data::Dataset& dataset,
-                      const Selection& selection, at::Device device) {
+EvalResult score_classifier(const EvalRequest& request, const store::Classifier& classifier,
+                            const data::Dataset& dataset, const eval::Selection& selection, at::Device device) {
   const std::vector<data::Subset>& subsets = selection.subsets;
-  const train::Probe probe{classifier, subsets, match_classes(dataset, subsets, classifier.classes),
-                           request.compute.batch_size, device};
+  const eval::Subject subject{classifier, subsets, eval::match_classes(dataset, subsets, classifier.classes()),
+                              request.compute.batch_size, device};
 
-  train::Evaluation scored;
+  eval::Evaluation scored;
   data::RangeWatch range(classifier.preprocessing);
   for (const data::Subset& subset : subsets) {
     classifier.preprocessing.require_channels(dataset, subset);
     for (const int64_t row : subset.rows) range.add(subset.split->samples[row].facts());
-    scored.add(classifier, subset, {probe.batch_size, device, probe.class_map});
+    scored.add(classifier, subset, {subject.batch_size, device, subject.class_map});
   }
-  const train::Metrics metrics = scored.metrics(data::groups_of(subsets));
+  const tasks::Metrics metrics = scored.metrics(*classifier.task, data::groups_of(subsets)).value_or(tasks::Metrics());
   range.report();
   if (selection.learnt > 0) {
     warn(fmt::format(
@@ -28,40 +28,36 @@ Json score_classifier(const EvalRequest& request, const train::Classifier& class
   }
   if (const auto only = metrics.only_prediction()) {
     warn(fmt::format("the model predicts {:?} for every image; train for longer, or with --set balance=on",
-                     classifier.classes[*only]));
+                     classifier.classes()[*only]));
   }
-  Json result = selection.to_json();
-  if (request.pairs) {
-    result.update(train::score_pairs(probe));
-    result["singles"] = metrics.to_json(classifier.classes);
-  } else {
-    result.update(metrics.to_json(classifier.classes));
-  }
-  result["mass"] = train::count_carrying_parents(probe);
-  if (request.robustness) result["robustness"] = train::score_robustness(probe);
+  EvalResult result{selection, classifier.classes(), metrics, eval::count_carrying_parents(subject)};
+  if (request.pairs) result.pairs = eval::score_pairs(subject);
+  if (request.robustness) result.robustness = eval::score_robustness(subject);
   return result;
 }
 
 }  // namespace
 
-Json eval(const EvalRequest& request) {
-  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = train::Classifier::load(request.model, device);
-  if (request.pairs || request.robustness) classifier.require_classes(request.pairs ? "--pairs" : "--robustness");
+EvalResult evaluate(const EvalRequest& request) {
+  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = store::Classifier::load(request.model, device);
+  if (request.pairs || request.robustness)
+    classifier.task->require_supervised(request.pairs ? "--pairs" : "--robustness");
   const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
-  const Selection selection = Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
-  const bool labelled = !classifier.classes.empty();
-  Json result = labelled ? score_classifier(request, classifier, dataset, selection, device) : selection.to_json();
+  const eval::Selection selection =
+      eval::Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
+  const bool labelled = classifier.task->is_supervised();
+  EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, device)
+                               : EvalResult{selection, dataset.classes};
   if (labelled && !request.probes && !request.features) return result;
-  const Readouts readouts = score_readouts(embedder, dataset, selection, request.limit);
+  const eval::Probes probes = eval::score_probes(embedder, dataset, selection, request.limit);
   if (!labelled) {
-    note("the model was trained without labels, so the scores are a linear probe's");
-    result["mass"] = Json::array();
-    result.update(readouts.linear.to_json(dataset.classes));
+    note("the model was trained without labels, so the scores are a linear subject's");
+    result.metrics = probes.linear;
   }
-  result["probes"] = readouts.to_json(embedder.features());
+  result.probes = probes.scores;
   return result;
 }
 

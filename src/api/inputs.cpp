@@ -80,8 +80,8 @@ void decode(std::span<Item> items, const data::Preprocessing& preprocessing) {
 
 }  // namespace
 
-void for_each_input_batch(const std::vector<Input>& inputs, const train::Classifier& classifier, const Reading& reading,
-                          int64_t batch_size, const InputVisitor& visit) {
+void for_each_input_batch(const std::vector<Input>& inputs, const store::Classifier& classifier,
+                          const DataOptions& reading, int64_t batch_size, const InputVisitor& visit) {
   const std::vector<data::ImageSource> sources =
       sources_of(inputs, classifier.load_options(reading.settings, reading.strict));
   auto source = sources.begin();

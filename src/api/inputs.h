@@ -5,7 +5,7 @@
 
 #include "api/api.h"
 #include "io/array.h"
-#include "train/classifier.h"
+#include "store/classifier.h"
 
 namespace flashcaps::api {
 
@@ -16,7 +16,7 @@ using Input = std::variant<Path, io::Bytes, io::Array>;
 using InputVisitor = std::function<void(const std::vector<std::string>& names, const at::Tensor& images)>;
 
 // Throws if no image can be read.
-void for_each_input_batch(const std::vector<Input>& inputs, const train::Classifier& classifier, const Reading& reading,
-                          int64_t batch_size, const InputVisitor& visit);
+void for_each_input_batch(const std::vector<Input>& inputs, const store::Classifier& classifier,
+                          const DataOptions& reading, int64_t batch_size, const InputVisitor& visit);
 
 }  // namespace flashcaps::api

@@ -3,16 +3,16 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "devices/compute.h"
 #include "ops/support.h"
 #include "search/embedding.h"
-#include "train/compute.h"
 
 namespace flashcaps::api {
 
 LoadedModel::LoadedModel(const Path& path, const Compute& compute)
-    : device_(train::start_compute(compute.device, compute.threads)),
+    : device_(devices::start_compute(compute.device, compute.threads)),
       batch_size_(compute.batch_size),
-      classifier_(train::Classifier::load(path, device_)) {}
+      classifier_(store::Classifier::load(path, device_)) {}
 
 void LoadedModel::enlarge(const ImageSize& size) {
   constexpr int64_t kMostGrowth = 8;
@@ -26,8 +26,8 @@ void LoadedModel::enlarge(const ImageSize& size) {
   input.width = size.width;
 }
 
-void LoadedModel::score(const std::vector<Input>& inputs, const Reading& reading, const InputVisitor& visit) const {
-  classifier_.require_classes("predict");
+void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& reading, const InputVisitor& visit) const {
+  classifier_.task->require_supervised("predict");
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
@@ -37,22 +37,16 @@ void LoadedModel::score(const std::vector<Input>& inputs, const Reading& reading
   for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
 }
 
-void LoadedModel::predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk,
+void LoadedModel::predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                           const PredictionVisitor& visit) const {
   score(inputs, reading, [&](const std::vector<std::string>& names, const at::Tensor& values) {
-    const auto [sorted, order] = values.sort(true, 1, true);
-    const auto scores = sorted.accessor<float, 2>();
-    const auto classes = order.accessor<int64_t, 2>();
-    for (int64_t row = 0; row < std::ssize(names); ++row) {
-      Json top = Json::object();
-      for (int64_t rank = 0; rank < std::min(topk, order.size(1)); ++rank)
-        top[classifier_.classes[classes[row][rank]]] = scores[row][rank];
-      visit({{"path", names[row]}, {"label", top.begin().key()}, {"scores", top}});
-    }
+    const std::span scores(values.const_data_ptr<float>(), values.numel());
+    for (int64_t row = 0; row < std::ssize(names); ++row)
+      visit({classifier_.task->predict(scores.subspan(row * values.size(1), values.size(1)), topk), names[row]});
   });
 }
 
-at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const Reading& reading,
+at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const DataOptions& reading,
                               const std::optional<std::string>& features) const {
   const ops::NoAutocast in_fp32;
   const search::Embedder embedder(classifier_, features, batch_size_, device_);
@@ -64,7 +58,7 @@ at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const Reading& r
 
 void predict(const PredictRequest& request, const PredictionVisitor& visit) {
   LoadedModel model(request.model, request.compute);
-  if (request.image_size) model.enlarge(parse_image_size(*request.image_size));
+  if (request.image_size) model.enlarge(*request.image_size);
   model.predict({request.paths.begin(), request.paths.end()}, request.reading, request.topk, visit);
 }
 

@@ -9,22 +9,22 @@ class LoadedModel {
  public:
   LoadedModel(const Path& path, const Compute& compute);
 
-  const train::Classifier& classifier() const { return classifier_; }
+  const store::Classifier& classifier() const { return classifier_; }
   // The model's head then slides over the image.
   void enlarge(const ImageSize& size);
 
   // Visits the scores batch by batch, each [names.size(),classes] on the CPU.
-  void score(const std::vector<Input>& inputs, const Reading& reading, const InputVisitor& visit) const;
-  void predict(const std::vector<Input>& inputs, const Reading& reading, int64_t topk,
+  void score(const std::vector<Input>& inputs, const DataOptions& reading, const InputVisitor& visit) const;
+  void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
   // -> [images,dims], on the CPU
-  at::Tensor embed(const std::vector<Input>& inputs, const Reading& reading,
+  at::Tensor embed(const std::vector<Input>& inputs, const DataOptions& reading,
                    const std::optional<std::string>& features) const;
 
  private:
   at::Device device_;
   int64_t batch_size_;
-  train::Classifier classifier_;
+  store::Classifier classifier_;
 };
 
 }  // namespace flashcaps::api

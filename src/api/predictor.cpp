@@ -10,7 +10,7 @@ namespace flashcaps {
 struct Predictor::State {
   api::LoadedModel model;
 
-  Prediction predict(const api::Input& input, const api::Reading& reading = {}) const {
+  Prediction predict(const api::Input& input, const api::DataOptions& reading = {}) const {
     at::Tensor values;
     size_t images = 0;
     model.score({input}, reading, [&](const std::vector<std::string>& names, const at::Tensor& scores) {
@@ -19,16 +19,16 @@ struct Predictor::State {
     });
     if (images != 1) throw Error("expected one image, and found {}", images);
     const float* scores = values.const_data_ptr<float>();
-    return {model.classifier().classes[values.argmax().item<int64_t>()], {scores, scores + values.numel()}};
+    return {model.classifier().classes()[values.argmax().item<int64_t>()], {scores, scores + values.numel()}};
   }
 };
 
 Predictor::Predictor(const std::filesystem::path& model, const std::string& device)
     : state_(std::make_shared<State>(State{{model, {.device = device}}})) {
-  state_->model.classifier().require_classes("a Predictor");
+  state_->model.classifier().task->require_supervised("a Predictor");
 }
 
-const std::vector<std::string>& Predictor::classes() const { return state_->model.classifier().classes; }
+const std::vector<std::string>& Predictor::classes() const { return state_->model.classifier().classes(); }
 
 Prediction Predictor::predict_file(const std::filesystem::path& image) const {
   io::require_file(image);

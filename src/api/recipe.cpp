@@ -4,8 +4,8 @@
 
 #include "base/errors.h"
 #include "io/shipped.h"
-#include "train/config.h"
-#include "train/run_folder.h"
+#include "store/run_folder.h"
+#include "train/start.h"
 
 namespace flashcaps::api {
 namespace {
@@ -42,11 +42,8 @@ void naming(const fs::path& file, const Work& work) {
 }
 
 Recipe read_recipe(const fs::path& file) {
-  Recipe recipe{file.stem(), file, train::read_config(file)};
-  naming(file, [&] {
-    for (const Setting& setting : train::run_schema())
-      recipe.settings[setting.name] = train::peek_setting({recipe.given}, setting.name);
-  });
+  Recipe recipe{file.stem(), file, store::read_config(file)};
+  naming(file, [&] { recipe.run = config::Asked(recipe.given).of_run(); });
   return recipe;
 }
 
@@ -62,7 +59,7 @@ bool is_sound(const Json& record) {
 
 void check_settings(const Recipe& recipe) {
   try {
-    naming(recipe.file, [&] { train::resolve_start({recipe.given}); });
+    naming(recipe.file, [&] { train::resolve_start(config::Asked(recipe.given)); });
   } catch (const SystemError& error) {
     if (error.code != ENOENT) throw;  // Missing weights may be those that an earlier recipe is about to train.
   }

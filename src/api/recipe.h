@@ -1,6 +1,7 @@
 // A recipe is a config file that names its data, and its results are the records that carry its name.
 #pragma once
 
+#include "config/options.h"
 #include "io/files.h"
 
 namespace flashcaps::api {
@@ -8,8 +9,8 @@ namespace flashcaps::api {
 struct Recipe {
   std::string name;
   io::Path file;
-  Json given;     // As in the file.
-  Json settings;  // Those that belong to no model: checked, and with the presets.
+  Json given;           // As in the file.
+  config::Options run;  // As Asked::of_run().
 };
 
 // Throws unless `train --config` would take it. It opens the recipe's weights, which decide what settings there are.

@@ -3,14 +3,15 @@
 #include "base/errors.h"
 #include "base/host.h"
 #include "base/statistics.h"
-#include "data/known.h"
 #include "io/output.h"
-#include "train/run_folder.h"
+#include "store/run_folder.h"
 
 namespace flashcaps::api {
 namespace {
 
 namespace fs = std::filesystem;
+using config::Key;
+using config::option;
 
 // One seed of a recipe.
 struct Job {
@@ -24,32 +25,30 @@ struct Job {
   io::Output config_output() const {
     return {config_file(), {"a run's copy of its recipe", [this](const Path& file) {
                               const Json stored = io::read_json_object(file);
-                              return stored.contains("format_version") || same_settings(stored, config());
+                              return stored.contains("format_version") || same_settings(stored, settings());
                             }}};
   }
-  bool has_started() const { return fs::exists(folder / train::kConfigFile); }
+  bool has_started() const { return fs::exists(folder / store::kConfigFile); }
 
-  Json config() const {
-    Json config = recipe.given;
-    config["seed"] = seed;
+  Json settings() const {
     // A copy of the data is trained on as the original would be.
-    if (const Json& data = recipe.settings["data"]; data.is_string() && data::may_be_flipped(data))
-      config.emplace("augment", "flip");
-    return config;
+    Json settings = config::defaults_of_data(recipe.run.data);
+    settings.update(recipe.given);
+    settings[option(Key::seed).key] = seed;
+    return settings;
   }
 };
 
 // Before hours are spent on the jobs ahead of it.
 void require_runnable(const Job& job, const Job& first, const ReproduceRequest& request) {
-  if (!request.data && job.recipe.settings["data"].is_null())
-    throw UsageError("{} names no data; give --data", job.recipe.name);
-  if (request.data && job.recipe.settings["data"] != first.recipe.settings["data"])
+  if (!request.data && !job.recipe.run.data) throw UsageError("{} names no data; give --data", job.recipe.name);
+  if (request.data && job.recipe.run.data != first.recipe.run.data)
     throw UsageError("--data stands for one data set, but {} and {} differ in theirs", first.recipe.name,
                      job.recipe.name);
   if (fs::exists(job.record))
     throw Error("{} is not this recipe's result; move it away, or choose other --results", job.record.string());
   if (job.has_started() &&
-      !(fs::exists(job.config_file()) && same_settings(train::read_config(job.config_file()), job.config())))
+      !(fs::exists(job.config_file()) && same_settings(store::read_config(job.config_file()), job.settings())))
     throw Error("{} holds a run of other settings; move it away, or choose other --runs", job.folder.string());
   job.config_output();
   if (!job.has_started()) check_settings(job.recipe);
@@ -59,7 +58,7 @@ std::vector<Job> jobs_left(const std::vector<Recipe>& recipes, const ReproduceRe
   std::vector<Job> jobs;
   for (const Recipe& recipe : recipes) {
     const std::vector<Json> records = records_of(recipe, request.results);
-    const int64_t first_seed = recipe.settings["seed"];
+    const int64_t first_seed = recipe.run.seed;
     for (int64_t seed = first_seed; seed < first_seed + request.seeds; ++seed) {
       if (std::ranges::any_of(records, [&](const Json& record) { return record["seed"] == seed; })) continue;
       const std::string name = seed == 0 ? recipe.name : fmt::format("{}-seed{}", recipe.name, seed);
@@ -76,16 +75,15 @@ void run_job(const Job& job, const ReproduceRequest& request) {
                    .result_may_be_of_validation = true,
                    .on_start = request.on_start,
                    .should_stop = request.should_stop};
-  if (const Json& data = job.recipe.settings["data"]; data.is_string())
-    run.result_fields["dataset"] = Path(data.get<std::string>()).filename().string();
-  if (request.data) run.settings["data"] = *request.data;
-  if (request.compute.device != "auto") run.settings["device"] = request.compute.device;
-  if (request.compute.threads > 0) run.settings["threads"] = request.compute.threads;
+  if (const config::Text& data = job.recipe.run.data) run.result_fields["dataset"] = Path(*data).filename().string();
+  if (request.data) run.settings[option(Key::data).key] = *request.data;
+  if (request.compute.device != "auto") run.settings[option(Key::device).key] = request.compute.device;
+  if (request.compute.threads > 0) run.settings[option(Key::threads).key] = request.compute.threads;
   if (job.has_started()) {
     run.resume = job.folder;
   } else {
-    Json stored{{"format_version", train::kRunFormat}};
-    stored.update(job.config());
+    Json stored{{"format_version", store::kRunFormat}};
+    stored.update(job.settings());
     job.config_output().write_json(stored);
     run.config = job.config_file();
     run.out = job.folder;
@@ -93,29 +91,25 @@ void run_job(const Job& job, const ReproduceRequest& request) {
   train(run);
 }
 
-Json summarise(const Recipe& recipe, const Path& results) {
+RecipeSummary summarise(const Recipe& recipe, const Path& results) {
   const std::vector<Json> records = records_of(recipe, results);
-  const auto figure = [&](const Json::json_pointer& field, const char* published) {
+  const auto figure = [&](const Json::json_pointer& field, std::optional<double> published) {
     std::vector<double> accuracies;
     for (const Json& record : records) {
       if (record.contains(field)) accuracies.push_back(record[field]);
     }
-    return Json{{"runs", accuracies.size()},
-                {"mean", mean_of(accuracies)},
-                {"std", deviation_of(accuracies)},
-                {"published", recipe.settings[published]}};
+    return Figure{std::ssize(accuracies), mean_of(accuracies), deviation_of(accuracies), published};
   };
-  Json summary{{"recipe", recipe.name}, {"short_run", recipe.settings["short_run"]}};
-  summary.update(figure(Json::json_pointer("/accuracy"), "published"));
-  summary["pairs"] = recipe.settings["published_pairs"].is_null()
-                         ? Json()
-                         : figure(Json::json_pointer("/pairs/accuracy"), "published_pairs");
+  RecipeSummary summary{recipe.name, recipe.run.short_run,
+                        figure(Json::json_pointer("/accuracy"), recipe.run.published)};
+  if (recipe.run.published_pairs)
+    summary.pairs = figure(Json::json_pointer("/pairs/accuracy"), recipe.run.published_pairs);
   return summary;
 }
 
 }  // namespace
 
-Json reproduce(const ReproduceRequest& request) {
+std::vector<RecipeSummary> reproduce(const ReproduceRequest& request) {
   const bool lists = request.recipes.empty();
   const std::vector<Recipe> recipes = find_recipes(lists ? std::vector<std::string>{"*"} : request.recipes);
   const std::vector<Job> jobs = lists ? std::vector<Job>() : jobs_left(recipes, request);
@@ -126,7 +120,8 @@ Json reproduce(const ReproduceRequest& request) {
   }
   if (!lists && jobs.empty())
     note(fmt::format("{} has all these results; other --results runs them afresh", request.results.string()));
-  Json summaries = Json::array();
+  std::vector<RecipeSummary> summaries;
+  summaries.reserve(recipes.size());
   for (const Recipe& recipe : recipes) summaries.push_back(summarise(recipe, request.results));
   return summaries;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/api.h"
-#include "api/selection.h"
+#include "eval/selection.h"
 #include "io/output.h"
 #include "train/plan.h"
 
@@ -11,11 +11,12 @@ namespace flashcaps::api {
 io::Output record_output(const TrainRequest& request, const Path& path);
 
 // Throws if there are none.
-Selection images_to_record(const TrainRequest& request, const data::Dataset& dataset, const Selector& selector);
+eval::Selection images_to_record(const TrainRequest& request, const data::Dataset& dataset,
+                                 const eval::Selector& selector);
 
 // Scores `best` on those images. `seconds` tells how long the run has taken.
-Json result_record(const TrainRequest& request, const Settings& settings, const train::Plan& plan,
-                   const train::Classifier& best, const data::Dataset& dataset, const Selection& scored,
+Json result_record(const TrainRequest& request, const config::Options& options, const train::Plan& plan,
+                   const store::Classifier& best, const data::Dataset& dataset, const eval::Selection& scored,
                    const std::function<double()>& seconds);
 
 }  // namespace flashcaps::api

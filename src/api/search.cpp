@@ -2,13 +2,13 @@
 #include <ATen/ATen.h>
 
 #include "api/inputs.h"
-#include "api/selection.h"
 #include "data/known.h"
+#include "devices/compute.h"
+#include "eval/selection.h"
 #include "io/output.h"
 #include "search/embedding.h"
 #include "search/grid.h"
 #include "search/nearest.h"
-#include "train/compute.h"
 
 namespace flashcaps::api {
 namespace {
@@ -20,13 +20,13 @@ constexpr int64_t kMostGridImages = 2500;
 // The images that an origin names.
 class Gallery {
  public:
-  Gallery(const train::Classifier& classifier, search::Origin origin, bool strict)
+  Gallery(const store::Classifier& classifier, search::Origin origin, bool strict)
       : classifier_(classifier), origin_(std::move(origin)) {
     data::LoadOptions options = classifier.load_options(origin_.reading, strict);
     options.labels = data::Labels::kOptional;
     dataset_ = data::load_dataset(origin_.data, options);
     // Recognising the run's images takes time, and "all" does not need it.
-    subsets_ = Selector(dataset_, origin_.split == "all" ? train::Provenance() : classifier.provenance)
+    subsets_ = eval::Selector(dataset_, origin_.split == "all" ? store::Provenance() : classifier.provenance)
                    .take(origin_.split, origin_.limit)
                    .subsets;
     if (!data::is_known_data(origin_.data)) origin_.data = fs::canonical(origin_.data);
@@ -66,17 +66,17 @@ class Gallery {
   }
 
  private:
-  const train::Classifier& classifier_;
+  const store::Classifier& classifier_;
   search::Origin origin_;
   data::Dataset dataset_;
   std::vector<data::Subset> subsets_;
 };
 
-search::Origin origin_of(const Collection& images, const Reading& reading) {
+search::Origin origin_of(const Collection& images, const DataOptions& reading) {
   return {images.data, images.split.value_or("all"), images.limit, reading.settings};
 }
 
-search::Embedding open_saved(const NeighborsRequest& request, const train::Classifier& classifier) {
+search::Embedding open_saved(const NeighborsRequest& request, const store::Classifier& classifier) {
   if (request.images.split || request.images.limit > 0)
     throw UsageError("a saved embedding is searched whole; give --split and --limit to embed");
   search::Embedding embedding = search::load_embedding(request.images.data);
@@ -90,7 +90,7 @@ search::Embedding open_saved(const NeighborsRequest& request, const train::Class
   return embedding;
 }
 
-std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const train::Classifier& classifier) {
+std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const store::Classifier& classifier) {
   const std::string& data = saved.origin.data;
   const bool exists = data::is_known_data(data) || fs::exists(data);
   auto gallery = exists ? std::make_unique<Gallery>(
@@ -105,24 +105,13 @@ std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const tra
   return gallery;
 }
 
-Json describe(const std::vector<search::Neighbor>& neighbors, const search::Embedding& embedding) {
-  Json rows = Json::array();
-  for (const auto& [index, distance] : neighbors) {
-    rows.push_back({{"index", index},
-                    {"path", embedding.paths[index]},
-                    {"label", embedding.labels.empty() ? Json() : Json(embedding.labels[index])},
-                    {"distance", distance}});
-  }
-  return rows;
-}
-
 struct Queries {
   std::vector<std::string> names;
   std::vector<at::Tensor> vectors;
   std::vector<at::Tensor> images;  // Only for a grid.
 };
 
-Queries read_queries(const NeighborsRequest& request, const train::Classifier& classifier,
+Queries read_queries(const NeighborsRequest& request, const store::Classifier& classifier,
                      const search::Embedder& embedder) {
   Queries queries;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
@@ -139,26 +128,25 @@ Queries read_queries(const NeighborsRequest& request, const train::Classifier& c
 
 }  // namespace
 
-Json embed(const EmbedRequest& request) {
+EmbedResult embed(const EmbedRequest& request) {
   const search::EmbeddingOutput out(io::with_extension(request.out, "--out", ".npy"));
-  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = train::Classifier::load(request.model, device);
+  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = store::Classifier::load(request.model, device);
   const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
   const Gallery gallery(classifier, origin_of(request.images, request.reading), request.reading.strict);
   const search::Embedding embedding = gallery.embed(embedder);
   out.write(embedding);
-  return {{"out", request.out.string()},        {"description", search::description_of(request.out).string()},
-          {"split", embedding.origin.split},    {"features", embedding.features},
-          {"count", embedding.vectors.size(0)}, {"dims", embedding.vectors.size(1)}};
+  return {request.out,        search::description_of(request.out), embedding.origin.split,
+          embedding.features, embedding.vectors.size(0),           embedding.vectors.size(1)};
 }
 
-Json neighbors(const NeighborsRequest& request) {
+std::vector<Neighbors> neighbors(const NeighborsRequest& request) {
   std::optional<io::Output> grid_file;
   if (request.grid)
     grid_file =
         io::Output(io::with_extension(*request.grid, "--grid", ".png"), {"a grid of neighbours", search::is_grid_file});
-  const at::Device device = train::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = train::Classifier::load(request.model, device);
+  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
+  const auto classifier = store::Classifier::load(request.model, device);
   const bool saved = search::is_saved_embedding(request.images.data);
   search::Embedding embedding = saved ? open_saved(request, classifier) : search::Embedding();
   const search::Embedder embedder(classifier, saved ? embedding.features : request.features, request.compute.batch_size,
@@ -173,11 +161,16 @@ Json neighbors(const NeighborsRequest& request) {
     embedding = gallery->embed(embedder);
   }
 
-  Json result = Json::array();
+  std::vector<Neighbors> result;
   std::vector<at::Tensor> cells;
   for (size_t query = 0; query < queries.names.size(); ++query) {
     const auto found = search::nearest(queries.vectors[query], embedding.vectors, request.topk);
-    result.push_back({{"query", queries.names[query]}, {"neighbors", describe(found, embedding)}});
+    result.push_back({queries.names[query]});
+    for (const auto& [index, distance] : found) {
+      result.back().neighbors.push_back(
+          {index, embedding.paths[index],
+           embedding.labels.empty() ? std::nullopt : std::optional(embedding.labels[index]), distance});
+    }
     if (!request.grid) continue;
     cells.push_back(queries.images[query]);
     for (const search::Neighbor& neighbor : found) cells.push_back(gallery->image(neighbor.index));

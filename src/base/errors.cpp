@@ -32,10 +32,13 @@ SystemError system_failure(std::string_view action, const std::string& path, int
 }
 
 UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known) {
-  const auto distance = [&](const std::string& other) { return edit_distance(name, other); };
+  const auto distance = [&](const std::string& other) {
+    return name.size() > 3 && other.starts_with(name) ? 1 : edit_distance(name, other);
+  };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
-  const bool worth_listing = known.size() > 1 && known.size() <= 8;
-  return UsageError("unknown {} '{}'; did you mean '{}'?{}", kind, name, nearest,
+  const bool is_near = distance(nearest) <= std::clamp<size_t>(name.size() / 3, name.size() > 3 ? 2 : 1, 4);
+  const bool worth_listing = known.size() > (is_near ? 1 : 0) && known.size() <= 9;
+  return UsageError("unknown {} '{}'{}{}", kind, name, is_near ? fmt::format("; did you mean '{}'?", nearest) : ".",
                     worth_listing ? fmt::format(" Choices: {}", fmt::join(known, ", ")) : "");
 }
 

@@ -38,7 +38,7 @@ SystemError system_failure(std::string_view action, const std::string& path, int
 inline constexpr const char* kGpuOutOfMemory =
     "the GPU is out of memory; lower --batch-size or --image-size, or pass --device cpu";
 
-// An error that offers the nearest of `known`.
+// An error that offers the nearest of `known`, if that is near enough to have been meant.
 UsageError unknown_name(std::string_view kind, const std::string& name, const std::vector<std::string>& known);
 
 // The row of `table` that has this name.

@@ -1,6 +1,32 @@
 #pragma once
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <optional>
+
+// An empty optional is null.
+template <class Value>
+struct nlohmann::adl_serializer<std::optional<Value>> {
+  template <class AnyJson>
+  static void to_json(AnyJson& json, const std::optional<Value>& value) {
+    json = value ? AnyJson(*value) : AnyJson();
+  }
+};
+
+// nlohmann's own conversion throws for a path that is not UTF-8.
+template <>
+struct nlohmann::adl_serializer<std::filesystem::path> {
+  template <class AnyJson>
+  static void to_json(AnyJson& json, const std::filesystem::path& path) {
+    json = path.string();
+  }
+};
+
+// Writes a struct as an object of these fields, in this order.
+#define FLASHCAPS_JSON_FIELDS(Type, ...)                                               \
+  inline void to_json(flashcaps::Json& nlohmann_json_j, const Type& nlohmann_json_t) { \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))           \
+  }
 
 namespace flashcaps {
 

@@ -45,6 +45,8 @@ struct Dataset {
   const Split* training_split() const;
   // A "val" or "test" split that stands beside others; null if there is none.
   const Split* own_split(const char* name) const;
+  // A fold is for testing, unless the data has a test split of its own.
+  Role role_of_folds() const { return own_split("test") != nullptr ? Role::kVal : Role::kTest; }
   int64_t size() const;
   // Whether any was too large to keep, and so has the geometry that it was loaded with.
   bool has_fitted_images() const;

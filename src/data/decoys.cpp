@@ -4,13 +4,13 @@
 
 namespace flashcaps::data {
 
-at::Tensor make_decoys(Batch& batch, double share, const Random& random) {
+at::Tensor make_decoys(Batch& batch, double fraction, const Random& random) {
   constexpr int64_t kDraws = 1'000'000;
   const at::Tensor decoys = at::zeros_like(batch.labels, at::kBool);
   batch.images = batch.images.clone();
   for (int64_t index = 0; index < std::ssize(batch.rows); ++index) {
     const Random own = random[batch.rows[index]];
-    if (static_cast<double>(own["chosen"].below(kDraws)) >= share * kDraws) continue;
+    if (static_cast<double>(own["chosen"].below(kDraws)) >= fraction * kDraws) continue;
     const at::Tensor image = batch.images[index];
     const int64_t axis = 1 + own["axis"].below(2);
     const int64_t least = (image.size(axis) + 7) / 8;

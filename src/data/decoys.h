@@ -6,8 +6,8 @@
 
 namespace flashcaps::data {
 
-// Turns about `share` of the batch into decoys: rolled along one axis by at least an eighth of it, and labelled -1.
+// Turns about `fraction` of the batch into decoys: rolled along one axis by at least an eighth of it, and labelled -1.
 // What happens to image i depends only on random[rows[i]]. -> [B], true for the decoys
-at::Tensor make_decoys(Batch& batch, double share, const Random& random);
+at::Tensor make_decoys(Batch& batch, double fraction, const Random& random);
 
 }  // namespace flashcaps::data

@@ -128,7 +128,7 @@ io::Array as_images(const io::Array& array, const std::string& name, const ReadO
 io::Array as_one_image(const io::Array& array, const std::string& name, const ReadOptions& options) {
   require_numbers(array, name, 3);
   ReadOptions of_one = options;
-  for (Reading* reading : {&of_one.given, &of_one.remembered}) reading->axes = without(reading->axes, 'n');
+  for (LayoutHints* reading : {&of_one.given, &of_one.remembered}) reading->axes = without(reading->axes, 'n');
   const std::vector<int64_t>& shape = array.shape;
   return with_axes(array, name, of_one,
                    array.rank() == 2 ? "hw" : channel_order(shape[0], shape[1], shape[2], options.model_channels))

@@ -12,7 +12,7 @@ struct KnownData {
   std::vector<std::string> addresses;
   std::map<std::string, std::string> md5_by_file;
   bool md5_of_contents = false;
-  bool flip = false;
+  bool flip = false;    // A mirrored image keeps its label.
   std::string classes;  // For classes.txt, where the files do not name them.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "data/input_format.h"
 
 namespace flashcaps::data {
 
@@ -8,14 +9,7 @@ namespace flashcaps::data {
 inline bool is_grey_or_rgb(int64_t channels) { return channels == 1 || channels == 3; }
 
 // What brings any image to a model's input. Training, evaluation and prediction all go through it.
-struct Preprocessing {
-  int64_t channels = 0;
-  int64_t height = 0;
-  int64_t width = 0;
-  std::string resize;
-  // The values of deep images that become 0 and 1. Empty if their type tells, as it always does for 8 bits.
-  std::vector<double> range;
-
+struct Preprocessing : InputFormat {
   Geometry geometry() const { return {{height, width}, resize}; }
 
   // Throws unless the model can take these channels. `name` is for the message.
@@ -25,7 +19,6 @@ struct Preprocessing {
   // -> float [channels,height,width], in 0..1 for images like those of training.
   at::Tensor operator()(const Picture& picture) const;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, channels, height, width, resize, range)
 
 // For a model trained on these images: their channels, colour if any is in colour, and their range.
 Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry);

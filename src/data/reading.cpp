@@ -15,50 +15,19 @@ bool is_separator(char letter) { return static_cast<uint8_t>(letter) < 128 && !g
 
 }  // namespace
 
-const Schema& reading_schema() {
-  static const Schema schema{
-      Setting::text("images_key", nullptr, "the array of images, or the column of paths"),
-      Setting::text("labels_key", nullptr, "the array or column of labels"),
-      Setting::text("groups_key", nullptr, "the array or column of groups, which stay within one split; or none"),
-      Setting::text("axes", nullptr, "the order of an array's axes, such as nhwc, nchw or hwn"),
-      Setting::choice("layout", {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"},
-                      "overrules how the data is recognised"),
-  };
-  return schema;
-}
-
-Reading reading_from(const Settings& settings) {
-  const auto text = [&](const char* key) { return settings.has(key) ? trimmed(settings.text(key)) : ""; };
-  Reading reading{text("images_key"), text("labels_key"), text("groups_key"), lower_case(text("axes")),
-                  text("layout") == "auto" ? "" : text("layout")};
-  std::string letters = reading.axes;
-  std::ranges::sort(letters);
-  if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {
-    throw UsageError("axes must name each axis once with n (count), h, w and c (channels), such as nchw; got '{}'",
-                     reading.axes);
-  }
-  return reading;
-}
-
-Reading parse_reading(const Json& values) {
-  Settings settings(reading_schema());
-  settings.set_all(values);
-  return reading_from(settings);
-}
-
-std::vector<std::string> ReadOptions::names(std::string Reading::* key, std::vector<std::string> usual) const {
+std::vector<std::string> ReadOptions::names(std::string LayoutHints::* key, std::vector<std::string> usual) const {
   if (!(given.*key).empty()) return {squeezed(given.*key)};
   if (!(remembered.*key).empty()) usual.insert(usual.begin(), squeezed(remembered.*key));
   return usual;
 }
 
 std::vector<std::string> ReadOptions::label_names() const {
-  return names(&Reading::labels_key, {"label", "labels", "finelabels", "class", "classname", "category", "target",
-                                      "targets", "diagnosis", "y"});
+  return names(&LayoutHints::labels_key, {"label", "labels", "finelabels", "class", "classname", "category", "target",
+                                          "targets", "diagnosis", "y"});
 }
 
 std::vector<std::string> ReadOptions::group_names() const {
-  return names(&Reading::groups_key, {"group", "groups", "groupid", "patient", "patientid", "subjectid"});
+  return names(&LayoutHints::groups_key, {"group", "groups", "groupid", "patient", "patientid", "subjectid"});
 }
 
 std::string squeezed(std::string_view name) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/settings.h"
+#include "base/json.h"
 
 namespace flashcaps::data {
 
@@ -11,7 +11,7 @@ namespace flashcaps::data {
 inline constexpr const char* kNoGroups = "none";
 
 // Each is empty if it is left to us.
-struct Reading {
+struct LayoutHints {
   std::string images_key;
   std::string labels_key;
   std::string groups_key;
@@ -19,17 +19,13 @@ struct Reading {
   std::string layout;
   int64_t image_values = 0;  // In an image as it was given, by which a row of an array is known for a flattened one.
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Reading, images_key, labels_key, groups_key, axes, layout, image_values)
-
-const Schema& reading_schema();
-Reading reading_from(const Settings& settings);
-// From a JSON object of those settings alone.
-Reading parse_reading(const Json& values);
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
+                                                image_values)
 
 struct ReadOptions {
-  Reading given;
+  LayoutHints given;
   // What a model was trained with, and its channels. They apply only to data that they fit.
-  Reading remembered;
+  LayoutHints remembered;
   int64_t model_channels = 0;
   bool ignores_groups = false;
   // For models of format 1, which learnt from EMNIST as it is stored, on its side.
@@ -38,7 +34,7 @@ struct ReadOptions {
   bool takes_every_folder = false;
 
   // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
-  std::vector<std::string> names(std::string Reading::* key, std::vector<std::string> usual) const;
+  std::vector<std::string> names(std::string LayoutHints::* key, std::vector<std::string> usual) const;
   std::vector<std::string> label_names() const;
   std::vector<std::string> group_names() const;
 };

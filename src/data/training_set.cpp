@@ -53,11 +53,12 @@ Batch TrainingSet::load(std::span<const int64_t> numbers, const Preprocessing& p
   });
 }
 
-TrainingSet keep_labels(const Subset& images, double share, int64_t seed) {
+TrainingSet keep_labels(const Subset& images, double fraction, int64_t seed) {
   TrainingSet set{{images.split}, {images.split}};
   for (const auto& [label, rows] : by_class(*images.split, Random(seed)["labels"].shuffled(images.rows))) {
-    const int64_t kept =
-        label < 0 || share == 0 ? 0 : std::max<int64_t>(1, std::llround(share * static_cast<double>(rows.size())));
+    const int64_t kept = label < 0 || fraction == 0
+                             ? 0
+                             : std::max<int64_t>(1, std::llround(fraction * static_cast<double>(rows.size())));
     for (int64_t at = 0; at < std::ssize(rows); ++at)
       (at < kept ? set.labelled : set.label_hidden).rows.push_back(rows[at]);
   }

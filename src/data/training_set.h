@@ -20,7 +20,7 @@ struct TrainingSet {
   Batch load(std::span<const int64_t> numbers, const Preprocessing& preprocessing) const;
 };
 
-// Keeps the labels of a seeded share of each class's images: at least one, unless the share is zero.
-TrainingSet keep_labels(const Subset& images, double share, int64_t seed);
+// Keeps the labels of a seeded fraction of each class's images: at least one, unless that is zero.
+TrainingSet keep_labels(const Subset& images, double fraction, int64_t seed);
 
 }  // namespace flashcaps::data

@@ -22,7 +22,7 @@ double quantile(std::vector<float>& values, double share) {
 Interval bulk_of_band(std::span<const float> band) {
   constexpr double kTail = 0.01;
   const auto [least, most] = std::ranges::minmax(band);
-  // A mark for "no data" is the least or the greatest value, and may cover any share of the image.
+  // A mark for "no data" is the least or the greatest value, and may cover any fraction of the image.
   std::vector<float> inner;
   std::ranges::copy_if(band, std::back_inserter(inner), [&](float value) { return value != least && value != most; });
   if (inner.empty()) return {least, most};

@@ -8,7 +8,7 @@
 
 namespace flashcaps::data {
 
-// The strength is in degrees for rotating and shearing, a share of the shorter side for shifting, and a factor for
+// The strength is in degrees for rotating and shearing, a fraction of the shorter side for shifting, and a factor for
 // scaling.
 enum class Warp : uint8_t { kRotate, kShift, kScale, kShear };
 

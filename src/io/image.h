@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "base/settings.h"
+#include "base/values.h"
 #include "io/files.h"
 #include "io/raster.h"
 

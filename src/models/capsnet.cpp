@@ -1,3 +1,4 @@
+#include "models/backbones/conv_stack.h"
 #include "models/chain.h"
 #include "models/families.h"
 
@@ -11,18 +12,19 @@ int64_t kernel_size(const ImageSize& size) {
 }
 
 // The convolutions' learning rates follow the size of their weights: the first has few inputs, the second very many.
-std::unique_ptr<Model> build_capsnet(const Task& task, const Settings& settings) {
-  const int64_t channels = settings.integer("channels");
-  const int64_t kernel = kernel_size(task.size);
-  const ops::Activation activation = chosen_activation(settings);
-  auto model = std::make_unique<Chain>(task);
-  auto features = std::make_unique<ConvStack>("features", task);
-  features->add(model->parameters, "",
-                {.inputs = task.channels, .outputs = channels, .kernel = kernel, .activation = activation, .rate = 6});
+std::unique_ptr<Model> build_capsnet(const DataShape& data_shape, const ModelOptions& options) {
+  const int64_t channels = options.channels;
+  const int64_t kernel = kernel_size(data_shape.size);
+  const ops::Activation activation = activation_of(options);
+  auto model = std::make_unique<Chain>(data_shape);
+  auto features = std::make_unique<ConvStack>("features", data_shape);
+  features->add(
+      model->parameters, "",
+      {.inputs = data_shape.channels, .outputs = channels, .kernel = kernel, .activation = activation, .lr_scale = 6});
   model->backbone = std::move(features);
-  model->attention = nn::make_attention(settings.text("attention"), model->parameters, channels, activation);
-  model->head = make_capsule_head(model->parameters, task, settings, {model->backbone->shape.size},
-                                  {.inputs = channels, .kernel = kernel, .stride = 2, .gain = 0.5, .rate = 0.4});
+  model->attention = nn::make_attention(options.attention, model->parameters, channels, activation);
+  model->head = make_capsule_head(model->parameters, data_shape, options, {model->backbone->shape.size},
+                                  {.inputs = channels, .kernel = kernel, .stride = 2, .gain = 0.5, .lr_scale = 0.4});
   return model;
 }
 
@@ -30,13 +32,11 @@ std::unique_ptr<Model> build_capsnet(const Task& task, const Settings& settings)
 
 Family capsnet_family() {
   return {
-      .name = "capsnet",
-      .settings = joined({{Setting::integer("channels", 256, 1, 1e6, "channels of the first convolution"),
-                           activation_setting(ops::Activation::kRelu),
-                           Setting::choice("attention", {"none", "cbam", "bam"}, "after the first convolution")},
-                          capsule_head_settings()}),
-      .smallest_side = 8,
-      .default_side = 32,
+      .schema = {"capsnet", joined({{Key::channels, Key::activation, Key::attention}, capsule_head_keys()}),
+                 [](config::Options& options) {
+                   options.activation = config::Activation::kRelu;
+                   options.attention = config::Attention::kNone;
+                 }},
       .size_settings = "primary_types or channels",
       .build = build_capsnet,
   };

@@ -1,8 +1,17 @@
 #pragma once
 
+#include <set>
+
 #include "models/model.h"
 
 namespace flashcaps::models {
+
+// The keys of all these lists, each once and in the order of their declarations.
+inline config::Keys joined(std::initializer_list<config::Keys> lists) {
+  std::set<Key> all;
+  for (const config::Keys& keys : lists) all.insert(keys.begin(), keys.end());
+  return {all.begin(), all.end()};
+}
 
 // Our own: a small residual backbone, attention, and capsules.
 Family deep_capsnet_family();

@@ -3,35 +3,35 @@
 #include <ATen/ATen.h>
 
 #include "models/reconstruction.h"
-#include "nn/routing_rule.h"
 
 namespace flashcaps::models {
 namespace {
 
 class CapsuleHead final : public Head {
  public:
-  CapsuleHead(nn::Parameters& parameters, const Task& task, const Settings& settings, const Pooling& pooling,
-              const nn::ConvOptions& primary, const CapsuleTraining& training)
+  CapsuleHead(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options,
+              const Pooling& pooling, const nn::ConvOptions& primary, const CapsuleTraining& training)
       : pooling_(pooling),
         smoothing_(training.smoothing),
-        dims_(settings.integer("primary_dims")),
+        dims_(options.primary_dims),
         primary_(parameters, "primary", primary),
         children_(primary_.output_side(pooling.grid.height) * primary_.output_side(pooling.grid.width) *
-                  settings.integer("primary_types")),
-        routing_(parameters, "routing",
-                 routing_options(settings, children_, dims_, task.classes, training.few_children)) {
-    if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, settings.integer("class_dims"));
+                  options.primary_types),
+        routing_(
+            nn::make_routing(parameters, "routing",
+                             routing_options(options, children_, dims_, data_shape.classes, training.few_children))) {
+    if (options.decoder) reconstruction_.emplace(parameters, data_shape, options, options.class_dims);
     score_kind = "length";
     floats_per_image = 8 * static_cast<double>(children_ * dims_);
   }
 
   Output operator()(const at::Tensor& features, nn::Mode mode) const override {
     const at::Tensor children = nn::primary_capsules(primary_(pooling_(features), mode), dims_);
-    const at::Tensor capsules = routing_(children);
+    const at::Tensor capsules = (*routing_)(children);
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
-      routing_.show(output.intermediates, children, children_,
-                    {primary_.output_side(pooling_.grid.height), primary_.output_side(pooling_.grid.width)});
+      routing_->show(output.intermediates, children, children_,
+                     {primary_.output_side(pooling_.grid.height), primary_.output_side(pooling_.grid.width)});
       if (reconstruction_) reconstruction_->show(output);
     }
     return output;
@@ -51,17 +51,18 @@ class CapsuleHead final : public Head {
   int64_t dims_;
   nn::Conv primary_;
   int64_t children_;
-  nn::RoutedCapsules routing_;
+  std::unique_ptr<nn::Routing> routing_;
   std::optional<Reconstruction> reconstruction_;
 };
 
 class LinearHead final : public Head {
  public:
-  LinearHead(nn::Parameters& parameters, const Task& task, int64_t channels, const Pooling& pooling, double smoothing)
+  LinearHead(nn::Parameters& parameters, const DataShape& data_shape, int64_t channels, const Pooling& pooling,
+             double smoothing)
       : pooling_(pooling),
         smoothing_(smoothing),
-        linear_(parameters, "linear", MapShape{channels, pooling.grid}.count(), task.classes,
-                {.rate = 2, .per_class = true}) {
+        linear_(parameters, "linear", MapShape{channels, pooling.grid}.count(), data_shape.classes,
+                {.lr_scale = 2, .per_class = true}) {
     score_kind = "softmax";
   }
 
@@ -92,41 +93,26 @@ at::Tensor Pooling::operator()(const at::Tensor& features) const {
   return rms ? nn::root_mean_square(features, average) : average(features);
 }
 
-Schema routing_settings() {
-  return {Setting::integer("class_dims", 16, 1, 1024, "dimensions of a class capsule"),
-          Setting::integer("iterations", 3, 1, 32, "routing iterations; 1 is uniform routing"),
-          Setting::text("routing", nn::kDynamicRouting, "or the name of a rule that your Python program registers")};
-}
-
-nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes,
+nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes,
                                    bool few_children) {
-  return {children,
-          classes,
-          dims,
-          settings.integer("class_dims"),
-          settings.integer("iterations"),
-          settings.text("routing"),
-          few_children};
+  return {children, classes, dims, options.class_dims, options.iterations, options.routing, few_children};
 }
 
-Schema capsule_head_settings(bool decoder) {
-  return only_with("head", "capsules",
-                   joined({{Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-                            Setting::integer("primary_dims", 8, 1, 1024, "dimensions of a primary capsule")},
-                           routing_settings(),
-                           Reconstruction::settings(decoder)}));
+config::Keys capsule_head_keys() {
+  return {Key::primary_types, Key::primary_dims, Key::class_dims,           Key::iterations,
+          Key::routing,       Key::decoder,      Key::reconstruction_weight};
 }
 
-std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
-                                        const Pooling& pooling, nn::ConvOptions primary,
+std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const DataShape& data_shape,
+                                        const ModelOptions& options, const Pooling& pooling, nn::ConvOptions primary,
                                         const CapsuleTraining& training) {
-  primary.outputs = settings.integer("primary_types") * settings.integer("primary_dims");
-  return std::make_unique<CapsuleHead>(parameters, task, settings, pooling, primary, training);
+  primary.outputs = options.primary_types * options.primary_dims;
+  return std::make_unique<CapsuleHead>(parameters, data_shape, options, pooling, primary, training);
 }
 
-std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, int64_t channels,
+std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const DataShape& data_shape, int64_t channels,
                                        const Pooling& pooling, double smoothing) {
-  return std::make_unique<LinearHead>(parameters, task, channels, pooling, smoothing);
+  return std::make_unique<LinearHead>(parameters, data_shape, channels, pooling, smoothing);
 }
 
 }  // namespace flashcaps::models

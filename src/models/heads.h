@@ -1,8 +1,9 @@
 // The part of a network that turns a feature map into scores, with the losses that train it.
 #pragma once
 
-#include "models/backbones.h"
+#include "models/backbones/backbone.h"
 #include "nn/capsules.h"
+#include "nn/routing_rule.h"
 
 namespace flashcaps::models {
 
@@ -27,9 +28,8 @@ class Head {
   double floats_per_image = 0;
 };
 
-// Of dynamic routing to the class capsules.
-Schema routing_settings();
-nn::RoutingOptions routing_options(const Settings& settings, int64_t children, int64_t dims, int64_t classes,
+// Of the routing to the class capsules.
+nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes,
                                    bool few_children = false);
 
 // Where a head departs from the papers'.
@@ -38,14 +38,14 @@ struct CapsuleTraining {
   std::optional<double> smoothing;  // Adds nn::length_cross_entropy() to the margin loss.
 };
 
-// Primary capsules, dynamic routing and the decoder. The settings fix the outputs of `primary`.
-Schema capsule_head_settings(bool decoder = true);
-std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const Task& task, const Settings& settings,
-                                        const Pooling& pooling, nn::ConvOptions primary,
+// Primary capsules, dynamic routing and the decoder. The options fix the outputs of `primary`.
+config::Keys capsule_head_keys();
+std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const DataShape& data_shape,
+                                        const ModelOptions& options, const Pooling& pooling, nn::ConvOptions primary,
                                         const CapsuleTraining& training = {});
 
 // One linear layer on the pooled map.
-std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const Task& task, int64_t channels,
+std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const DataShape& data_shape, int64_t channels,
                                        const Pooling& pooling, double smoothing = 0);
 
 }  // namespace flashcaps::models

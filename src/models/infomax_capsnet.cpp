@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
+#include "models/backbones/conv_stack.h"
 #include "models/families.h"
 #include "models/heads.h"
 #include "models/reconstruction.h"
@@ -38,27 +39,28 @@ class GlobalEncoder {
   nn::Linear log_variance_;
 };
 
-Task with_capsule_count(Task task, const Settings& settings) {
-  if (task.classes == 0) task.classes = settings.integer("capsules");
-  return task;
+DataShape with_capsule_count(DataShape data_shape, const ModelOptions& options) {
+  if (data_shape.classes == 0) data_shape.classes = options.capsules;
+  return data_shape;
 }
 
 class InfomaxCapsnet final : public Model {
  public:
-  InfomaxCapsnet(const Task& task, const Settings& settings)
-      : Model(task),
-        settings_(settings),
-        encoder_(make_cnn(parameters, task, settings, PoolPlace::kBeforeNorm)),
+  InfomaxCapsnet(const DataShape& data_shape, const ModelOptions& options)
+      : Model(data_shape),
+        options_(options),
+        encoder_(make_cnn(parameters, data_shape, options, nn::Pool::kBeforeNorm)),
         local_{encoder_->shape.channels,
                {std::min(encoder_->shape.size.height, kGrid), std::min(encoder_->shape.size.width, kGrid)}},
         local_norm_(parameters, "local.norm", local_.channels),
-        code_dims_(settings.integer("code_dims")),
+        code_dims_(options.code_dims),
         global_(parameters, local_.count(), code_dims_),
         global_discriminator_(parameters, "global_discriminator", local_.count(), code_dims_),
         local_discriminator_(parameters, "local_discriminator", local_.channels, code_dims_),
-        routing_(parameters, "routing",
-                 routing_options(settings, (local_.count() + code_dims_) / kChildDims, kChildDims, task.classes)) {
-    if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, settings.integer("class_dims"));
+        routing_(nn::make_routing(
+            parameters, "routing",
+            routing_options(options, (local_.count() + code_dims_) / kChildDims, kChildDims, data_shape.classes))) {
+    if (options.decoder) reconstruction_.emplace(parameters, data_shape, options, options.class_dims);
   }
 
   at::Tensor features(const at::Tensor& images, nn::Mode mode) const override {
@@ -73,8 +75,7 @@ class InfomaxCapsnet final : public Model {
                                double /*progress*/) const override {
     const nn::NamedTensors& kept = output.for_losses;
     // A term that weighs nothing is not computed, but keeps its column.
-    const auto term = [&](const std::string& name, const auto& value) -> LossTerm {
-      const double weight = settings_.number(name + "_weight");
+    const auto term = [&](const std::string& name, double weight, const auto& value) -> LossTerm {
       return {name, weight > 0 ? weight * value() : at::zeros({}, images.options())};
     };
     const auto information = [&](const nn::Discriminator& discriminator, const at::Tensor& views) {
@@ -84,10 +85,11 @@ class InfomaxCapsnet final : public Model {
     };
     const at::Tensor& local = kept.at("local");
     std::vector<LossTerm> terms{
-        term("global", [&] { return information(global_discriminator_, local.flatten(1).unsqueeze(1)); }),
-        term("local", [&] { return information(local_discriminator_, local); }),
-        term("prior", [&] { return nn::prior_loss(output.code, kept.at("log_variance")); }),
-        term("margin", [&] { return nn::margin_loss(output.scores, labels); })};
+        term("global", options_.global_weight,
+             [&] { return information(global_discriminator_, local.flatten(1).unsqueeze(1)); }),
+        term("local", options_.local_weight, [&] { return information(local_discriminator_, local); }),
+        term("prior", options_.prior_weight, [&] { return nn::prior_loss(output.code, kept.at("log_variance")); }),
+        term("margin", options_.margin_weight, [&] { return nn::margin_loss(output.scores, labels); })};
     // The mask keeps the predicted capsule, whatever the label.
     if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, at::full_like(labels, -1)));
     return terms;
@@ -121,16 +123,16 @@ class InfomaxCapsnet final : public Model {
     }
     const at::Tensor values = at::cat({local.flatten(1).to(at::kFloat), output.for_losses["sample"]}, 1);
     const at::Tensor children = ops::squash(values.unflatten(1, {-1, kChildDims}));
-    output.capsules = routing_(children);
+    output.capsules = (*routing_)(children);
     output.scores = at::linalg_vector_norm(output.capsules, 2, -1);
     if (mode == nn::Mode::kInspect) {
-      routing_.show(output.intermediates, children, local_.count() / kChildDims, local_.size);
+      routing_->show(output.intermediates, children, local_.count() / kChildDims, local_.size);
       if (reconstruction_) reconstruction_->show(output);
     }
     return output;
   }
 
-  Settings settings_;
+  ModelOptions options_;
   std::unique_ptr<Backbone> encoder_;
   MapShape local_;
   nn::BatchNorm local_norm_;  // Uncentred, the children would all point one way, and so would their votes.
@@ -138,32 +140,28 @@ class InfomaxCapsnet final : public Model {
   GlobalEncoder global_;
   nn::Discriminator global_discriminator_;
   nn::Discriminator local_discriminator_;
-  nn::RoutedCapsules routing_;
+  std::unique_ptr<nn::Routing> routing_;
   std::optional<Reconstruction> reconstruction_;
 };
 
-std::unique_ptr<Model> build_infomax_capsnet(const Task& task, const Settings& settings) {
-  if (settings.integer("width") % 2 != 0 || settings.integer("code_dims") % kChildDims != 0)
+std::unique_ptr<Model> build_infomax_capsnet(const DataShape& data_shape, const ModelOptions& options) {
+  if (options.width % 2 != 0 || options.code_dims % kChildDims != 0)
     throw UsageError("capsules have {0} values, so width must be even and code_dims a multiple of {0}", kChildDims);
-  return std::make_unique<InfomaxCapsnet>(with_capsule_count(task, settings), settings);
+  return std::make_unique<InfomaxCapsnet>(with_capsule_count(data_shape, options), options);
 }
 
 }  // namespace
 
 Family infomax_capsnet_family() {
   return {
-      .name = "infomax-capsnet",
-      .settings = joined({cnn_settings(64),
-                          {Setting::integer("code_dims", 256, 8, 1e5, "dimensions of the global code"),
-                           Setting::integer("capsules", 10, 2, 1e4, "routed capsules, where there are no labels")},
-                          routing_settings(),
-                          {Setting::number("global_weight", 1.0, 0, 1e3, "of the information between map and code"),
-                           Setting::number("local_weight", 1.0, 0, 1e3, "of that between each position and the code"),
-                           Setting::number("prior_weight", 0.01, 0, 1e3, "of the code's divergence from N(0, I)"),
-                           Setting::number("margin_weight", 0.1, 0, 1e3, "of the margin loss, on labelled images")},
-                          Reconstruction::settings(true)}),
-      .smallest_side = 8,
-      .default_side = 32,
+      .schema = {"infomax-capsnet",
+                 {Key::width, Key::batch_norm, Key::code_dims, Key::capsules, Key::class_dims, Key::iterations,
+                  Key::routing, Key::global_weight, Key::local_weight, Key::prior_weight, Key::margin_weight,
+                  Key::decoder, Key::reconstruction_weight},
+                 [](config::Options& options) {
+                   options.backbone = "cnn";
+                   options.batch_norm = true;
+                 }},
       .size_settings = "width, or decoder=off",
       .build = build_infomax_capsnet,
       .learns_without_labels = true,

@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
-#include "models/backbones.h"
+#include "models/backbones/conv_stack.h"
 #include "models/families.h"
 #include "models/reconstruction.h"
 #include "nn/matrix_capsules.h"
@@ -22,51 +22,53 @@ ImageSize after_windows(const ImageSize& size, int64_t kernel) {
 }
 
 // Nothing is padded, so an object has the same features alone and beside another.
-std::unique_ptr<Backbone> make_stem(nn::Parameters& parameters, const Task& task, const Settings& settings) {
-  auto stem = std::make_unique<ConvStack>("matrix.features", task);
-  const int64_t channels = settings.integer("channels");
-  if (settings.text("stem") == "paper") {
-    nn::ConvOptions options = nn::hidden_conv(task.channels, channels, kKernel, ops::Activation::kNone, false);
-    options.stride = kStride;
-    options.padding = 0;
-    stem->add(parameters, "", options);
+std::unique_ptr<Backbone> make_stem(nn::Parameters& parameters, const DataShape& data_shape,
+                                    const ModelOptions& options) {
+  auto stem = std::make_unique<ConvStack>("matrix.features", data_shape);
+  const int64_t channels = options.channels;
+  if (options.matrix_stem == config::MatrixStem::kPaper) {
+    nn::ConvOptions conv = nn::hidden_conv(data_shape.channels, channels, kKernel, ops::Activation::kNone, false);
+    conv.stride = kStride;
+    conv.padding = 0;
+    stem->add(parameters, "", conv);
     return stem;
   }
-  if (std::min(task.size.height, task.size.width) < kSmallestDeepSide)
+  if (std::min(data_shape.size.height, data_shape.size.width) < kSmallestDeepSide)
     throw UsageError("stem=deep needs an image_size of at least {}", kSmallestDeepSide);
   for (int layer = 0; layer < 3; ++layer) {
     const int64_t outputs = std::max<int64_t>(1, channels >> (2 - layer));
-    nn::ConvOptions options = nn::hidden_conv(stem->shape.channels, outputs, 3, ops::Activation::kRelu, true);
-    options.padding = 0;
-    stem->add(parameters, std::to_string(layer), options, layer == 0);
+    nn::ConvOptions conv = nn::hidden_conv(stem->shape.channels, outputs, 3, ops::Activation::kRelu, true);
+    conv.padding = 0;
+    if (layer == 0) conv.pool = nn::Pool::kAfterActivation;
+    stem->add(parameters, std::to_string(layer), conv);
   }
   return stem;
 }
 
 class MatrixCapsnet final : public Model {
  public:
-  MatrixCapsnet(const Task& task, const Settings& settings, MatrixRouting routing)
-      : Model(task),
+  MatrixCapsnet(const DataShape& data_shape, const ModelOptions& options, MatrixRouting routing)
+      : Model(data_shape),
         routing_(routing),
-        stem_(make_stem(parameters, task, settings)),
-        primary_(parameters, "matrix.primary", settings.integer("channels"), settings.integer("primary_types"), 1, 1) {
-    const int64_t children = settings.integer("primary_types");
-    const int64_t types = settings.integer("hidden_types");
-    const int64_t iterations = settings.integer("iterations");
+        stem_(make_stem(parameters, data_shape, options)),
+        primary_(parameters, "matrix.primary", options.channels, options.primary_types, 1, 1) {
+    const int64_t children = options.primary_types;
+    const int64_t types = options.hidden_types;
+    const int64_t iterations = options.iterations;
     const ImageSize primary_size = stem_->shape.size;
     const int64_t kernel = std::min({kKernel, primary_size.height, primary_size.width});
     hidden_size_ = after_windows(primary_size, kernel);
-    if (settings.text("hidden") == "routed") {
+    if (options.hidden == config::HiddenLayer::kRouted) {
       routed_ = std::make_unique<nn::RoutedConvCapsules>(
           parameters, "matrix.hidden", nn::MatrixRoutingOptions{routing, children, types, iterations}, kernel, kStride);
     } else {
       plain_ = std::make_unique<nn::ConvCapsules>(parameters, "matrix.hidden", children * nn::kMatrixCapsuleChannels,
                                                   types, kernel, kStride);
     }
-    classes_ = std::make_unique<nn::ClassCapsules>(parameters, "classes",
-                                                   nn::MatrixRoutingOptions{routing, types, task.classes, iterations},
-                                                   settings.on("coordinates"));
-    if (settings.on("decoder")) reconstruction_.emplace(parameters, task, settings, 16);
+    classes_ = std::make_unique<nn::ClassCapsules>(
+        parameters, "classes", nn::MatrixRoutingOptions{routing, types, data_shape.classes, iterations},
+        options.coordinates);
+    if (options.decoder) reconstruction_.emplace(parameters, data_shape, options, 16);
 
     // An iteration keeps about a dozen values for each of a parent's dimensions.
     const auto floats = [](const ImageSize& size, int64_t capsules) {
@@ -74,7 +76,7 @@ class MatrixCapsnet final : public Model {
     };
     floats_per_image_ =
         2 * stem_->floats_per_image + 8 * floats(primary_size, children) +
-        12 * static_cast<double>(iterations) * (floats(hidden_size_, types) + floats({1, 1}, task.classes));
+        12 * static_cast<double>(iterations) * (floats(hidden_size_, types) + floats({1, 1}, data_shape.classes));
   }
 
   at::Tensor features(const at::Tensor& images, nn::Mode mode) const override { return hidden(images, mode).as_map(); }
@@ -128,28 +130,28 @@ class MatrixCapsnet final : public Model {
 };
 
 template <MatrixRouting kRouting>
-Family matrix_family(const char* name, std::vector<std::string> hidden) {
-  return {.name = name,
-          .settings =
-              joined({{Setting::choice("stem", {"paper", "deep"}, "one 5x5 convolution, or three 3x3 with batch norm"),
-                       Setting::integer("channels", 32, 1, 1e6, "channels that the stem gives"),
-                       Setting::integer("primary_types", 32, 1, 1e5, "primary capsules at each position"),
-                       Setting::choice("hidden", std::move(hidden), "the convolutional capsule layer"),
-                       Setting::integer("hidden_types", 32, 1, 1e5, "its capsules at each position"),
-                       Setting::integer("iterations", 2, 1, 32, "routing iterations"),
-                       Setting::on_off("coordinates", false, "votes for a class carry their child's place")},
-                      Reconstruction::settings(false)}),
-          .smallest_side = 8,
-          .default_side = 32,
+Family matrix_family(const char* name, config::HiddenLayer hidden) {
+  const auto defaults = [=](config::Options& options) {
+    options.channels = 32;
+    options.hidden = hidden;
+    options.iterations = 2;
+    options.decoder = false;
+  };
+  return {.schema = {name,
+                     {Key::matrix_stem, Key::channels, Key::primary_types, Key::hidden, Key::hidden_types,
+                      Key::iterations, Key::coordinates, Key::decoder, Key::reconstruction_weight},
+                     defaults},
           .size_settings = "primary_types or hidden_types",
-          .build = [](const Task& task, const Settings& settings) -> std::unique_ptr<Model> {
-            return std::make_unique<MatrixCapsnet>(task, settings, kRouting);
+          .build = [](const DataShape& data_shape, const ModelOptions& options) -> std::unique_ptr<Model> {
+            return std::make_unique<MatrixCapsnet>(data_shape, options, kRouting);
           }};
 }
 
 }  // namespace
 
-Family vb_capsnet_family() { return matrix_family<MatrixRouting::kVariational>("vb-capsnet", {"plain", "routed"}); }
-Family em_capsnet_family() { return matrix_family<MatrixRouting::kEm>("em-capsnet", {"routed", "plain"}); }
+Family vb_capsnet_family() {
+  return matrix_family<MatrixRouting::kVariational>("vb-capsnet", config::HiddenLayer::kPlain);
+}
+Family em_capsnet_family() { return matrix_family<MatrixRouting::kEm>("em-capsnet", config::HiddenLayer::kRouted); }
 
 }  // namespace flashcaps::models

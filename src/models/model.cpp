@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <ranges>
+
 #include "base/errors.h"
 #include "models/families.h"
 
@@ -16,11 +18,18 @@ std::vector<int64_t> window_starts(int64_t side, int64_t window) {
   return starts;
 }
 
+const std::vector<Family>& families() {
+  static const std::vector<Family> all{deep_capsnet_family(), capsnet_family(),    attention_capsnet_family(),
+                                       vb_capsnet_family(),   em_capsnet_family(), infomax_capsnet_family(),
+                                       extractor_family(),    cnn_family(),        resnet18_family()};
+  return all;
+}
+
 }  // namespace
 
-Model::Model(const Task& task)
-    : input_mean_(parameters.declare({.name = kInputMean, .shape = {task.channels}, .rate = 0})),
-      input_std_(parameters.declare({.name = kInputStd, .shape = {task.channels}, .rate = 0})) {}
+Model::Model(const DataShape& data_shape)
+    : input_mean_(parameters.declare({.name = kInputMean, .shape = {data_shape.channels}, .lr_scale = 0})),
+      input_std_(parameters.declare({.name = kInputStd, .shape = {data_shape.channels}, .lr_scale = 0})) {}
 
 at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
@@ -37,13 +46,14 @@ at::Tensor Model::best_window_scores(const at::Tensor& features) const {
   return at::stack(scores).amax(0);
 }
 
-const std::vector<Family>& families() {
-  static const std::vector<Family> all{deep_capsnet_family(), capsnet_family(),    attention_capsnet_family(),
-                                       vb_capsnet_family(),   em_capsnet_family(), infomax_capsnet_family(),
-                                       extractor_family(),    cnn_family(),        resnet18_family()};
+const std::vector<config::ModelSchema>& schemas() {
+  const auto of_each = std::views::transform(families(), &Family::schema);
+  static const std::vector<config::ModelSchema> all(of_each.begin(), of_each.end());
   return all;
 }
 
-const Family& family_named(std::string_view name) { return find_named("model", name, families()); }
+const Family& family_named(std::string_view name) {
+  return families()[&find_named("model", name, schemas()) - schemas().data()];
+}
 
 }  // namespace flashcaps::models

@@ -4,13 +4,16 @@
 #include <span>
 
 #include "base/random.h"
-#include "base/settings.h"
+#include "config/resolve.h"
 #include "nn/layers.h"
 
 namespace flashcaps::models {
 
+using config::Key;
+using config::ModelOptions;
+
 // What the data fixes about a network.
-struct Task {
+struct DataShape {
   int64_t channels;
   ImageSize size;
   int64_t classes;  // 0 without labels.
@@ -45,7 +48,7 @@ inline constexpr const char* kInputStd = "input.std";
 // so it may not read the batch size.
 class Model {
  public:
-  explicit Model(const Task& task);
+  explicit Model(const DataShape& data_shape);
   virtual ~Model() = default;
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
@@ -66,7 +69,7 @@ class Model {
   // The group of parameters that features() uses.
   virtual std::string backbone_group() const = 0;
 
-  // Of features(), for images of the task's size. Larger images give a larger map.
+  // Of features(), for images of the data's size. Larger images give a larger map.
   virtual ImageSize feature_size() const = 0;
 
   // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
@@ -78,7 +81,7 @@ class Model {
   // "length", "softmax", "share" or "activation"
   virtual std::string score_kind() const = 0;
 
-  // labels [B], -1 where missing. `progress` is the share of training done.
+  // labels [B], -1 where missing. `progress` is the fraction of training done.
   virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
                                        double progress) const = 0;
 
@@ -97,20 +100,21 @@ class Model {
 
 // A kind of network that `--model` can name.
 struct Family {
-  std::string name;
-  Schema settings;
-  int64_t smallest_side;
-  int64_t default_side;
+  config::ModelSchema schema;
   std::string size_settings;  // The settings that shrink it, for the message when it does not fit.
   // Declares the parameters but does not allocate them.
-  std::unique_ptr<Model> (*build)(const Task& task, const Settings& settings);
+  std::unique_ptr<Model> (*build)(const DataShape& data_shape, const ModelOptions& options);
   bool learns_without_labels = false;
-  Json run_presets = Json::object();  // In place of those that the settings of a run otherwise have.
   // Shrinks the batches to one size, for a network that a last batch of two or three images would throw off.
   bool evens_batches = false;
 };
 
-const std::vector<Family>& families();
+// Of every model's input: the least side, and that which images get if they are too large or too various to keep
+// theirs.
+inline constexpr int64_t kSmallestSide = 8;
+inline constexpr int64_t kDefaultSide = 32;
+
+const std::vector<config::ModelSchema>& schemas();
 const Family& family_named(std::string_view name);
 
 }  // namespace flashcaps::models

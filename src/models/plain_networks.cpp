@@ -4,48 +4,38 @@
 namespace flashcaps::models {
 namespace {
 
-std::unique_ptr<Backbone> make_plain_cnn(nn::Parameters& parameters, const Task& task, const Settings& settings) {
-  return make_cnn(parameters, task, settings, PoolPlace::kAfterActivation);
-}
-
-// A linear layer sees the backbone's map, averaged down to at most `kGrid` a side.
-template <auto kMakeBackbone, int64_t kGrid>
-std::unique_ptr<Model> build(const Task& task, const Settings& settings) {
-  auto model = std::make_unique<Chain>(task);
-  model->backbone = kMakeBackbone(model->parameters, task, settings);
+// A linear layer sees the backbone's map, averaged down to at most `kSide` a side.
+template <int64_t kSide>
+std::unique_ptr<Model> build_plain(const DataShape& data_shape, const ModelOptions& options) {
+  auto model = std::make_unique<Chain>(data_shape);
+  model->backbone = make_backbone(model->parameters, data_shape, options);
   const auto [channels, size] = model->backbone->shape;
-  model->head = make_linear_head(model->parameters, task, channels,
-                                 {{std::min(size.height, kGrid), std::min(size.width, kGrid)}});
+  model->head = make_linear_head(model->parameters, data_shape, channels,
+                                 {{std::min(size.height, kSide), std::min(size.width, kSide)}});
   return model;
 }
 
 }  // namespace
 
 Family extractor_family() {
-  return {.name = "extractor",
-          .settings = extractor_settings(3),
-          .smallest_side = 8,
-          .default_side = 32,
-          .size_settings = "width",
-          .build = build<make_extractor, 1>};
+  return {{"extractor", extractor_backbone().keys, [](config::Options& options) { options.stages = 3; }},
+          "width",
+          build_plain<1>};
 }
 
 Family cnn_family() {
-  return {.name = "cnn",
-          .settings = cnn_settings(32),
-          .smallest_side = 8,
-          .default_side = 32,
-          .size_settings = "width",
-          .build = build<make_plain_cnn, 4>};
+  const auto defaults = [](config::Options& options) {
+    options.backbone = "cnn";
+    options.width = 32;
+    options.batch_norm = true;
+  };
+  return {{"cnn", cnn_backbone().keys, defaults}, "width", build_plain<4>};
 }
 
 Family resnet18_family() {
-  return {.name = "resnet18",
-          .settings = resnet_settings(),
-          .smallest_side = 8,
-          .default_side = 32,
-          .size_settings = "model=cnn",
-          .build = build<make_resnet18, 1>};
+  return {{"resnet18", resnet18_backbone().keys, [](config::Options& options) { options.backbone = "resnet18"; }},
+          "model=cnn",
+          build_plain<1>};
 }
 
 }  // namespace flashcaps::models

@@ -4,22 +4,19 @@
 
 namespace flashcaps::models {
 
-Schema Reconstruction::settings(bool preset) {
-  return {Setting::on_off("decoder", preset, "reconstruct the image from its class capsule"),
-          Setting::number("reconstruction_weight", 0.0005, 0, 1e3, "weight of the summed squared error")
-              .only_with("decoder", true)};
-}
-
-Reconstruction::Reconstruction(nn::Parameters& parameters, const Task& task, const Settings& settings, int64_t dims)
-    : task_(task),
-      weight_(settings.number("reconstruction_weight")),
-      decoder_(parameters, "decoder", task.classes, dims, task.channels * task.size.height * task.size.width) {}
+Reconstruction::Reconstruction(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options,
+                               int64_t dims)
+    : data_shape_(data_shape),
+      weight_(options.reconstruction_weight),
+      decoder_(parameters, "decoder", data_shape.classes, dims,
+               data_shape.channels * data_shape.size.height * data_shape.size.width) {}
 
 void Reconstruction::show(Output& output) const {
   constexpr int64_t kMostVariedDims = 32;
   constexpr int64_t kSteps = 7;
   const auto draw = [&](const at::Tensor& capsules, const at::Tensor& chosen) {
-    return decoder_(capsules, chosen).unflatten(1, {task_.channels, task_.size.height, task_.size.width});
+    return decoder_(capsules, chosen)
+        .unflatten(1, {data_shape_.channels, data_shape_.size.height, data_shape_.size.width});
   };
   const at::Tensor winners = output.scores.argmax(1);
   output.intermediates["reconstruction"] = draw(output.capsules, winners);

@@ -8,8 +8,7 @@ namespace flashcaps::models {
 // The decoder as part of a model. It draws from the label's capsule if there is one, and the winner's otherwise.
 class Reconstruction {
  public:
-  static Schema settings(bool preset);
-  Reconstruction(nn::Parameters& parameters, const Task& task, const Settings& settings, int64_t dims);
+  Reconstruction(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options, int64_t dims);
 
   // Adds the intermediate "reconstruction", [B,channels,height,width]; and for the first image "variations",
   // [dims,steps,channels,height,width], with each dimension of its capsule moved down and up in turn.
@@ -17,7 +16,7 @@ class Reconstruction {
   LossTerm loss(const Output& output, const at::Tensor& images, const at::Tensor& labels) const;
 
  private:
-  Task task_;
+  DataShape data_shape_;
   double weight_;
   nn::Decoder decoder_;
 };

@@ -64,10 +64,10 @@ class Bam final : public Attention {
 
 }  // namespace
 
-std::unique_ptr<Attention> make_attention(const std::string& kind, Parameters& parameters, int64_t channels,
+std::unique_ptr<Attention> make_attention(config::Attention kind, Parameters& parameters, int64_t channels,
                                           Activation activation) {
-  if (kind == "cbam") return std::make_unique<Cbam>(parameters, channels, activation);
-  if (kind == "bam") return std::make_unique<Bam>(parameters, channels, activation);
+  if (kind == config::Attention::kCbam) return std::make_unique<Cbam>(parameters, channels, activation);
+  if (kind == config::Attention::kBam) return std::make_unique<Bam>(parameters, channels, activation);
   return nullptr;
 }
 

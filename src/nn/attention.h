@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "config/options.h"
 #include "nn/layers.h"
 
 namespace flashcaps::nn {
@@ -18,8 +19,8 @@ class Attention {
   virtual Attended operator()(const at::Tensor& x, Mode mode) const = 0;
 };
 
-// `kind` is "cbam", "bam", or "none", which gives null. Hidden layers take `activation`.
-std::unique_ptr<Attention> make_attention(const std::string& kind, Parameters& parameters, int64_t channels,
+// Null for the kind "none". Hidden layers take `activation`.
+std::unique_ptr<Attention> make_attention(config::Attention kind, Parameters& parameters, int64_t channels,
                                           ops::Activation activation);
 
 }  // namespace flashcaps::nn

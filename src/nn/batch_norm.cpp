@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kEpsilon = 1e-5;
 // These values are near one, where a convolution's weights are near a fiftieth.
-constexpr double kAffineRate = 3;
+constexpr double kAffineLrScale = 3;
 
 }  // namespace
 
@@ -21,12 +21,12 @@ std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_w
 BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels, const NormOptions& options)
     : momentum_(options.momentum),
       weight_(parameters.declare(
-          {.name = name + ".weight", .shape = {channels}, .rate = kAffineRate, .initial_mean = options.gain})),
-      bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .rate = kAffineRate})),
-      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .rate = 0, .is_statistic = true})),
+          {.name = name + ".weight", .shape = {channels}, .lr_scale = kAffineLrScale, .initial_mean = options.gain})),
+      bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .lr_scale = kAffineLrScale})),
+      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .lr_scale = 0, .is_statistic = true})),
       variance_(parameters.declare({.name = name + ".variance",
                                     .shape = {channels},
-                                    .rate = 0,
+                                    .lr_scale = 0,
                                     .initial_mean = options.first_variance,
                                     .is_statistic = true})) {}
 

@@ -39,7 +39,7 @@ class BatchNorm {
   at::Tensor then_gelu(const at::Tensor& x, Mode mode) const;
 
   // A frozen one keeps its statistics too.
-  bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.rate > 0; }
+  bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.lr_scale > 0; }
   // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.
   at::Tensor on_batch(const at::Tensor& x) const;
   StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value}; }

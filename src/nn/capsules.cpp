@@ -2,32 +2,9 @@
 
 #include <ATen/ATen.h>
 
-#include "nn/routing_rule.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
-#include "ops/support.h"
 
 namespace flashcaps::nn {
-namespace {
-
-// With uniform couplings, a parent's length goes with √children / parents while its votes are random, and with
-// children / parents once they agree. The first scales the weights and the second Adam's steps, so that parents
-// neither stay near zero nor saturate, whatever the shapes. The constants are for MNIST's.
-//
-// A few children would so get votes long enough for the first iteration to decide everything, and the parents that
-// lose would never learn. Their weights grow only with the root of the parents.
-Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
-  const double children = static_cast<double>(options.children) / 1152;
-  const double parents = static_cast<double>(options.parents) / 10;
-  const double scale =
-      (options.few_children ? std::sqrt(parents) : parents) / std::sqrt(static_cast<double>(options.out_dims) / 16);
-  return {.name = name + ".weight",
-          .shape = {options.children, options.parents, options.out_dims, options.in_dims},
-          .initial_std = (options.few_children ? 0.03 : 0.05) * scale / std::sqrt(children),
-          .rate = (options.few_children ? 0.1 : 2) * scale / children,
-          .per_class = true};
-}
-
-}  // namespace
 
 at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
   return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
@@ -35,22 +12,6 @@ at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
 
 at::Tensor primary_capsules(const at::Tensor& features, int64_t dims) {
   return ops::squash(features.to(at::kFloat).permute({0, 2, 3, 1}).flatten(1).unflatten(1, {-1, dims}));
-}
-
-RoutedCapsules::RoutedCapsules(Parameters& parameters, const std::string& name, const RoutingOptions& options)
-    : iterations_(options.iterations), rule_(options.rule), weight_(parameters.declare(vote_weights(name, options))) {}
-
-at::Tensor RoutedCapsules::operator()(const at::Tensor& children) const {
-  return route_by_rule(rule_, children, weight_.value, iterations_);
-}
-
-void RoutedCapsules::show(NamedTensors& shown, const at::Tensor& children, int64_t mapped,
-                          const ImageSize& grid) const {
-  if (rule_ != kDynamicRouting) return;
-  const ops::NoAutocast no_autocast;
-  const at::Tensor lengths = at::linalg_vector_norm(children.narrow(1, 0, mapped), 2, -1);
-  show_couplings(shown, ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings,
-                 lengths.unflatten(1, {grid.height, grid.width, -1}));
 }
 
 void show_couplings(NamedTensors& shown, const at::Tensor& couplings, const at::Tensor& strengths) {

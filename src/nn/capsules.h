@@ -1,7 +1,6 @@
 // Layers and losses of vector capsules. A label of -1 means that the image has none.
 #pragma once
 
-#include "base/settings.h"
 #include "nn/layers.h"
 
 namespace flashcaps::nn {
@@ -11,31 +10,6 @@ at::Tensor indicators(const at::Tensor& labels, int64_t classes);
 
 // Features [B,types × dims,H,W] -> squashed capsules [B,H × W × types,dims], in fp32.
 at::Tensor primary_capsules(const at::Tensor& features, int64_t dims);
-
-struct RoutingOptions {
-  int64_t children;
-  int64_t parents;
-  int64_t in_dims;
-  int64_t out_dims;
-  int64_t iterations;
-  std::string rule;           // As in nn/routing_rule.h.
-  bool few_children = false;  // Perhaps fewer than the parents, which needs other first weights.
-};
-
-class RoutedCapsules {
- public:
-  RoutedCapsules(Parameters& parameters, const std::string& name, const RoutingOptions& options);
-
-  // [B,children,in_dims] -> [B,parents,out_dims]
-  at::Tensor operator()(const at::Tensor& children) const;
-  // show_couplings(), unless the rule is the user's. The first `mapped` children lie on a map of size `grid`.
-  void show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const;
-
- private:
-  int64_t iterations_;
-  std::string rule_;
-  const Parameter& weight_;
-};
 
 // Adds "couplings" [B,parents,children], and "coupling_map" [B,parents,H,W]: what each position sends to each parent.
 // strengths [B,H,W,types] weigh the couplings of the first children, which are those on the map.
@@ -57,7 +31,7 @@ class Decoder {
 
 // lengths [B,classes], labels [B] -> the mean over the batch, to which unlabelled images add nothing.
 at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels);
-// The same for the logits of a linear head. `smoothing` is the share of the target that is spread over all classes.
+// The same for the logits of a linear head. `smoothing` is the fraction of the target that is spread over all classes.
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, double smoothing);
 // That, with the roots of the lengths for logits. It is least near the lengths that the margin loss asks for.
 at::Tensor length_cross_entropy(const at::Tensor& lengths, const at::Tensor& labels, double smoothing);

@@ -21,20 +21,21 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
     : weight_(parameters.declare({.name = name + ".weight",
                                   .shape = {outputs, inputs},
                                   .initial_std = options.gain / std::sqrt(3 * inputs),
-                                  .rate = options.rate,
+                                  .lr_scale = options.lr_scale,
                                   .per_class = options.per_class})),
       bias_(parameters.declare(
-          {.name = name + ".bias", .shape = {outputs}, .rate = options.rate, .per_class = options.per_class})) {}
+          {.name = name + ".bias", .shape = {outputs}, .lr_scale = options.lr_scale, .per_class = options.per_class})) {
+}
 
 at::Tensor Linear::operator()(const at::Tensor& x) const { return at::linear(x, weight_.value, bias_.value); }
 
 LinearOptions hidden_linear(int64_t inputs) {
-  return {.gain = std::sqrt(3), .rate = std::sqrt(300 / static_cast<double>(inputs))};
+  return {.gain = std::sqrt(3), .lr_scale = std::sqrt(300 / static_cast<double>(inputs))};
 }
 
 ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, Activation activation, bool batch_norm) {
-  // At the preset lr, a step moves a weight by 2% of its first size; batch norm bears twice that.
-  const double rate = std::sqrt(300 / static_cast<double>(inputs * kernel * kernel)) * (batch_norm ? 2 : 1);
+  // At the default lr, a step moves a weight by 2% of its first size; batch norm bears twice that.
+  const double lr_scale = std::sqrt(300 / static_cast<double>(inputs * kernel * kernel)) * (batch_norm ? 2 : 1);
   return {.inputs = inputs,
           .outputs = outputs,
           .kernel = kernel,
@@ -42,7 +43,7 @@ ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, Activat
           .activation = activation,
           .batch_norm = batch_norm,
           .gain = activation == Activation::kRelu && !batch_norm ? std::sqrt(2) : 1,
-          .rate = rate};
+          .lr_scale = lr_scale};
 }
 
 Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& options)
@@ -51,29 +52,38 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
           parameters.declare({.name = name + ".weight",
                               .shape = {options.outputs, options.inputs, options.kernel, options.kernel},
                               .initial_std = options.gain / std::sqrt(options.inputs * options.kernel * options.kernel),
-                              .rate = options.rate,
+                              .lr_scale = options.lr_scale,
                               .layout = at::MemoryFormat::ChannelsLast,
-                              .orthogonal = options.orthogonal,
-                              .start = options.start})) {
+                              .uses_muon = options.uses_muon,
+                              .initialiser = options.initialiser})) {
   if (options.batch_norm) {
     NormOptions norm{.gain = options.gain};
-    if (options.orthogonal) norm.momentum = kQuickMomentum;
+    if (options.uses_muon) norm.momentum = kQuickMomentum;
+    // Fixed filters may give variances far below one, and a short run would end before the stored ones had come down.
+    if (options.lr_scale == 0) norm.first_variance = 0;
     norm_.emplace(parameters, name + ".norm", options.outputs, norm);
   } else if (options.bias) {
-    bias_ = &parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .rate = options.rate});
+    bias_ = &parameters.declare({.name = name + ".bias", .shape = {options.outputs}, .lr_scale = options.lr_scale});
   }
 }
 
 at::Tensor Conv::operator()(const at::Tensor& x, Mode mode) const {
+  const at::Tensor y = activated(x, mode);
+  return options_.pool == Pool::kAfterActivation ? ops::max_pool(y, options_.pool_keeps_edge) : y;
+}
+
+at::Tensor Conv::activated(const at::Tensor& x, Mode mode) const {
   const std::optional<at::Tensor> own_bias = bias_ != nullptr ? std::optional(bias_->value) : std::nullopt;
-  if (options_.pool) {
-    // The norm cannot be folded in: a negative scale would turn the maximum into the minimum.
-    const at::Tensor pooled = ops::max_pool(convolve(x, weight_.value, own_bias, Activation::kNone), false);
-    return activate_in_place(norm_ ? (*norm_)(pooled, mode) : pooled, options_.activation);
+  // The norm cannot be folded in before a pool: a negative scale would turn the maximum into the minimum.
+  if (options_.pool == Pool::kBeforeNorm || options_.gelu) {
+    at::Tensor y = convolve(x, weight_.value, own_bias, Activation::kNone);
+    if (options_.pool == Pool::kBeforeNorm) y = ops::max_pool(y, options_.pool_keeps_edge);
+    if (!norm_) return activate_in_place(y, options_.activation);
+    return options_.gelu ? norm_->then_gelu(y, mode) : activate_in_place((*norm_)(y, mode), options_.activation);
   }
   if (!norm_) return convolve(x, weight_.value, own_bias, options_.activation);
   // One value a channel has no spread to normalise by.
-  if (norm_->learns(mode) && x.size(0) * output_side(x.size(2)) * output_side(x.size(3)) > 1) {
+  if (norm_->learns(mode) && x.size(0) * convolved_side(x.size(2)) * convolved_side(x.size(3)) > 1) {
     return activate_in_place(norm_->on_batch(convolve(x, weight_.value, {}, Activation::kNone)), options_.activation);
   }
   const auto [weight, bias] = norm_->stored().fold_into(weight_.value);

@@ -7,7 +7,7 @@ namespace flashcaps::nn {
 
 struct LinearOptions {
   double gain = 1;  // Multiplies the initial weights.
-  double rate = 1;  // Multiplies the learning rate.
+  double lr_scale = 1;
   bool per_class = false;
 };
 
@@ -27,6 +27,9 @@ class Linear {
   const Parameter& bias_;
 };
 
+// Where a convolution has a 2×2 max-pool. Before the norm, it leaves that a quarter of the work.
+enum class Pool : uint8_t { kNone, kBeforeNorm, kAfterActivation };
+
 struct ConvOptions {
   int64_t inputs;
   int64_t outputs;
@@ -37,17 +40,20 @@ struct ConvOptions {
   ops::Activation activation = ops::Activation::kNone;
   bool bias = true;
   bool batch_norm = false;  // Before the activation, and in place of the bias. It is named NAME.norm.
-  bool pool = false;        // A 2×2 max-pool before the batch norm, which so has a quarter of the work.
-  double gain = 1;          // The outputs' initial spread, for inputs of unit power.
-  double rate = 1;          // Multiplies the learning rate.
+  bool gelu = false;        // In place of `activation`, and fused with the batch norm.
+  Pool pool = Pool::kNone;
+  bool pool_keeps_edge = false;  // An odd side is rounded up.
+  double gain = 1;               // The outputs' initial spread, for inputs of unit power.
   // As in Parameter, of the weight.
-  bool orthogonal = false;
-  void (*start)(at::Tensor& drawn) = nullptr;
+  double lr_scale = 1;
+  bool uses_muon = false;
+  void (*initialiser)(at::Tensor& drawn) = nullptr;
 };
 
 // A size-keeping convolution of a deep network, whose rate follows the size of its weights.
 ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, ops::Activation activation, bool batch_norm);
 
+// A convolution with its pool, batch norm and activation.
 class Conv {
  public:
   Conv(Parameters& parameters, const std::string& name, const ConvOptions& options);
@@ -55,11 +61,15 @@ class Conv {
   // [B,inputs,H,W] -> [B,outputs,output_side(H),output_side(W)]
   at::Tensor operator()(const at::Tensor& x, Mode mode) const;
   int64_t output_side(int64_t side) const {
-    const int64_t span = options_.dilation * (options_.kernel - 1) + 1;
-    return ((side + 2 * options_.padding - span) / options_.stride + 1) / (options_.pool ? 2 : 1);
+    const int64_t convolved = convolved_side(side);
+    return options_.pool == Pool::kNone ? convolved : (convolved + (options_.pool_keeps_edge ? 1 : 0)) / 2;
+  }
+  int64_t convolved_side(int64_t side) const {
+    return (side + 2 * options_.padding - options_.dilation * (options_.kernel - 1) - 1) / options_.stride + 1;
   }
 
  private:
+  at::Tensor activated(const at::Tensor& x, Mode mode) const;
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                       ops::Activation activation) const;
 

@@ -13,7 +13,7 @@ using kernels::kPose;
 
 // Votes start with the poses' spread. Matrices and costs are near one, so they take longer steps than a convolution.
 constexpr double kMatrixStd = 0.5;
-constexpr double kRate = 10;
+constexpr double kLrScale = 10;
 
 ConvOptions capsule_conv(int64_t channels, int64_t types, int64_t kernel, int64_t stride) {
   ConvOptions options = hidden_conv(channels, types * kMatrixCapsuleChannels, kernel, ops::Activation::kNone, true);
@@ -30,7 +30,7 @@ at::Tensor normalised(const BatchNorm& norm, const at::Tensor& x, Mode mode) {
   return norm(x.permute({0, 3, 1, 2}), mode).permute({0, 2, 3, 1});
 }
 
-// [height,width,types,2]: the middle of each position, as a share of the map's height and width.
+// [height,width,types,2]: the middle of each position, as a fraction of the map's height and width.
 at::Tensor places(int64_t height, int64_t width, int64_t types, const at::TensorOptions& options) {
   const auto along = [&](int64_t side) { return (at::arange(side, options) + 0.5) / side; };
   return at::stack(at::meshgrid({along(height), along(width)}, "ij"), -1).unsqueeze(2).expand({-1, -1, types, -1});
@@ -67,11 +67,11 @@ MatrixRouter::MatrixRouter(Parameters& parameters, const std::string& name, cons
       weight_(parameters.declare({.name = name + ".weight",
                                   .shape = {positions, positions, options.types, options.parents, 4, 4},
                                   .initial_std = kMatrixStd,
-                                  .rate = kRate,
+                                  .lr_scale = kLrScale,
                                   .per_class = per_class})) {
   if (options.routing != MatrixRouting::kEm) return;
-  beta_u_ = &parameters.declare({.name = name + ".beta_u", .shape = {options.parents}, .rate = kRate});
-  beta_a_ = &parameters.declare({.name = name + ".beta_a", .shape = {options.parents}, .rate = kRate});
+  beta_u_ = &parameters.declare({.name = name + ".beta_u", .shape = {options.parents}, .lr_scale = kLrScale});
+  beta_a_ = &parameters.declare({.name = name + ".beta_a", .shape = {options.parents}, .lr_scale = kLrScale});
 }
 
 MatrixCapsules MatrixRouter::operator()(const MatrixCapsules& children, int64_t height, int64_t width, int64_t stride,

@@ -50,7 +50,8 @@ class MatrixRouter {
   MatrixRouter(Parameters& parameters, const std::string& name, const MatrixRoutingOptions& options, int64_t positions,
                bool per_class);
 
-  // A parent's activation is its share of the mass, or for EM a logit. `coordinates` [kh,kw,types,2] may be undefined.
+  // A parent's activation is its fraction of the mass, or for EM a logit. `coordinates` [kh,kw,types,2] may be
+  // undefined.
   MatrixCapsules operator()(const MatrixCapsules& children, int64_t height, int64_t width, int64_t stride,
                             const at::Tensor& coordinates, Mode mode) const;
   bool is_em() const { return beta_u_ != nullptr; }

@@ -14,7 +14,7 @@ namespace {
 
 void assign(Parameter& parameter, const at::Tensor& value, at::Device device) {
   parameter.value = at::empty(parameter.shape, at::device(device).dtype(at::kFloat), parameter.layout).copy_(value);
-  parameter.value.set_requires_grad(parameter.rate > 0);
+  parameter.value.set_requires_grad(parameter.lr_scale > 0);
 }
 
 }  // namespace
@@ -23,8 +23,8 @@ double Parameter::count() const { return std::accumulate(shape.begin(), shape.en
 
 const Parameter& Parameters::declare(Parameter parameter) { return parameters_.emplace_back(std::move(parameter)); }
 
-void Parameters::scale_rate(const std::string& name, double factor) {
-  std::ranges::find(parameters_, name, &Parameter::name)->rate *= factor;
+void Parameters::scale_lr(const std::string& name, double factor) {
+  std::ranges::find(parameters_, name, &Parameter::name)->lr_scale *= factor;
 }
 
 void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device device) {
@@ -36,7 +36,7 @@ void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device
     const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
     at::Tensor drawn = at::randn(parameter.shape, generator, at::kFloat);
     drawn.mul_(parameter.initial_std).add_(parameter.initial_mean);
-    if (parameter.start != nullptr) parameter.start(drawn);
+    if (parameter.initialiser != nullptr) parameter.initialiser(drawn);
     assign(parameter, drawn, device);
   }
 }

@@ -14,14 +14,14 @@ struct Parameter {
   std::string name;  // Dotted; the first part names its group, as in "decoder.0.bias".
   std::vector<int64_t> shape;
   double initial_std = 0;  // Of a normal distribution about `initial_mean`.
-  double rate = 1;         // Multiplies the learning rate; 0 means that it is stored but not trained.
+  double lr_scale = 1;     // Multiplies the learning rate; 0 means that it is stored but not trained.
   at::MemoryFormat layout = at::MemoryFormat::Contiguous;
   double initial_mean = 0;
   bool per_class = false;     // It means nothing for other classes, even for as many.
   bool is_statistic = false;  // A training step's forward pass moves it.
-  bool orthogonal = false;    // It learns by Muon, not AdamW. Only for the weight of a convolution before batch norm.
-  void (*start)(at::Tensor& drawn) = nullptr;  // Changes the first value.
-  at::Tensor value;                            // Undefined until allocated.
+  bool uses_muon = false;     // In place of AdamW. Only for the weight of a convolution before batch norm.
+  void (*initialiser)(at::Tensor& drawn) = nullptr;  // Replaces or changes the random first value.
+  at::Tensor value;                                  // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;
@@ -33,8 +33,8 @@ class Parameters {
   // The reference stays valid for as long as this object.
   const Parameter& declare(Parameter parameter);
 
-  // Multiplies a parameter's rate. Only before it is allocated.
-  void scale_rate(const std::string& name, double factor);
+  // Multiplies a parameter's learning rate. Only before it is allocated.
+  void scale_lr(const std::string& name, double factor);
 
   // A parameter's first value is the one `given`, or else depends only on the seed and its name.
   void initialise(uint64_t seed, const NamedTensors& given, at::Device device);

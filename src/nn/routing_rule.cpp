@@ -1,14 +1,61 @@
 #include "nn/routing_rule.h"
 
+#include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <fmt/ranges.h>
 
 #include "base/errors.h"
-#include "flashcaps/routing.h"
+#include "nn/capsules.h"
+#include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
 namespace flashcaps::nn {
 namespace {
+
+// Once the votes agree, a parent's length goes with children / parents, and so Adam's steps go with the inverse. The
+// factors were chosen on validation images, for 1,152 children and 10 parents of 16 dimensions.
+Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
+  constexpr double kLrScale = 2;
+  constexpr double kLrScaleOfFew = 0.1;
+  const double children = static_cast<double>(options.children) / 1152;
+  const double parents = static_cast<double>(options.parents) / 10;
+  const double scale =
+      (options.few_children ? std::sqrt(parents) : parents) / std::sqrt(static_cast<double>(options.out_dims) / 16);
+  return {.name = name + ".weight",
+          .shape = {options.children, options.parents, options.out_dims, options.in_dims},
+          .initial_std =
+              ops::vote_weight_deviation(options.children, options.parents, options.out_dims, options.few_children),
+          .lr_scale = (options.few_children ? kLrScaleOfFew : kLrScale) * scale / children,
+          .per_class = true};
+}
+
+class DynamicRouting final : public Routing {
+ public:
+  DynamicRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : iterations_(options.iterations), weight_(parameters.declare(vote_weights(name, options))) {}
+
+  at::Tensor operator()(const at::Tensor& children) const override {
+    return dynamic_routing(children, weight_.value, iterations_);
+  }
+  at::Tensor couplings(const at::Tensor& children) const override {
+    const ops::NoAutocast no_autocast;
+    return ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings;
+  }
+
+ private:
+  int64_t iterations_;
+  const Parameter& weight_;
+};
+
+template <class Rule>
+std::unique_ptr<Routing> make(Parameters& parameters, const std::string& name, const RoutingOptions& options) {
+  return std::make_unique<Rule>(parameters, name, options);
+}
+
+const std::map<std::string, decltype(&make<DynamicRouting>)>& built_in_rules() {
+  static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{{"dynamic", make<DynamicRouting>}};
+  return rules;
+}
 
 constexpr std::string_view kRulePrefix = "flashcaps_rules::";
 
@@ -21,7 +68,8 @@ c10::OperatorHandle find_rule(const std::string& name) {
   const auto rule =
       dispatcher.findSchema({name.find("::") == std::string::npos ? std::string(kRulePrefix) + name : name, ""});
   if (!rule) {
-    std::vector<std::string> known{kDynamicRouting};
+    std::vector<std::string> known;
+    for (const auto& [built_in, maker] : built_in_rules()) known.push_back(built_in);
     for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
       if (other.name.starts_with(kRulePrefix)) known.push_back(other.name.substr(kRulePrefix.size()));
     }
@@ -36,23 +84,45 @@ c10::OperatorHandle find_rule(const std::string& name) {
   return *rule;
 }
 
+// A researcher's own: an operator, registered with PyTorch, that takes and gives what dynamic_routing does.
+class RegisteredRouting final : public Routing {
+ public:
+  RegisteredRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : options_(options), weight_(parameters.declare(vote_weights(name, options))) {}
+
+  at::Tensor operator()(const at::Tensor& children) const override {
+    const ops::NoAutocast no_autocast;  // As ours, so that rules compare at one precision.
+    c10::Stack stack{children, weight_.value, options_.iterations};
+    find_rule(options_.rule).callBoxed(stack);
+    at::Tensor parents = stack.front().toTensor();
+    if (parents.dim() != 3 || parents.sym_sizes().slice(1) != weight_.value.sym_sizes().slice(1, 2)) {
+      throw Error("the routing rule {} must give [batch, {}, {}], and gave {}", options_.rule, options_.parents,
+                  options_.out_dims, parents.sizes().vec());
+    }
+    return parents;
+  }
+
+ private:
+  RoutingOptions options_;
+  const Parameter& weight_;
+};
+
 }  // namespace
 
-void require_routing_rule(const std::string& name) {
-  if (name != kDynamicRouting) find_rule(name);
+void Routing::show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const {
+  const at::Tensor coupled = couplings(children);
+  if (!coupled.defined()) return;
+  const at::Tensor lengths = at::linalg_vector_norm(children.narrow(1, 0, mapped), 2, -1);
+  show_couplings(shown, coupled, lengths.unflatten(1, {grid.height, grid.width, -1}));
 }
 
-at::Tensor route_by_rule(const std::string& name, const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  if (name == kDynamicRouting) return dynamic_routing(u, weight, iterations);
-  const ops::NoAutocast no_autocast;  // As ours, so that rules compare at one precision.
-  c10::Stack stack{u, weight, iterations};
-  find_rule(name).callBoxed(stack);
-  at::Tensor parents = stack.front().toTensor();
-  if (parents.dim() != 3 || parents.sym_sizes().slice(1) != weight.sym_sizes().slice(1, 2)) {
-    throw Error("the routing rule {} must give [batch, {}, {}], and gave {}", name, weight.size(1), weight.size(2),
-                parents.sizes().vec());
-  }
-  return parents;
+std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string& name, const RoutingOptions& options) {
+  const auto found = built_in_rules().find(options.rule);
+  return (found != built_in_rules().end() ? found->second : make<RegisteredRouting>)(parameters, name, options);
+}
+
+void require_routing_rule(const std::string& rule) {
+  if (!built_in_rules().contains(rule)) find_rule(rule);
 }
 
 }  // namespace flashcaps::nn

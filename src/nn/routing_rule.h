@@ -1,16 +1,40 @@
-// A researcher's own routing: an operator, registered with PyTorch, that takes and gives what dynamic_routing does.
+// The ways to route vector capsules. routing_rule.cpp has their table.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <memory>
 
-#include <string>
+#include "base/values.h"
+#include "nn/parameters.h"
 
 namespace flashcaps::nn {
 
-inline constexpr const char* kDynamicRouting = "dynamic";
+struct RoutingOptions {
+  int64_t children;
+  int64_t parents;
+  int64_t in_dims;
+  int64_t out_dims;
+  int64_t iterations;
+  // A name in the table, "NAMESPACE::OPERATOR", or one that flashcaps.routing_rule() registered in this process.
+  std::string rule;
+  bool few_children = false;  // As for ops::vote_weight_deviation().
+};
 
-// `name` is kDynamicRouting, "NAMESPACE::OPERATOR", or one that flashcaps.routing_rule() registered in this process.
-void require_routing_rule(const std::string& name);
-at::Tensor route_by_rule(const std::string& name, const at::Tensor& u, const at::Tensor& weight, int64_t iterations);
+// A layer of parents. It declares its own parameters.
+class Routing {
+ public:
+  virtual ~Routing() = default;
+
+  // [B,children,in_dims] -> [B,parents,out_dims]
+  virtual at::Tensor operator()(const at::Tensor& children) const = 0;
+  // [B,parents,children]; undefined if the rule does not show them.
+  virtual at::Tensor couplings(const at::Tensor& /*children*/) const { return {}; }
+
+  // show_couplings(), if there are any. The first `mapped` children lie on a map of size `grid`.
+  void show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const;
+};
+
+std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string& name, const RoutingOptions& options);
+// A model with a rule of the user's opens without it, and fails only when it runs. This fails at once.
+void require_routing_rule(const std::string& rule);
 
 }  // namespace flashcaps::nn

@@ -3,93 +3,91 @@
 #include <fmt/ranges.h>
 
 #include "base/statistics.h"
-#include "train/config.h"
 
 namespace flashcaps::report {
 namespace {
 
-Json setting_of(const Json& settings, const std::string& name) { return settings.value(name, Json()); }
+using config::Key;
+using Repeats = std::vector<const Record*>;
 
-// What a run would share with a repeat. Keys that are newer than the run take their presets.
-Json design_of(const Record& record) {
-  Json design = train::presets_of(record.config["model"]);
-  design.update(record.config);
-  for (const char* incidental :
-       {"seed", "split_seed", "device", "threads", "published", "published_pairs", "short_run"})
-    design.erase(incidental);
-  if (const Json fold = std::exchange(design["fold"], nullptr); fold.is_string())
-    design["folds"] = parse_fold(fold).count;
+constexpr const char* kFolds = "folds";
+
+// What a run would share with a repeat, besides its model.
+Json design_of(const Record& record, const config::Count& steps) {
+  config::Keys keys = record.keys;
+  std::erase_if(keys, [](Key key) {
+    return config::option(key).is(config::kIncidental) || key == Key::fold || key == Key::model;
+  });
+  config::Options options = record.options;
+  options.steps = steps;
+  Json design = config::to_json(options, keys);
+  if (options.fold) design[kFolds] = options.fold->count;
   return design;
 }
 
-struct Group {
-  Json design;
-  std::vector<const Record*> runs;
+Json design_of(const Repeats& runs) { return design_of(*runs.front(), runs.front()->options.steps); }
 
-  bool takes(const Record& run) const {
-    const Record& first = *runs.front();
-    Json other = design_of(run);
-    // Folds differ in size by an image or a group, and so as many epochs differ in steps.
-    if (setting_of(run.config, "fold") != setting_of(first.config, "fold") &&
-        run.column("step").size() == first.column("step").size() && run.column("step").size() > 1) {
-      other["steps"] = design["steps"];
-    }
-    return run.finished() && first.finished() && run.score.split == first.score.split &&
-           nlohmann::json(other) == nlohmann::json(design);  // Whatever the order of the keys.
-  }
-};
+config::Text fold_of(const Record& record) {
+  if (!record.options.fold) return std::nullopt;
+  return config::option(Key::fold).get(record.options).get<std::string>();
+}
 
-// Those of its settings to which another group gives another value.
-Json distinguishing(const Group& group, const std::vector<Group>& groups) {
+bool repeats(const Record& run, const Repeats& others) {
+  const Record& first = *others.front();
+  const size_t epochs = run.column("step").size();
+  // Folds differ in size by an image or a group, and so as many epochs differ in steps.
+  const bool is_other_fold = fold_of(run) != fold_of(first) && epochs == first.column("step").size() && epochs > 1;
+  return run.finished() && first.finished() && run.score.split == first.score.split &&
+         run.options.model == first.options.model &&
+         design_of(run, (is_other_fold ? first : run).options.steps) == design_of(others);
+}
+
+// Those of a design's settings to which another gives another value.
+Json distinguishing(const Json& design, const std::vector<Json>& designs) {
   Json settings = Json::object();
-  for (const auto& [name, value] : group.design.items()) {
-    const auto differs = [&](const Group& other) {
-      return other.design.contains(name) ? other.design[name] != value : name == "folds";
+  for (const auto& [name, value] : design.items()) {
+    const auto differs = [&](const Json& other) {
+      return other.contains(name) ? other[name] != value : name == kFolds;
     };
-    if (name != "model" && !value.is_null() && std::ranges::any_of(groups, differs)) settings[name] = value;
+    if (!value.is_null() && std::ranges::any_of(designs, differs)) settings[name] = value;
   }
   return settings;
 }
 
-Json describe(const Group& group, const Json& settings) {
-  std::vector<std::string> words{group.design["model"]};
+RunGroup describe(const Repeats& runs, const Json& settings) {
+  const Record& first = *runs.front();
+  RunGroup group{first.options.model, first.options.model, settings};
   for (const auto& [name, value] : settings.items())
-    words.push_back(fmt::format("{}={}", name, value.is_string() ? value.get<std::string>() : value.dump()));
-  if (!group.runs.front()->finished()) words.emplace_back("(unfinished)");
-
-  Json runs = Json::array();
+    group.name += fmt::format(" {}={}", name, value.is_string() ? value.get<std::string>() : value.dump());
+  if (!first.finished()) group.name += " (unfinished)";
   std::vector<double> accuracies;
-  for (const Record* run : group.runs) {
+  for (const Record* run : runs) {
     const std::vector<double> seconds = run->column("seconds");
-    const std::optional<double> accuracy = run->score.accuracy;
-    if (accuracy) accuracies.push_back(*accuracy);
-    runs.push_back({{"run", run->folder.string()},
-                    {"seed", setting_of(run->config, "seed")},
-                    {"fold", setting_of(run->config, "fold")},
-                    {"steps", run->steps_taken()},
-                    {"seconds", seconds.empty() || std::isnan(seconds.back()) ? Json() : Json(seconds.back())},
-                    {"accuracy", accuracy ? Json(*accuracy) : Json()}});
+    if (run->score.accuracy) accuracies.push_back(*run->score.accuracy);
+    group.runs.push_back({run->folder.string(), run->options.seed, fold_of(*run), run->steps_taken(),
+                          seconds.empty() || std::isnan(seconds.back()) ? std::nullopt : std::optional(seconds.back()),
+                          run->score.accuracy});
   }
-  return {{"name", fmt::format("{}", fmt::join(words, " "))},
-          {"model", group.design["model"]},
-          {"settings", settings},
-          {"split", !accuracies.empty() ? Json(group.runs.front()->score.split) : Json()},
-          {"mean", mean_of(accuracies)},
-          {"std", deviation_of(accuracies)},
-          {"runs", runs}};
+  if (!accuracies.empty()) group.split = first.score.split;
+  group.mean = mean_of(accuracies);
+  group.std = deviation_of(accuracies);
+  return group;
 }
 
 }  // namespace
 
-Json compare(const std::vector<Record>& records) {
-  std::vector<Group> groups;
+std::vector<RunGroup> compare(const std::vector<Record>& records) {
+  std::vector<Repeats> sets;
   for (const Record& record : records) {
-    const auto group = std::ranges::find_if(groups, [&](const Group& other) { return other.takes(record); });
-    (group == groups.end() ? groups.emplace_back(design_of(record)) : *group).runs.push_back(&record);
+    const auto set = std::ranges::find_if(sets, [&](const Repeats& others) { return repeats(record, others); });
+    (set == sets.end() ? sets.emplace_back() : *set).push_back(&record);
   }
-  Json described = Json::array();
-  for (const Group& group : groups) described.push_back(describe(group, distinguishing(group, groups)));
-  return described;
+  std::vector<Json> designs(sets.size());
+  std::ranges::transform(sets, designs.begin(), [](const Repeats& runs) { return design_of(runs); });
+  std::vector<RunGroup> groups;
+  for (size_t at = 0; at < sets.size(); ++at)
+    groups.push_back(describe(sets[at], distinguishing(designs[at], designs)));
+  return groups;
 }
 
 }  // namespace flashcaps::report

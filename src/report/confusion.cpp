@@ -11,11 +11,11 @@ constexpr int64_t kMostTableClasses = 26;
 constexpr int64_t kMostPictureClasses = 1000;
 constexpr size_t kCommonest = 15;
 
-double share_of_label(const train::Metrics& metrics, int64_t label, int64_t images) {
+double share_of_label(const tasks::Metrics& metrics, int64_t label, int64_t images) {
   return static_cast<double>(images) / static_cast<double>(std::max<int64_t>(1, metrics.classes[label].count));
 }
 
-Json table_rows(const train::Metrics& metrics, const std::vector<std::string>& classes) {
+Json table_rows(const tasks::Metrics& metrics, const std::vector<std::string>& classes) {
   Json rows = Json::array();
   for (int64_t label = 0; label < std::ssize(classes); ++label) {
     Json cells = Json::array();
@@ -30,7 +30,7 @@ Json table_rows(const train::Metrics& metrics, const std::vector<std::string>& c
   return rows;
 }
 
-Json commonest(const train::Metrics& metrics, const std::vector<std::string>& classes) {
+Json commonest(const tasks::Metrics& metrics, const std::vector<std::string>& classes) {
   std::vector<std::tuple<int64_t, int64_t, int64_t>> ranked;
   for (const auto& [cell, images] : metrics.confusion) {
     if (cell.first != cell.second) ranked.emplace_back(-images, cell.first, cell.second);
@@ -45,7 +45,7 @@ Json commonest(const train::Metrics& metrics, const std::vector<std::string>& cl
 
 }  // namespace
 
-Json describe_confusion(const train::Metrics& metrics, const std::vector<std::string>& classes) {
+Json describe_confusion(const tasks::Metrics& metrics, const std::vector<std::string>& classes) {
   const int64_t count = std::ssize(classes);
   if (count <= kMostTableClasses) return {{"rows", table_rows(metrics, classes)}};
   Json described{{"commonest", commonest(metrics, classes)}};

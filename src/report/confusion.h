@@ -1,10 +1,10 @@
 #pragma once
 
-#include "train/metrics.h"
+#include "tasks/metrics.h"
 
 namespace flashcaps::report {
 
 // For a few classes, the "rows" of a table. For more, the "commonest" confusions, and a "picture" if it can be seen.
-Json describe_confusion(const train::Metrics& metrics, const std::vector<std::string>& classes);
+Json describe_confusion(const tasks::Metrics& metrics, const std::vector<std::string>& classes);
 
 }  // namespace flashcaps::report

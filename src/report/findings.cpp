@@ -51,8 +51,8 @@ class Examination {
     if (!labelled()) return found;
     std::vector<int64_t> labels(count());
     for (int64_t at = 0; at < count(); ++at) labels[at] = label(at);
-    const train::Metrics metrics =
-        train::measure({scores_.const_data_ptr<float>(), static_cast<size_t>(scores_.numel())}, labels,
+    const tasks::Metrics metrics =
+        tasks::measure({scores_.const_data_ptr<float>(), static_cast<size_t>(scores_.numel())}, labels,
                        data::groups_of({subject_.images}));
     found["scores"] = metrics.to_json(classes());
     found["scores"].erase("confusion_matrix");
@@ -63,8 +63,8 @@ class Examination {
 
  private:
   int64_t count() const { return subject_.images.size(); }
-  const std::vector<std::string>& classes() const { return subject_.classifier.classes; }
-  bool labelled() const { return !classes().empty(); }
+  const std::vector<std::string>& classes() const { return subject_.classifier.classes(); }
+  bool labelled() const { return subject_.classifier.task->is_supervised(); }
   const data::Sample& sample(int64_t at) const { return subject_.images.split->samples[subject_.images.rows[at]]; }
   int64_t label(int64_t at) const { return subject_.class_map[sample(at).label]; }
   int64_t predicted(int64_t at) const { return predicted_.const_data_ptr<int64_t>()[at]; }
@@ -76,7 +76,7 @@ class Examination {
     return {{"picture", picture(image(at))},
             {"path", subject_.dataset.name_of(sample(at))},
             {"label", sample(at).label < 0 ? "" : subject_.dataset.classes[sample(at).label]},
-            {"predicted", labelled() ? classes()[predicted(at)] : fmt::format("capsule {}", predicted(at))},
+            {"predicted", subject_.classifier.task->output_name(predicted(at))},
             {"score", scores_[at][predicted(at)].item<double>()}};
   }
 

@@ -1,12 +1,12 @@
 // What a model makes of a run's images: the numbers and pictures of its page.
 #pragma once
 
-#include "train/classifier.h"
+#include "store/classifier.h"
 
 namespace flashcaps::report {
 
 struct Examined {
-  const train::Classifier& classifier;
+  const store::Classifier& classifier;
   const data::Dataset& dataset;
   data::Subset images;
   std::vector<int64_t> class_map;  // Each class of the data as a class of the model; empty if the model has none.

@@ -54,13 +54,14 @@ Json learning_curves(const Record& record) {
 
 std::string run_page(const Record& record, const Json& findings) {
   Json settings = Json::array();
-  for (const auto& [name, value] : record.config.items()) {
+  const Json stored = config::to_json(record.options, record.keys);
+  for (const auto& [name, value] : stored.items()) {
     if (!value.is_null()) settings.push_back({{"name", name}, {"value", value}});
   }
   const std::vector<double> seconds = record.column("seconds");
   Json values{{"title", std::filesystem::canonical(record.folder).filename().string()},
-              {"model", record.config["model"]},
-              {"data", io::Path(record.config["data"].get<std::string>()).filename().string()},
+              {"model", record.options.model},
+              {"data", io::Path(record.options.data.value_or("")).filename().string()},
               {"steps", record.steps_taken()},
               {"seconds", seconds.empty() ? 0 : seconds.back()},
               {"finished", record.finished()},
@@ -71,12 +72,12 @@ std::string run_page(const Record& record, const Json& findings) {
   return render("run.html", values);
 }
 
-std::string comparison_page(const std::vector<Record>& records, const Json& groups) {
+std::string comparison_page(const std::vector<Record>& records, const std::vector<RunGroup>& groups) {
   const auto lines = [&](const char* column) {
     std::vector<Line> all;
     for (size_t group = 0; group < groups.size(); ++group) {
-      for (const Json& run : groups[group]["runs"]) {
-        const auto record = std::ranges::find(records, io::Path(run["run"].get<std::string>()), &Record::folder);
+      for (const RunSummary& run : groups[group].runs) {
+        const auto record = std::ranges::find(records, io::Path(run.run), &Record::folder);
         all.push_back(line_of(*record, column, fmt::format("group {}", group + 1)));
       }
     }

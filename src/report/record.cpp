@@ -4,14 +4,15 @@
 
 #include "io/csv.h"
 #include "io/safetensors.h"
-#include "train/run_folder.h"
+#include "models/model.h"
+#include "store/run_folder.h"
 
 namespace flashcaps::report {
 namespace {
 
 namespace fs = std::filesystem;
 
-using train::kScoreFile;
+using store::kScoreFile;
 
 void read_columns(const io::Path& path, Record& record) {
   const std::string text = io::read_text(path);
@@ -44,14 +45,14 @@ Score validation_score(const Record& record) {
   if (accuracies.empty()) return {};
   const std::vector<double> steps = record.column("step");
   const Json best =
-      Json::parse(io::read_safetensors(record.folder / train::kBestModelFile).metadata["step"], nullptr, false);
+      Json::parse(io::read_safetensors(record.folder / store::kBestModelFile).metadata["step"], nullptr, false);
   const auto row = std::ranges::find(steps, best.is_number() ? best.get<double>() : NAN);
   return row == steps.end() ? Score{} : Score{"val", accuracies[row - steps.begin()]};
 }
 
 Score read_score(const io::Path& path) {
   Json stored = io::read_json_object(path);
-  io::require_format_version(path, stored["format_version"], train::kRunFormat);
+  io::require_format_version(path, stored["format_version"], store::kRunFormat);
   const Json accuracy = stored["accuracy"];
   if (!stored["split"].is_string() || !(accuracy.is_null() || accuracy.is_number()))
     throw Error("{} is damaged; delete it", path.string());
@@ -61,13 +62,14 @@ Score read_score(const io::Path& path) {
 }  // namespace
 
 Record Record::read(const io::Path& folder) {
-  if (!fs::exists(folder / train::kConfigFile))
-    throw Error("{} is not a run folder: it has no {}", folder.string(), train::kConfigFile);
-  Record record{folder, train::read_config(folder / train::kConfigFile)};
-  if (!record.config["model"].is_string() || !record.config["data"].is_string())
-    throw Error("{} names no model or no data", (folder / train::kConfigFile).string());
-  record.config.emplace("steps", nullptr);
-  if (fs::exists(folder / train::kMetricsFile)) read_columns(folder / train::kMetricsFile, record);
+  if (!fs::exists(folder / store::kConfigFile))
+    throw Error("{} is not a run folder: it has no {}", folder.string(), store::kConfigFile);
+  const Json stored = store::read_config(folder / store::kConfigFile);
+  const config::Options run = config::Asked(stored).of_run();
+  if (!run.data) throw Error("{} names no data", (folder / store::kConfigFile).string());
+  const config::ModelSchema& schema = models::family_named(run.model).schema;
+  Record record{folder, schema.stored(stored), config::run_keys(schema.keys)};
+  if (fs::exists(folder / store::kMetricsFile)) read_columns(folder / store::kMetricsFile, record);
   record.score = has_score(folder) ? read_score(folder / kScoreFile) : validation_score(record);
   return record;
 }
@@ -85,9 +87,8 @@ int64_t Record::steps_taken() const {
 bool has_score(const io::Path& folder) { return fs::exists(folder / kScoreFile); }
 
 void write_score(const io::Path& folder, const Score& score) {
-  io::write_json(folder / kScoreFile, {{"format_version", train::kRunFormat},
-                                       {"split", score.split},
-                                       {"accuracy", score.accuracy ? Json(*score.accuracy) : Json()}});
+  io::write_json(folder / kScoreFile,
+                 {{"format_version", store::kRunFormat}, {"split", score.split}, {"accuracy", score.accuracy}});
 }
 
 }  // namespace flashcaps::report

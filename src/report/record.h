@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "config/table.h"
 #include "io/files.h"
 
 namespace flashcaps::report {
@@ -16,7 +17,8 @@ struct Score {
 
 struct Record {
   io::Path folder;
-  Json config;
+  config::Options options;
+  config::Keys keys;                                                 // Of the options that its model has.
   std::vector<std::pair<std::string, std::vector<double>>> columns;  // Of metrics.csv; NaN where a cell is empty.
   Score score;
 
@@ -25,7 +27,7 @@ struct Record {
   // Empty if there is no such column.
   std::vector<double> column(const std::string& name) const;
   int64_t steps_taken() const;
-  bool finished() const { return config.at("steps") == steps_taken(); }
+  bool finished() const { return options.steps == steps_taken(); }
 };
 
 // So that a comparison needs no data.

@@ -28,8 +28,7 @@ Embedding read_embedding(const io::Path& path, const Json& description) {
   if (description.at("flashcaps") != "embedding")
     throw Error("{} does not describe a flashcaps embedding", description_of(path).string());
   io::require_format_version(description_of(path), description.at("format_version"), kEmbeddingFormat);
-  // Version 1 held only capsules.
-  Embedding embedding{.features = description.at("format_version") == 1 ? "capsules" : description.at("features"),
+  Embedding embedding{.features = description.at("features"),
                       .paths = description.at("paths"),
                       .model_digest = description.at("model_digest"),
                       .images_digest = description.at("images_digest"),
@@ -63,16 +62,17 @@ io::Path lock_of(const io::Path& output) {
 
 }  // namespace
 
-Embedder::Embedder(const train::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
+Embedder::Embedder(const store::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
                    at::Device device)
     : classifier_(classifier),
-      features_(features.value_or(classifier.classes.empty() ? "global" : "capsules")),
+      features_(features.value_or(classifier.task->is_supervised() ? "capsules" : "global")),
       batch_size_(batch_size),
       device_(device) {
   if (features_ != "capsules" && features_ != "global")
     throw unknown_name("features", features_, {"capsules", "global"});
   if (features_ == "global" && !classifier.model->has_global_code())
-    throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet", classifier.family->name);
+    throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet",
+                     classifier.family->schema.name);
 }
 
 at::Tensor Embedder::operator()(const at::Tensor& images) const {
@@ -113,7 +113,7 @@ Embedding Embedder::operator()(const data::Dataset& dataset, const std::vector<d
   return embedding;
 }
 
-std::string model_digest(const train::Classifier& classifier) {
+std::string model_digest(const store::Classifier& classifier) {
   // Settings stay out, since later releases add to them. Runs that differ in one also differ in their weights.
   uint64_t digest = 0;
   for (const auto& [name, tensor] : classifier.model->parameters.tensors())

@@ -1,7 +1,7 @@
 // What a model makes of many images, and its two files: NAME.npy, and the description NAME.npy.json.
 #pragma once
 
-#include "train/classifier.h"
+#include "store/classifier.h"
 
 namespace flashcaps::search {
 
@@ -31,7 +31,7 @@ class Embedder {
  public:
   // `features` is "capsules", for the class capsules one after another, or "global", for the mean of the global code.
   // By default it is the first, unless the model was trained without labels.
-  Embedder(const train::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
+  Embedder(const store::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
            at::Device device);
 
   const std::string& features() const { return features_; }
@@ -42,14 +42,14 @@ class Embedder {
   Embedding operator()(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) const;
 
  private:
-  const train::Classifier& classifier_;
+  const store::Classifier& classifier_;
   std::string features_;
   int64_t batch_size_;
   at::Device device_;
 };
 
 // Of the weights, and of the pixels in their order. Saved embeddings hold them, so their values must never change.
-std::string model_digest(const train::Classifier& classifier);
+std::string model_digest(const store::Classifier& classifier);
 std::string images_digest(const std::vector<data::Subset>& subsets);
 
 io::Path description_of(const io::Path& vectors);

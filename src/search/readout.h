@@ -13,7 +13,7 @@ struct Examples {
   int64_t classes;
 };
 
-// queries [Q,dims] -> each class's share of the nearest examples, [Q,classes]. Nearer ones break ties.
+// queries [Q,dims] -> each class's fraction of the nearest examples, [Q,classes]. Nearer ones break ties.
 at::Tensor neighbor_votes(const Examples& examples, const at::Tensor& queries);
 
 // queries [Q,dims] -> probabilities [Q,classes], by logistic regression on standardised vectors. It minimises the

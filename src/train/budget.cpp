@@ -19,15 +19,15 @@ constexpr double kDrawingSeconds = 1;
 
 }  // namespace
 
-int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, const Stopwatch& since_start,
+int64_t count_steps(Plan& plan, const config::Config& config, at::Device device, const Stopwatch& since_start,
                     int64_t final_images) {
-  if (settings.has("steps")) return settings.integer("steps");
-  if (settings.has("epochs")) return settings.integer("epochs") * plan.steps_per_epoch();
-  if (!settings.has("time")) return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
+  if (config->steps) return *config->steps;
+  if (config->epochs) return *config->epochs * plan.steps_per_epoch();
+  if (!config->time) return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
 
-  const double budget = parse_duration(settings.text("time"));
-  Stepper stepper(plan, settings, device);
-  Tally tally;
+  const auto [budget_text, budget] = *config->time;
+  Stepper stepper(plan, config, device);
+  eval::Tally tally;
   // Step 0 of an endless run is always a full batch, at a rate too small to diverge.
   const auto take_some = [&] {
     check_interrupt();
@@ -35,25 +35,29 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
     do {
       stepper.take(0, INT32_MAX);
       ++taken;
-    } while (!stepper.should_settle());
-    stepper.settle(tally);
+    } while (!stepper.should_synchronise());
+    stepper.synchronise(tally);
     return taken;
   };
   take_some();
   const Stopwatch trial;
   int64_t trial_steps = 0;
-  while (plan.team.from_leader(trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0)) == true)
-    trial_steps += take_some();
+  // Every rank must take the same steps, so the leader's clock decides for all.
+  const auto needs_more = [&] {
+    return plan.ranks.from_leader(trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0)) == true;
+  };
+  while (needs_more()) trial_steps += take_some();
   const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
 
   const data::Subset batch = data::sample(plan.division.train, plan.rank_batch_size(), 0);
-  const auto image_seconds = [&](const KeptFeatures* kept) {
-    const EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .kept_features = kept};
-    return median_seconds([&] { evaluate(plan.classifier, batch, options); }, 1, 0.001 * std::min(budget, 600.0)) /
+  const auto image_seconds = [&](const auto& features) {
+    const eval::EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .features = features};
+    return median_seconds([&] { eval::evaluate(plan.classifier, batch, options); }, 1,
+                          0.001 * std::min(budget, 600.0)) /
            static_cast<double>(batch.size());
   };
   const double validation =
-      image_seconds(&plan.kept_features) * static_cast<double>(plan.team.count_of(plan.division.val.size()));
+      image_seconds(plan.kept_features.lookup()) * static_cast<double>(plan.ranks.count_of(plan.division.val.size()));
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
       validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
@@ -61,8 +65,8 @@ int64_t count_steps(Plan& plan, const Settings& settings, at::Device device, con
       step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;
   const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
-  if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", settings.text("time")));
-  return plan.team.from_leader(std::max<int64_t>(steps, 1));
+  if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
+  return plan.ranks.from_leader(std::max<int64_t>(steps, 1));
 }
 
 }  // namespace flashcaps::train

@@ -84,16 +84,13 @@ Subset apart_from_own_splits(const data::Dataset& dataset, std::span<const int64
   return kept;
 }
 
-data::SplitRule rule_for(const data::Dataset& dataset, const Settings& settings) {
-  data::SplitRule rule{settings.integer("split_seed"), settings.number("val_fraction"),
-                       settings.number("test_fraction")};
-  if (settings.has("fold")) rule.fold = parse_fold(settings.text("fold"));
+data::SplitRule rule_for(const data::Dataset& dataset, const config::Options& options) {
+  data::SplitRule rule{options.split_seed, options.val_fraction, options.test_fraction, options.fold};
   const bool has_val = dataset.own_split("val") != nullptr;
-  const bool has_test = dataset.own_split("test") != nullptr;
-  if (rule.fold && has_test && has_val)
-    throw UsageError("the data has its own val and test splits, so a fold has no use");
-  if (has_val || (rule.fold && has_test)) rule.val_fraction = 0;
-  if (has_test && std::exchange(rule.test_fraction, 0) > 0)
+  const bool fold_validates = rule.fold && dataset.role_of_folds() == data::Role::kVal;
+  if (fold_validates && has_val) throw UsageError("the data has its own val and test splits, so a fold has no use");
+  if (has_val || fold_validates) rule.val_fraction = 0;
+  if (dataset.own_split("test") != nullptr && std::exchange(rule.test_fraction, 0) > 0)
     warn("the data has a test split of its own, so test_fraction holds nothing out");
   return rule;
 }
@@ -121,8 +118,8 @@ void check_held_out(const data::Dataset& dataset, const data::SplitRule& rule, c
   }
 }
 
-const data::Split* own_validation_split(const data::Dataset& dataset, const Settings& settings) {
-  return settings.number("val_fraction") > 0 ? dataset.own_split("val") : nullptr;
+const data::Split* own_validation_split(const data::Dataset& dataset, const config::Options& options) {
+  return options.val_fraction > 0 ? dataset.own_split("val") : nullptr;
 }
 
 // Adds what this run will have had to the exposures of its ancestors.
@@ -138,8 +135,8 @@ void expose(const Subset& labelled, const Subset& val, std::span<const int64_t> 
     exposures[sample.number] = std::max(exposures[sample.number], Exposure::kChoseEpoch);
 }
 
-RunImages with_own_validation(RunImages images, const data::Dataset& dataset, const Settings& settings) {
-  const data::Split* own = own_validation_split(dataset, settings);
+RunImages with_own_validation(RunImages images, const data::Dataset& dataset, const config::Options& options) {
+  const data::Split* own = own_validation_split(dataset, options);
   if (own == nullptr) return images;
   images.division.val = images.provenance.validation_images(*own);
   if (const int64_t seen = own->size() - images.division.val.size(); seen > 0)
@@ -149,12 +146,13 @@ RunImages with_own_validation(RunImages images, const data::Dataset& dataset, co
 
 }  // namespace
 
-RunImages divide_anew(const data::Dataset& dataset, const Settings& settings, const Provenance& ancestors) {
-  const data::SplitRule rule = rule_for(dataset, settings);
+RunImages divide_anew(const data::Dataset& dataset, const config::Options& options,
+                      const store::Provenance& ancestors) {
+  const data::SplitRule rule = rule_for(dataset, options);
   const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
-  Recognition inherited = ancestors.recognise(dataset);
-  const Subset images = data::stratified_sample(apart_from_own_splits(dataset, copy_sets),
-                                                settings.has("limit") ? settings.integer("limit") : 0, rule.seed);
+  store::Recognition inherited = ancestors.recognise(dataset);
+  const Subset images =
+      data::stratified_sample(apart_from_own_splits(dataset, copy_sets), options.limit.value_or(0), rule.seed);
   data::Division division = data::divide(images, rule, copy_sets, inherited.exposures);
   check_held_out(dataset, rule, division, data::divide(images, rule, copy_sets, std::vector<Exposure>(dataset.size())));
   if (const auto name = lost_class(dataset, images, division.train); name && !dataset.groups_inferred_from.empty()) {
@@ -165,24 +163,25 @@ RunImages divide_anew(const data::Dataset& dataset, const Settings& settings, co
   Relatives held_out(copy_sets);
   for (const Subset* part : {&division.val, &division.test}) held_out.add(*part);
   division.train = without_copies(division.train, held_out);
-  if (rule.fold && dataset.own_split("test") != nullptr) std::swap(division.val, division.test);
+  if (rule.fold && dataset.role_of_folds() == data::Role::kVal) std::swap(division.val, division.test);
 
-  const Subset labelled = data::keep_labels(division.train, settings.number("label_fraction"), rule.seed).labelled;
-  if (!models::family_named(settings.text("model")).learns_without_labels) division.train = labelled;
+  const Subset labelled = data::keep_labels(division.train, options.label_fraction, rule.seed).labelled;
+  if (!models::family_named(options.model).learns_without_labels) division.train = labelled;
   if (labelled.size() > 0) {
-    const data::Split* own = own_validation_split(dataset, settings);
+    const data::Split* own = own_validation_split(dataset, options);
     expose(labelled, own != nullptr ? Subset::whole(*own) : division.val, copy_sets, inherited.exposures);
   }
   return with_own_validation(
-      {division, Provenance::of(dataset, division, inherited.exposures, ancestors), inherited.shares_images}, dataset,
-      settings);
+      {division, store::Provenance::of(dataset, division, inherited.exposures, ancestors), inherited.shares_images},
+      dataset, options);
 }
 
-RunImages divide_as_stored(const data::Dataset& dataset, const Settings& settings, const Provenance& stored) {
+RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
+                           const store::Provenance& stored) {
   const std::optional<data::Division> division = stored.stored_division(training_split_of(dataset));
   if (!division)
     throw Error("the data has changed since the run was saved; put it back, or start a run with this one as --weights");
-  return with_own_validation({*division, stored}, dataset, settings);
+  return with_own_validation({*division, stored}, dataset, options);
 }
 
 }  // namespace flashcaps::train

@@ -1,21 +1,22 @@
 // Which images a run learns from, validates on and tests on, such that no score is of images that it has learnt from.
 #pragma once
 
-#include "base/settings.h"
-#include "train/provenance.h"
+#include "config/options.h"
+#include "store/provenance.h"
 
 namespace flashcaps::train {
 
 struct RunImages {
   data::Division division;  // `val` may be of the data's own split; `test` is only what this run held out.
-  Provenance provenance;
+  store::Provenance provenance;
   bool shares_images = false;  // With its ancestors.
 };
 
 // The data's own splits come before those that the settings ask for. `ancestors` are those of the first weights.
-RunImages divide_anew(const data::Dataset& dataset, const Settings& settings, const Provenance& ancestors);
+RunImages divide_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors);
 
 // As a checkpoint has them, whatever the rules have since become. Throws if the data has changed.
-RunImages divide_as_stored(const data::Dataset& dataset, const Settings& settings, const Provenance& stored);
+RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
+                           const store::Provenance& stored);
 
 }  // namespace flashcaps::train

@@ -9,7 +9,8 @@
 
 namespace flashcaps::train {
 
-void KeptFeatures::compute(const Classifier& classifier, const std::vector<data::Subset>& subsets, at::Device device) {
+void KeptFeatures::compute(const store::Classifier& classifier, const std::vector<data::Subset>& subsets,
+                           at::Device device) {
   constexpr int64_t kBatchSize = 32;
   const at::NoGradGuard no_grad;
   const data::Preprocessing& input = classifier.preprocessing;

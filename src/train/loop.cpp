@@ -18,22 +18,23 @@ constexpr double kWorkPerSave = 100;
 
 class Loop {
  public:
-  Loop(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder)
+  Loop(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder)
       : plan_(plan),
         device_(device),
         folder_(folder),
-        steps_(settings.integer("steps")),
-        best_column_(plan.classifier.classes.empty() ? "val_loss" : "val_" + settings.text("best_metric")),
-        stepper_(plan, settings, device) {
-    if (folder != nullptr && std::filesystem::exists(folder->path() / kStateFile)) restore(folder->path() / kStateFile);
-    if (!plan.team.alone()) follow_leader();
+        steps_(config->steps.value_or(0)),
+        best_metric_(config->best_metric),
+        stepper_(plan, config, device) {
+    if (folder != nullptr && std::filesystem::exists(folder->path() / store::kStateFile))
+      restore(folder->path() / store::kStateFile);
+    if (!plan.ranks.alone()) follow_leader();
   }
 
   Outcome run(const std::function<bool()>& should_stop) {
-    // Several ranks stop only where they can agree to, which is when they settle.
+    // Several ranks stop only where they can agree to, which is when they synchronise.
     const auto check_stop = [&] {
       check_interrupt();
-      if (plan_.team.alone() && should_stop()) throw Interrupted();
+      if (plan_.ranks.alone() && should_stop()) throw Interrupted();
     };
     if (finished()) return {step_, true, earlier_seconds_, best_};
     Progress progress("step", step_, steps_);
@@ -47,8 +48,8 @@ class Loop {
           const int64_t images_before = tally_.count();
           do {
             stepper_.take(step_++, steps_);
-          } while (!stepper_.should_settle() && !at_epoch_end());
-          if (stepper_.settle(tally_, should_stop())) throw Interrupted();
+          } while (!stepper_.should_synchronise() && !at_epoch_end());
+          if (stepper_.synchronise(tally_, should_stop())) throw Interrupted();
           images += static_cast<double>(tally_.count() - images_before);
           progress.advance(step_,
                            fmt::format("loss {:.4f}  {:.0f} images/s", tally_.loss(), images / progress.seconds()));
@@ -59,7 +60,7 @@ class Loop {
       progress.print("stopping; saving the run");
     }
     save();
-    plan_.team.gather(nullptr);  // A launcher may end the leader as soon as another rank exits.
+    plan_.ranks.gather(nullptr);  // A launcher may end the leader as soon as another rank exits.
     return {step_, finished(), seconds(), best_};
   }
 
@@ -73,50 +74,50 @@ class Loop {
 
   // Validates, adds the epoch's row of metrics, and returns it as a line to print.
   std::string close_epoch(const std::function<void()>& check_stop) {
-    const int64_t epoch = (step_ - 1) / plan_.steps_per_epoch() + 1;
-    Json row{{"epoch", epoch}, {"step", step_}, {"lr", stepper_.rate(step_ - 1, steps_)}, {"loss", tally_.loss()}};
-    row.update(tally_.terms());
-    std::string line = fmt::format("epoch {}  loss {:.4f}", epoch, tally_.loss());
-    const bool labelled = !plan_.classifier.classes.empty();
-    if (labelled) {
-      row["accuracy"] = tally_.accuracy();
-      line += fmt::format("  accuracy {:.2f}%", 100 * tally_.accuracy());
-    }
-    const bool validated = plan_.division.val.size() > 0;
-    if (validated) {
-      const auto own = plan_.team.share_of(plan_.division.val.rows);
-      Evaluation val = evaluate(plan_.classifier, {plan_.division.val.split, {own.begin(), own.end()}},
-                                {plan_.rank_batch_size(), device_, {}, check_stop, &plan_.kept_features});
-      val.gather(plan_.team);
-      if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
-      row["val_loss"] = val.loss();
-      if (labelled) {
-        const Metrics metrics = val.metrics();
-        row.update({{"val_accuracy", metrics.accuracy},
-                    {"val_balanced_accuracy", metrics.balanced_accuracy},
-                    {"val_f1", metrics.f1},
-                    {"val_auc", metrics.auc ? Json(*metrics.auc) : Json()}});
+    const tasks::Task& task = *plan_.classifier.task;
+    store::EpochMetrics row{(step_ - 1) / plan_.steps_per_epoch() + 1, step_, stepper_.lr(step_ - 1, steps_),
+                            tally_.loss(), tally_.terms()};
+    std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
+    if (task.is_supervised()) line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
+    if (plan_.division.val.size() > 0) {
+      const eval::Evaluation val = validate(check_stop);
+      row.val_loss = val.loss();
+      if (const auto metrics = val.metrics(task)) {
+        row.val_accuracy = metrics->accuracy;
+        row.val_balanced_accuracy = metrics->balanced_accuracy;
+        row.val_f1 = metrics->f1;
+        row.val_auc = metrics->auc;
       }
-      line += labelled ? fmt::format("  validation {:.2f}%", 100 * row["val_accuracy"].get<double>())
-                       : fmt::format("  validation loss {:.4f}", val.loss());
+      line += row.val_accuracy ? fmt::format("  validation {:.2f}%", 100 * *row.val_accuracy)
+                               : fmt::format("  validation loss {:.4f}", val.loss());
     }
-    row["seconds"] = seconds();
+    row.seconds = seconds();
     metrics_.push_back(row);
     tally_ = {};
-
-    // The loss breaks ties.
-    const auto rank = [&](const Json& of) {
-      const Json& metric = of[best_column_];
-      return std::pair{best_column_ == "val_loss" || metric.is_null() ? 0 : metric.get<double>(),
-                       -of["val_loss"].get<double>()};
-    };
-    if (!validated || best_.is_null() || rank(row) > rank(best_)) {
-      best_ = row;
-      if (validated && folder_ != nullptr) {
-        for (const auto& [name, tensor] : weights()) unsaved_best_[name] = tensor.clone();
-      }
+    if (row.val_loss && best_ && merit(row) <= merit(*best_)) return line;
+    best_ = row;
+    if (row.val_loss && folder_ != nullptr) {
+      for (const auto& [name, tensor] : weights()) unsaved_best_[name] = tensor.clone();
     }
     return line;
+  }
+
+  // On the images of all ranks.
+  eval::Evaluation validate(const std::function<void()>& check_stop) const {
+    const auto own = plan_.ranks.shard_of(plan_.division.val.rows);
+    eval::Evaluation val =
+        eval::evaluate(plan_.classifier, {plan_.division.val.split, {own.begin(), own.end()}},
+                       {plan_.rank_batch_size(), device_, {}, check_stop, plan_.kept_features.lookup()});
+    if (!plan_.ranks.alone()) val = eval::Evaluation::joined(plan_.ranks.gather(val.to_json()));
+    if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
+    return val;
+  }
+
+  // The loss breaks ties, and decides alone where the metric is missing.
+  std::pair<double, double> merit(const store::EpochMetrics& of) const {
+    const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1, of.val_auc,
+                               std::optional<double>()};
+    return {by_choice[static_cast<size_t>(best_metric_)].value_or(0), -of.val_loss.value_or(0)};
   }
 
   // Weights can be finite and yet so large that the next loss is not.
@@ -124,7 +125,7 @@ class Loop {
     const data::Subset probe = data::sample(plan_.division.train, 2, 0);
     const auto finite = [](const auto& named) { return std::isfinite(named.second.sum().template item<double>()); };
     if (!std::ranges::all_of(weights(), finite) ||
-        !std::isfinite(evaluate(plan_.classifier, probe, {2, device_}).loss())) {
+        !std::isfinite(eval::evaluate(plan_.classifier, probe, {2, device_}).loss())) {
       throw_diverged("the loss is", step_);
     }
   }
@@ -135,18 +136,19 @@ class Loop {
     const Stopwatch saving;
     require_sound_weights();
     const io::TensorFile last = plan_.classifier.to_file(weights(), step_);
-    if (!best_.contains("val_loss")) {
-      io::write_safetensors(folder_->path() / kBestModelFile, last);
+    if (!best_ || !best_->val_loss) {
+      io::write_safetensors(folder_->path() / store::kBestModelFile, last);
     } else if (!unsaved_best_.empty()) {
-      io::write_safetensors(folder_->path() / kBestModelFile, plan_.classifier.to_file(unsaved_best_, best_["step"]));
+      io::write_safetensors(folder_->path() / store::kBestModelFile,
+                            plan_.classifier.to_file(unsaved_best_, best_->step));
       unsaved_best_.clear();
     }
-    io::write_safetensors(folder_->path() / kLastModelFile, last);
+    io::write_safetensors(folder_->path() / store::kLastModelFile, last);
     folder_->write_metrics(metrics_);
 
-    io::TensorFile state{stepper_.state(), file_stamp("state", kRunFormat)};
+    io::TensorFile state{stepper_.state(), store::file_stamp("state", store::kRunFormat)};
     state.metadata["progress"] = to_text(position());
-    io::write_safetensors(folder_->path() / kStateFile, state);
+    io::write_safetensors(folder_->path() / store::kStateFile, state);
     save_interval_ = kWorkPerSave * saving.seconds();
     since_save_ = {};
   }
@@ -159,27 +161,27 @@ class Loop {
   void go_to(const Json& position) {
     step_ = position.at("step");
     earlier_seconds_ = position.at("seconds");
-    tally_ = Tally::from_json(position.at("tally"));
-    metrics_ = position.at("metrics");
-    best_ = position.at("best");
+    tally_ = eval::Tally::from_json(position.at("tally"));
+    position.at("metrics").get_to(metrics_);
+    if (!position.at("best").is_null()) position.at("best").get_to(best_.emplace());
   }
 
   // So the other ranks need not see the leader's files.
   void follow_leader() {
-    const std::vector<Json> positions = plan_.team.gather(position());
+    const std::vector<Json> positions = plan_.ranks.gather(position());
     for (size_t rank = 1; rank < positions.size(); ++rank) {
       if (positions[rank]["data"] != positions[0]["data"])
         throw Error("ranks 0 and {} have different images or labels", rank);
     }
-    if (!plan_.team.leads()) go_to(positions.front());
+    if (!plan_.ranks.leads()) go_to(positions.front());
     const nn::NamedTensors state = stepper_.state();
     const auto tensors = std::views::values(state);
-    plan_.team.copy_from_leader({tensors.begin(), tensors.end()});
+    plan_.ranks.copy_from_leader({tensors.begin(), tensors.end()});
   }
 
   void restore(const io::Path& path) {
     io::TensorFile state = io::read_safetensors(path);
-    require_stamp(path, state, "state", kRunFormat);
+    store::require_stamp(path, state, "state", store::kRunFormat);
     try {
       const Json saved = Json::parse(state.metadata["progress"]);
       if (saved.at("data") != data_fingerprint()) throw Error("the data has changed since {} was saved", path.string());
@@ -214,15 +216,15 @@ class Loop {
 
   Plan& plan_;
   at::Device device_;
-  const RunFolder* folder_;
+  const store::RunFolder* folder_;
   int64_t steps_;
-  std::string best_column_;
+  config::BestMetric best_metric_;
   Stepper stepper_;
 
-  int64_t step_ = 0;  // Steps taken.
-  Tally tally_;       // Of the epoch under way.
-  Json metrics_ = Json::array();
-  Json best_;
+  int64_t step_ = 0;   // Steps taken.
+  eval::Tally tally_;  // Of the epoch under way.
+  std::vector<store::EpochMetrics> metrics_;
+  std::optional<store::EpochMetrics> best_;
   nn::NamedTensors unsaved_best_;
 
   double earlier_seconds_ = 0;
@@ -233,9 +235,9 @@ class Loop {
 
 }  // namespace
 
-Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
+Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
                      const std::function<void()>& on_accepted, const std::function<bool()>& should_stop) {
-  Loop loop(plan, settings, device, folder);
+  Loop loop(plan, config, device, folder);
   on_accepted();
   return loop.run(should_stop);
 }

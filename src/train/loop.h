@@ -1,21 +1,21 @@
 #pragma once
 
+#include "store/run_folder.h"
 #include "train/plan.h"
-#include "train/run_folder.h"
 
 namespace flashcaps::train {
 
 struct Outcome {
   int64_t step;  // Short of the run's steps if it was stopped.
   bool finished;
-  double seconds;  // Of training and validation, over all sittings.
-  Json best;       // The best model's row of metrics.csv; null if stopped before any.
+  double seconds;                           // Of training and validation, over all sittings.
+  std::optional<store::EpochMetrics> best;  // None if it was stopped before an epoch ended.
 };
 
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
-// if there is one. When `should_stop` returns true it saves and returns. `settings` must have definite steps.
+// if there is one. When `should_stop` returns true it saves and returns. `config` must have its steps.
 // Every rank calls it, but only the leader has a folder. `on_accepted` is called once that state is known to fit.
-Outcome run_training(Plan& plan, const Settings& settings, at::Device device, const RunFolder* folder,
+Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
                      const std::function<void()>& on_accepted, const std::function<bool()>& should_stop);
 
 }  // namespace flashcaps::train

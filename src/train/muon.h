@@ -6,8 +6,8 @@
 
 namespace flashcaps::train {
 
-// What turns the learning rate into a step's size, as a share of the weight's norm. The norm stays as it is, so steps
-// never become small by themselves, and a longer run needs shorter ones.
+// What turns the learning rate into a step's size, as a fraction of the weight's norm. The norm stays as it is, so
+// steps never become small by themselves, and a longer run needs shorter ones.
 double muon_rate(int64_t steps);
 
 // Changes `weight` [outputs,inputs,k,k], which is channels-last, and its `momentum`.

@@ -25,9 +25,9 @@ void check_classes(const data::Dataset& dataset, const data::Subset& training) {
   }
 }
 
-data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subset& training, const Settings& settings,
-                                 const std::optional<Weights>& weights) {
-  data::Preprocessing input = data::preprocessing_for(training, choose_geometry(dataset, settings, weights));
+data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subset& training,
+                                 const config::Options& options, const std::optional<store::Weights>& weights) {
+  data::Preprocessing input = data::preprocessing_for(training, choose_geometry(dataset, options, weights));
   if (!weights) return input;
   if (data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
     input.channels = weights->input.channels;
@@ -44,7 +44,7 @@ data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subse
 }
 
 // Digits and garments are both numbered 0 to 9, so numbers alone do not make classes the same.
-bool has_same_classes(const Weights& weights, const std::vector<std::string>& classes, bool shares_images) {
+bool has_same_classes(const store::Weights& weights, const std::vector<std::string>& classes, bool shares_images) {
   const auto is_number = [](const std::string& name) {
     return name.find_first_not_of("0123456789+-.") == std::string::npos;
   };
@@ -52,16 +52,15 @@ bool has_same_classes(const Weights& weights, const std::vector<std::string>& cl
 }
 
 // A model that cannot learn without labels has only labelled images in its division.
-data::TrainingSet training_set_of(const data::Division& division, const Settings& settings) {
-  const bool hides_labels = models::family_named(settings.text("model")).learns_without_labels;
-  return data::keep_labels(division.train, hides_labels ? settings.number("label_fraction") : 1,
-                           settings.integer("split_seed"));
+data::TrainingSet training_set_of(const data::Division& division, const config::Options& options) {
+  const bool hides_labels = models::family_named(options.model).learns_without_labels;
+  return data::keep_labels(division.train, hides_labels ? options.label_fraction : 1, options.split_seed);
 }
 
 // Sets the batch size, and throws if such a step would not fit in memory.
-void fit_batch(Plan& plan, const Settings& settings) {
-  const Classifier& classifier = plan.classifier;
-  plan.batch_size = std::min(settings.integer("batch_size"), plan.training.size());
+void fit_batch(Plan& plan, const config::Options& options) {
+  const store::Classifier& classifier = plan.classifier;
+  plan.batch_size = std::min(options.batch_size, plan.training.size());
   if (classifier.family->evens_batches && plan.batch_size > 0)
     plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
   // Weights, gradients, two moments, the best weights so far, and a copy while saving.
@@ -70,7 +69,7 @@ void fit_batch(Plan& plan, const Settings& settings) {
   const double batch =
       sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(plan.rank_batch_size());
   if (weights + batch <= memory_limit()) return;
-  throw Error("training this {} needs about {} of memory, and there is {}; lower {}", classifier.family->name,
+  throw Error("training this {} needs about {} of memory, and there is {}; lower {}", classifier.family->schema.name,
               format_bytes(weights + batch), format_bytes(memory_limit()),
               weights < memory_limit() / 2 ? "--batch-size or --image-size"
                                            : "--image-size, or --set " + classifier.family->size_settings);
@@ -94,25 +93,25 @@ nn::NamedTensors input_statistics(const Plan& plan) {
 
 }  // namespace
 
-data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights) {
-  const models::Family& family = models::family_named(settings.text("model"));
-  const ImageSize size = settings.has("image_size") ? parse_image_size(settings.text("image_size"))
-                         : weights                  ? weights->input.geometry().size
-                                                    : ImageSize{family.default_side, family.default_side};
-  if (std::min(size.height, size.width) < family.smallest_side) {
-    throw UsageError("{} needs an image_size of at least {}", family.name, family.smallest_side);
+data::LoadOptions load_options(const config::Options& options, const std::optional<store::Weights>& weights) {
+  const models::Family& family = models::family_named(options.model);
+  const ImageSize size = options.image_size ? *options.image_size
+                         : weights          ? weights->input.geometry().size
+                                            : ImageSize{models::kDefaultSide, models::kDefaultSide};
+  if (std::min(size.height, size.width) < models::kSmallestSide) {
+    throw UsageError("{} needs an image_size of at least {}", family.schema.name, models::kSmallestSide);
   }
-  return {.geometry = {size, settings.text("resize")},
-          .reading = {data::reading_from(settings)},
-          .strict = settings.on("strict"),
+  return {.geometry = {size, options.resize},
+          .reading = {config::layout_hints(options)},
+          .strict = options.strict,
           .labels = family.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
 }
 
-data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
-                               const std::optional<Weights>& weights) {
-  data::Geometry geometry = load_options(settings, weights).geometry;
-  if (settings.has("image_size")) return geometry;
-  const int64_t least = models::family_named(settings.text("model")).smallest_side;
+data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options,
+                               const std::optional<store::Weights>& weights) {
+  data::Geometry geometry = load_options(options, weights).geometry;
+  if (options.image_size) return geometry;
+  const int64_t least = models::kSmallestSide;
   std::map<std::pair<int64_t, int64_t>, int64_t> counts;
   for (const auto& [name, split] : dataset.splits) {
     for (const data::Sample& sample : split.samples)
@@ -123,57 +122,57 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& set
   bool keep = 3 * count >= 2 * dataset.size() && std::max(height, width) <= data::kLargestKeptSide;
   // A backbone takes images larger than those it learnt from, but a whole model fits only their size.
   if (weights)
-    keep &=
-        weights->family != settings.text("model") && height >= weights->input.height && width >= weights->input.width;
+    keep &= weights->family != options.model && height >= weights->input.height && width >= weights->input.width;
   if (keep) geometry.size = {height, width};
   return geometry;
 }
 
-Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights,
-               const Team& team) {
+Plan make_plan(const data::Dataset& dataset, const config::Options& options,
+               const std::optional<store::Weights>& weights, const ProcessGroup& ranks) {
   auto [division, provenance, shares_images] =
-      divide_anew(dataset, settings, weights ? weights->provenance : Provenance());
-  data::TrainingSet training = training_set_of(division, settings);
+      divide_anew(dataset, options, weights ? weights->provenance : store::Provenance());
+  data::TrainingSet training = training_set_of(division, options);
   const bool labelled = training.labelled.size() > 0;
   if (labelled) check_classes(dataset, training.labelled);
-  const data::Preprocessing input = choose_input(dataset, division.train, settings, weights);
+  const data::Preprocessing input = choose_input(dataset, division.train, options, weights);
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
-  Classifier classifier(models::family_named(settings.text("model")), settings.values(),
-                        labelled ? dataset.classes : std::vector<std::string>(), input);
-  classifier.reading = data::reading_from(settings);
+  store::Classifier classifier(models::family_named(options.model), options,
+                               labelled ? dataset.classes : std::vector<std::string>(), input);
+  classifier.reading = config::layout_hints(options);
   const data::ImageFacts& first = division.train.split->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = std::move(provenance);
   classifier.learnt_deep_images = data::has_deep_images(division.train);
   Transfer transferred =
-      weights ? transfer(*weights, has_same_classes(*weights, classifier.classes, shares_images), classifier, settings)
+      weights ? transfer(*weights, has_same_classes(*weights, classifier.classes(), shares_images), classifier, options)
               : Transfer();
-  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, team};
-  fit_batch(plan, settings);
+  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
+  fit_batch(plan, options);
   return plan;
 }
 
-Plan resume_plan(const data::Dataset& dataset, const Settings& settings, const Classifier& checkpoint,
-                 const std::optional<Weights>& weights, const Team& team) {
-  data::Division division = divide_as_stored(dataset, settings, checkpoint.provenance).division;
-  data::TrainingSet training = training_set_of(division, settings);
-  if (!checkpoint.classes.empty() && checkpoint.classes != dataset.classes)
+Plan resume_plan(const data::Dataset& dataset, const config::Options& options, const store::Classifier& checkpoint,
+                 const std::optional<store::Weights>& weights, const ProcessGroup& ranks) {
+  data::Division division = divide_as_stored(dataset, options, checkpoint.provenance).division;
+  data::TrainingSet training = training_set_of(division, options);
+  if (checkpoint.task->is_supervised() && checkpoint.classes() != dataset.classes)
     throw Error("the data has changed since the run was saved: its classes differ");
-  Classifier classifier(models::family_named(settings.text("model")), settings.values(), checkpoint.classes,
-                        checkpoint.preprocessing);
+  store::Classifier classifier(models::family_named(options.model), options, checkpoint.classes(),
+                               checkpoint.preprocessing);
   classifier.reading = checkpoint.reading;
   classifier.provenance = checkpoint.provenance;
   classifier.learnt_deep_images = checkpoint.learnt_deep_images;
   classifier.transferred = checkpoint.transferred;
   // Runs of format 1 took equal names for the same classes.
-  Transfer transferred = weights ? transfer(*weights, weights->classes == classifier.classes, classifier, settings)
-                                 : transfer_again(checkpoint.model->parameters.tensors(), classifier, settings);
-  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, team};
-  fit_batch(plan, settings);
+  Transfer transferred = weights ? transfer(*weights, weights->classes == classifier.classes(), classifier, options)
+                                 : transfer_again(checkpoint.model->parameters.tensors(), classifier, options);
+  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
+  fit_batch(plan, options);
   return plan;
 }
 
-void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled, const Settings& settings) {
+void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled,
+                    const config::Options& options) {
   const data::Split* source = unlabelled.training_split();
   if (source == nullptr) throw Error("the unlabeled data has no train split");
   // Held-out images must stay unseen, and a copy of a training image would be its own negative.
@@ -198,7 +197,7 @@ void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& 
   data::RangeWatch range(plan.classifier.preprocessing);
   for (const int64_t row : extra.rows) range.add(source->samples[row].facts());
   range.report();
-  fit_batch(plan, settings);
+  fit_batch(plan, options);
 }
 
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
@@ -208,11 +207,11 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
   return plan.classifier.model->parameters;
 }
 
-void keep_features(Plan& plan, const Settings& settings, at::Device device) {
-  if (!plan.transfer.backbone_is_frozen || settings.text("augment") != "none" || settings.number("decoys") > 0 ||
+void keep_features(Plan& plan, const config::Options& options, at::Device device) {
+  if (!plan.transfer.backbone_is_frozen || options.augment != config::Augment::kNone || options.decoys > 0 ||
       plan.training.extra.size() > 0)
     return;
-  initialise(plan, settings.integer("seed"), device);
+  initialise(plan, options.seed, device);
   plan.kept_features.compute(plan.classifier, {plan.division.train, plan.division.val}, device);
 }
 

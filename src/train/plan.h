@@ -2,7 +2,7 @@
 
 #include "data/training_set.h"
 #include "train/kept_features.h"
-#include "train/team.h"
+#include "train/process_group.h"
 #include "train/transfer.h"
 
 namespace flashcaps::train {
@@ -11,39 +11,40 @@ namespace flashcaps::train {
 struct Plan {
   data::Division division;     // `val` may be the data's own split; `test` is only what this run held out.
   data::TrainingSet training;  // `division.train`, with or without labels, and any unlabelled data.
-  Classifier classifier;
+  store::Classifier classifier;
   int64_t batch_size;  // Over all ranks.
   Transfer transfer;
   KeptFeatures kept_features;
-  Team team;
+  ProcessGroup ranks;
 
-  int64_t rank_batch_size() const { return (batch_size + team.size() - 1) / team.size(); }
+  int64_t rank_batch_size() const { return (batch_size + ranks.size() - 1) / ranks.size(); }
   int64_t steps_per_epoch() const { return (training.size() + batch_size - 1) / batch_size; }
 };
 
 // How a run with these settings reads its data.
-data::LoadOptions load_options(const Settings& settings, const std::optional<Weights>& weights = {});
+data::LoadOptions load_options(const config::Options& options, const std::optional<store::Weights>& weights = {});
 
 // The size and fit of a new run's input.
-data::Geometry choose_geometry(const data::Dataset& dataset, const Settings& settings,
-                               const std::optional<Weights>& weights);
+data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options,
+                               const std::optional<store::Weights>& weights);
 
 // Throws if the data cannot be trained on, or if training would not fit in memory.
-Plan make_plan(const data::Dataset& dataset, const Settings& settings, const std::optional<Weights>& weights = {},
-               const Team& team = {});
+Plan make_plan(const data::Dataset& dataset, const config::Options& options,
+               const std::optional<store::Weights>& weights = {}, const ProcessGroup& ranks = {});
 
 // The plan of a run that goes on from `checkpoint`, its last model. It needs the first `weights` only if that is of
 // format 1.
-Plan resume_plan(const data::Dataset& dataset, const Settings& settings, const Classifier& checkpoint,
-                 const std::optional<Weights>& weights, const Team& team);
+Plan resume_plan(const data::Dataset& dataset, const config::Options& options, const store::Classifier& checkpoint,
+                 const std::optional<store::Weights>& weights, const ProcessGroup& ranks);
 
 // Gives the plan's model its first weights: those transferred, and others from the seed.
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);
 
 // Adds the training images of other data, without their labels. The data set must outlive the plan.
-void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled, const Settings& settings);
+void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled,
+                    const config::Options& options);
 
 // Computes the backbone's features once, if they cannot change during the run and there is room for them.
-void keep_features(Plan& plan, const Settings& settings, at::Device device);
+void keep_features(Plan& plan, const config::Options& options, at::Device device);
 
 }  // namespace flashcaps::train

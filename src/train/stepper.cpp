@@ -5,18 +5,18 @@
 #include "base/clock.h"
 #include "base/errors.h"
 #include "data/decoys.h"
-#include "train/compute.h"
+#include "devices/compute.h"
 
 namespace flashcaps::train {
 namespace {
 
-data::Augmentation augmentation(const Settings& settings, const data::Preprocessing& input) {
-  if (settings.text("augment") == "none") return {};
-  const auto pixels = [&](const char* key) -> int64_t {
-    const double exact = settings.number(key) * static_cast<double>(std::min(input.height, input.width));
+data::Augmentation augmentation(const config::Options& options, const data::Preprocessing& input) {
+  if (options.augment == config::Augment::kNone) return {};
+  const auto pixels = [&](double fraction) -> int64_t {
+    const double exact = fraction * static_cast<double>(std::min(input.height, input.width));
     return exact > 0 ? std::max<int64_t>(1, std::llround(exact)) : 0;
   };
-  return {pixels("shift"), settings.text("augment") == "flip", pixels("erase")};
+  return {pixels(options.shift), options.augment == config::Augment::kFlip, pixels(options.erase)};
 }
 
 // Least where all scores are zero or, if they sum to one, equal.
@@ -27,17 +27,13 @@ models::LossTerm decoy_loss(const at::Tensor& scores, const at::Tensor& decoys) 
 
 }  // namespace
 
-Stepper::Stepper(Plan& plan, const Settings& settings, at::Device device)
+Stepper::Stepper(Plan& plan, const config::Config& config, at::Device device)
     : plan_(plan),
       device_(device),
-      random_(settings.integer("seed")),
-      peak_rate_(settings.number("lr")),
-      warmup_(settings.number("warmup")),
-      bf16_(settings.text("precision") == "bf16"),
-      balanced_(settings.on("balance")),
-      augment_(augmentation(settings, plan.classifier.preprocessing)),
-      decoy_share_(settings.number("decoys")),
-      optimizer_(initialise(plan, settings.integer("seed"), device), settings.number("weight_decay")),
+      config_(config),
+      random_(config->seed),
+      augment_(augmentation(*config, plan.classifier.preprocessing)),
+      optimizer_(initialise(plan, config->seed, device), config->weight_decay),
       batches_([this](int64_t step) { return plan_.training.load(rows_of(step), plan_.classifier.preprocessing); }) {}
 
 int64_t Stepper::images_in(int64_t step) const {
@@ -48,33 +44,33 @@ int64_t Stepper::images_in(int64_t step) const {
 std::span<const int64_t> Stepper::rows_of(int64_t step) {
   const int64_t epoch = step / plan_.steps_per_epoch();
   if (std::exchange(ordered_epoch_, epoch) != epoch)
-    order_ = plan_.training.epoch_order(balanced_, random_["order"][epoch]);
+    order_ = plan_.training.epoch_order(config_->balance, random_["order"][epoch]);
   const auto all = std::span(order_).subspan(step % plan_.steps_per_epoch() * plan_.batch_size, images_in(step));
-  const auto own = plan_.team.share_of(all);
+  const auto own = plan_.ranks.shard_of(all);
   return own.empty() ? all.first(1) : own;
 }
 
 // Batch norm's stored statistics are averaged too, so that the ranks' models stay one.
-void Stepper::combine_ranks(double share) const {
+void Stepper::combine_ranks(double fraction) const {
   std::vector<at::Tensor> parts;
   for (const nn::Parameter& parameter : plan_.classifier.model->parameters.all()) {
     if (parameter.value.grad().defined()) parts.push_back(parameter.value.grad());
     if (parameter.is_statistic && !plan_.transfer.frozen.contains(parameter.name))
-      parts.push_back(parameter.value.mul_(share));
+      parts.push_back(parameter.value.mul_(fraction));
   }
-  plan_.team.sum(parts);
+  plan_.ranks.sum(parts);
 }
 
 void Stepper::take(int64_t step, int64_t steps) {
   Stopwatch part;
   const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
-  const int64_t own_images = plan_.team.count_of(images_in(step));
-  const double share = static_cast<double>(own_images) / static_cast<double>(images_in(step));
+  const int64_t own_images = plan_.ranks.count_of(images_in(step));
+  const double fraction = static_cast<double>(own_images) / static_cast<double>(images_in(step));
 
   data::Batch batch = batches_.take(step, steps, device_);
   batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
   const at::Tensor decoys =
-      decoy_share_ > 0 ? data::make_decoys(batch, decoy_share_, random_["decoys"][step]) : at::Tensor();
+      config_->decoys > 0 ? data::make_decoys(batch, config_->decoys, random_["decoys"][step]) : at::Tensor();
   const at::Tensor& images = batch.images;
   std::vector<Random> draws;
   draws.reserve(batch.rows.size());
@@ -84,40 +80,40 @@ void Stepper::take(int64_t step, int64_t steps) {
   const models::Model& model = *plan_.classifier.model;
   at::Tensor loss = at::zeros({}, images.options());
   {
-    const Autocast autocast(device_, bf16_);
+    const devices::Autocast autocast(device_, config_->precision == config::Precision::kBf16);
     const models::Output output =
         model.in_training(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
                                                       : plan_.kept_features.of(*plan_.division.train.split, batch),
                           draws);
     terms_ = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
-    if (unsettled_.empty()) first_unsettled_ = step;
-    unsettled_.push_back(Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0));
+    if (unsynchronised_.empty()) first_unsynchronised_ = step;
+    unsynchronised_.push_back(eval::Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0));
     for (models::LossTerm& term : terms_) loss = loss + std::exchange(term.value, {});
   }
   lap(times_.forward);
 
-  (share * loss).backward();
-  if (!plan_.team.alone()) combine_ranks(share);
+  (fraction * loss).backward();
+  if (!plan_.ranks.alone()) combine_ranks(fraction);
   lap(times_.backward);
 
-  optimizer_.update(step, steps, rate(step, steps));
+  optimizer_.update(step, steps, lr(step, steps));
   lap(times_.optimiser);
 }
 
-bool Stepper::should_settle() const {
+bool Stepper::should_synchronise() const {
   constexpr size_t kMostQueuedSteps = 32;
-  return device_.is_cpu() || unsettled_.size() >= kMostQueuedSteps;
+  return device_.is_cpu() || unsynchronised_.size() >= kMostQueuedSteps;
 }
 
-bool Stepper::settle(Tally& tally, bool wants_to_stop) {
-  if (unsettled_.empty()) return wants_to_stop;
-  const at::Tensor sums = at::stack(std::exchange(unsettled_, {})).cpu();
+bool Stepper::synchronise(eval::Tally& tally, bool wants_to_stop) {
+  if (unsynchronised_.empty()) return wants_to_stop;
+  const at::Tensor sums = at::stack(std::exchange(unsynchronised_, {})).cpu();
   const at::Tensor stops = sums.new_full({1}, wants_to_stop ? 1 : 0);
-  plan_.team.sum({sums, stops});
+  plan_.ranks.sum({sums, stops});
   for (int64_t row = 0; row < sums.size(0); ++row) {
     tally.add(sums[row], terms_);
-    if (!std::isfinite(tally.loss())) throw_diverged("the loss is", first_unsettled_ + row + 1);
+    if (!std::isfinite(tally.loss())) throw_diverged("the loss is", first_unsynchronised_ + row + 1);
   }
   return stops.item<double>() > 0;
 }

@@ -2,7 +2,7 @@
 
 #include "data/augment.h"
 #include "data/batches.h"
-#include "train/evaluate.h"
+#include "eval/evaluate.h"
 #include "train/optimizer.h"
 #include "train/plan.h"
 
@@ -19,10 +19,10 @@ struct StepTimes {
 // The arithmetic of training. What a step does depends only on the settings, its number and the state before it.
 class Stepper {
  public:
-  // Gives the plan's model its first weights. `settings` must have a definite precision.
-  Stepper(Plan& plan, const Settings& settings, at::Device device);
+  // Gives the plan's model its first weights.
+  Stepper(Plan& plan, const config::Config& config, at::Device device);
 
-  double rate(int64_t step, int64_t steps) const { return peak_rate_ * schedule(step, steps, warmup_); }
+  double lr(int64_t step, int64_t steps) const { return config_->lr * schedule(step, steps, config_->warmup); }
 
   // Takes step number `step` of `steps`, with every rank. It reads nothing back, so a GPU may still be at work after
   // it.
@@ -30,8 +30,8 @@ class Stepper {
 
   // Waits for the steps taken, and adds all ranks' images to the tally. Throws if a loss was not finite, which has
   // spoilt the weights. Returns whether any rank wants to stop.
-  bool settle(Tally& tally, bool wants_to_stop = false);
-  bool should_settle() const;
+  bool synchronise(eval::Tally& tally, bool wants_to_stop = false);
+  bool should_synchronise() const;
 
   // Weights and moments. They are the live tensors: copying into them restores a state.
   nn::NamedTensors state() const;
@@ -40,24 +40,20 @@ class Stepper {
  private:
   int64_t images_in(int64_t step) const;
   std::span<const int64_t> rows_of(int64_t step);
-  // `share` is this rank's part of the batch.
-  void combine_ranks(double share) const;
+  // `fraction` is this rank's part of the batch.
+  void combine_ranks(double fraction) const;
 
   Plan& plan_;
   at::Device device_;
+  config::Config config_;
   Random random_;
-  double peak_rate_;
-  double warmup_;
-  bool bf16_;
-  bool balanced_;
   data::Augmentation augment_;
-  double decoy_share_;
   Optimizer optimizer_;
   int64_t ordered_epoch_ = -1;
   std::vector<int64_t> order_;
   StepTimes times_;
-  std::vector<at::Tensor> unsettled_;  // Tally's sums, for each step.
-  int64_t first_unsettled_ = 0;
+  std::vector<at::Tensor> unsynchronised_;  // Tally's sums, for each step.
+  int64_t first_unsynchronised_ = 0;
   std::vector<models::LossTerm> terms_;  // For their names.
   data::Prefetcher batches_;             // Last, since its thread uses the members above.
 };

@@ -58,7 +58,7 @@ struct Fit {
   std::string obstacle;
 };
 
-Fit fit(const Layer& layer, const Weights& weights, bool same_classes) {
+Fit fit(const Layer& layer, const store::Weights& weights, bool same_classes) {
   const nn::NamedTensors offered = offered_for(layer, weights.tensors);
   Fit result;
   for (const nn::Parameter* parameter : layer.parameters) {
@@ -89,21 +89,21 @@ std::string summary_of(const std::vector<std::string>& layers) {
 
 // Takes the `loaded` layers from `tensors`, and sets their rates.
 Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::string>& loaded, models::Model& model,
-                     const Settings& settings) {
-  Transfer result{.backbone_is_frozen = settings.on("freeze")};
+                     const config::Options& options) {
+  Transfer result{.backbone_is_frozen = options.freeze};
   for (const Layer& layer : layers_of(model.parameters)) {
     const bool in_backbone = group_of(layer.name) == model.backbone_group();
     if (std::ranges::count(loaded, layer.name) == 0) {
       result.backbone_is_frozen &= !in_backbone;
       continue;
     }
-    const bool frozen = in_backbone && settings.on("freeze");
+    const bool frozen = in_backbone && options.freeze;
     for (const nn::Parameter* parameter : layer.parameters) {
       if (!tensors.contains(parameter->name))
         throw Error("the run's model does not fit its config.json: it has no {}", parameter->name);
       result.tensors[parameter->name] = tensors.at(parameter->name);
       if (frozen) result.frozen.insert(parameter->name);
-      model.parameters.scale_rate(parameter->name, frozen ? 0 : settings.number("transfer_rate"));
+      model.parameters.scale_lr(parameter->name, frozen ? 0 : options.transfer_rate);
     }
   }
   return result;
@@ -111,13 +111,14 @@ Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::str
 
 }  // namespace
 
-std::string describe_transfer(const TransferredLayers& layers, bool frozen) {
+std::string describe_transfer(const store::TransferredLayers& layers, bool frozen) {
   return fmt::format("  loaded        {}{}\n  left          {}\n  started anew  {}", summary_of(layers.loaded),
                      frozen ? "; the backbone's are frozen" : "", summary_of(layers.left), summary_of(layers.started));
 }
 
-Transfer transfer(const Weights& weights, bool same_classes, Classifier& classifier, const Settings& settings) {
-  TransferredLayers layers;
+Transfer transfer(const store::Weights& weights, bool same_classes, store::Classifier& classifier,
+                  const config::Options& options) {
+  store::TransferredLayers layers;
   nn::NamedTensors fitting;
   bool backbone_fits = false;
   std::string backbone_obstacle;
@@ -130,19 +131,20 @@ Transfer transfer(const Weights& weights, bool same_classes, Classifier& classif
     fitting.insert(tensors.begin(), tensors.end());
   }
   if (!backbone_fits) {
-    throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name, classifier.family->name,
-                backbone_obstacle);
+    throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name,
+                classifier.family->schema.name, backbone_obstacle);
   }
   std::set<std::string> left;
   for (const auto& [name, tensor] : weights.tensors) left.insert(layer_of(name));
   for (const std::string& layer : layers.loaded) left.erase(layer);
   layers.left = {left.begin(), left.end()};
   classifier.transferred = layers;
-  return load_layers(fitting, layers.loaded, *classifier.model, settings);
+  return load_layers(fitting, layers.loaded, *classifier.model, options);
 }
 
-Transfer transfer_again(const nn::NamedTensors& tensors, Classifier& classifier, const Settings& settings) {
-  return classifier.transferred ? load_layers(tensors, classifier.transferred->loaded, *classifier.model, settings)
+Transfer transfer_again(const nn::NamedTensors& tensors, store::Classifier& classifier,
+                        const config::Options& options) {
+  return classifier.transferred ? load_layers(tensors, classifier.transferred->loaded, *classifier.model, options)
                                 : Transfer();
 }
 

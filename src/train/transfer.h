@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "train/weights.h"
+#include "store/weights.h"
 
 namespace flashcaps::train {
 
@@ -15,12 +15,13 @@ struct Transfer {
 
 // Finds the layers that fit, and notes them in the classifier. Lowers or zeroes their rates in the unallocated model as
 // the settings say. Throws unless a layer of the backbone fits.
-Transfer transfer(const Weights& weights, bool same_classes, Classifier& classifier, const Settings& settings);
+Transfer transfer(const store::Weights& weights, bool same_classes, store::Classifier& classifier,
+                  const config::Options& options);
 
 // The same for a run that goes on: `tensors` are its checkpoint's, and the classifier already notes the layers.
-Transfer transfer_again(const nn::NamedTensors& tensors, Classifier& classifier, const Settings& settings);
+Transfer transfer_again(const nn::NamedTensors& tensors, store::Classifier& classifier, const config::Options& options);
 
 // For the banner.
-std::string describe_transfer(const TransferredLayers& layers, bool frozen);
+std::string describe_transfer(const store::TransferredLayers& layers, bool frozen);
 
 }  // namespace flashcaps::train

@@ -17,11 +17,11 @@ Picture picture_of(const at::Tensor& pixels) { return to_picture({pixels, {pixel
 Picture wide_ramp() { return picture_of(at::arange(4, at::kFloat).view({1, 4, 1}).expand({2, 4, 1}) / 4); }
 
 TEST(Preprocessing, CropKeepsTheMiddle) {
-  EXPECT_TRUE(Preprocessing(1, 2, 2, "crop")(wide_ramp()).flatten().equal(at::tensor({0.25F, 0.5F, 0.25F, 0.5F})));
+  EXPECT_TRUE(Preprocessing({1, 2, 2, "crop"})(wide_ramp()).flatten().equal(at::tensor({0.25F, 0.5F, 0.25F, 0.5F})));
 }
 
 TEST(Preprocessing, PadKeepsEverything) {
-  const at::Tensor padded = Preprocessing(1, 4, 4, "pad")(wide_ramp());
+  const at::Tensor padded = Preprocessing({1, 4, 4, "pad"})(wide_ramp());
   EXPECT_TRUE(padded.sum(2).flatten().equal(at::tensor({0.F, 1.5F, 1.5F, 0.F})));
 }
 

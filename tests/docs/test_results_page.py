@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def generate(results, folder):
-    command = [sys.executable, ROOT / "scripts/results_page", "--results", results, "--out", folder / "page.md"]
+def generate(results, folder, *more):
+    command = [sys.executable, ROOT / "scripts/results_page", "--results", results, "--out", folder / "page.md", *more]
     outcome = subprocess.run(command, capture_output=True, text=True)
     return outcome.stderr or (folder / "page.md").read_text()
 
@@ -24,7 +24,10 @@ def write_records(folder, recipe, accuracies, **changes):
 
 
 def test_the_page_is_current(tmp_path):
-    assert (ROOT / "docs/results.md").read_text() == generate(ROOT / "results", tmp_path), "run: make results"
+    (tmp_path / "README.md").write_text((ROOT / "README.md").read_text().replace(" min |", " h |"))
+    page = generate(ROOT / "results", tmp_path, "--readme", tmp_path / "README.md")
+    assert (ROOT / "docs/results.md").read_text() == page, "run: make docs"
+    assert (ROOT / "README.md").read_text() == (tmp_path / "README.md").read_text(), "run: make docs"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from helpers import SAMPLE, succeed
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize(("version", "model"), [(1, "v1"), (2, "v1-infomax")])
+@pytest.mark.parametrize(("version", "model"), [(2, "v1-infomax")])
 def test_finds_and_draws_the_same_neighbours(version, model, tmp_path):
     stored = HERE / f"embedding-v{version}"
     (expected,) = json.loads((stored / "expected.json").read_text())

@@ -48,9 +48,7 @@ class DynamicRouting(nn.Module):
     def reset_parameters(self) -> None:
         """So that parents start neither near zero nor saturated, whatever the shapes."""
         children, parents, out_dims, _ = self.weight.shape
-        # With more parents than dimensions, votes that large would agree with their own sum, and run away.
-        share = min(parents, math.sqrt(parents * out_dims))
-        nn.init.normal_(self.weight, std=0.68 * share / math.sqrt(children * out_dims))
+        nn.init.normal_(self.weight, std=ops._vote_weight_deviation(children, parents, out_dims, False))
 
     def forward(self, u: Tensor) -> Tensor:
         """[batch, children, in_dims] -> [batch, parents, out_dims]"""

@@ -144,7 +144,7 @@ template <class Failure = Error>
 }
 
 std::vector<std::string> image_names(const ReadOptions& options) {
-  return options.names(&Reading::images_key, {"images", "x", "data", "image", "imgs", "img", "pixels", "features"});
+  return options.names(&LayoutHints::images_key, {"images", "x", "data", "image", "imgs", "img", "pixels", "features"});
 }
 
 // By name; or else the only array with enough axes.

@@ -133,7 +133,7 @@ std::string how_to_choose(const Proposal& proposal, const Proposals& all) {
 
 // Null if none has read anything. Throws if the choice is the user's.
 Proposal* choose(Proposals& all, const io::Path& data, const ReadOptions& options) {
-  const Reading& given = options.given;
+  const LayoutHints& given = options.given;
   if (!given.layout.empty()) std::erase_if(all, [&](const Proposal& of) { return of.layout != given.layout; });
   Contenders contenders;
   for (Proposal& proposal : all) {

@@ -217,8 +217,8 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvRe
     }
     return std::nullopt;
   };
-  Columns columns{find(options.names(&Reading::images_key, {"path", "filepath", "imagepath", "imgpath", "filename",
-                                                            "file", "imagename", "image", "img"})),
+  Columns columns{find(options.names(&LayoutHints::images_key, {"path", "filepath", "imagepath", "imgpath", "filename",
+                                                                "file", "imagename", "image", "img"})),
                   find(options.label_names()), find({"split"}), find(options.group_names())};
   // Columns with other names show what they are by their first value.
   Cells first;

@@ -10,6 +10,10 @@ namespace flashcaps::ops {
 // Shrinks each vector along the last axis to a length below one, keeping its direction.
 at::Tensor squash(const at::Tensor& s);
 
+// The standard deviation of the first vote weights, at which parents start neither near zero nor saturated.
+// `few_children` is for a layer that may have fewer children than parents.
+double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims, bool few_children);
+
 struct Routed {
   at::Tensor output;     // [B,K,O]
   at::Tensor couplings;  // [B,K,N], of the last iteration

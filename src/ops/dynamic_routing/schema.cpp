@@ -71,6 +71,8 @@ TensorPair dynamic_routing_backward(const at::Tensor& grad_output, const at::Ten
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
   library.def("dynamic_routing(Tensor u, Tensor weight, int iterations=3) -> Tensor", &flashcaps::dynamic_routing);
   library.def("_dynamic_couplings(Tensor u, Tensor weight, int iterations) -> Tensor", &couplings);
+  library.def("_vote_weight_deviation(int children, int parents, int out_dims, bool few) -> float",
+              &vote_weight_deviation);
   library.def("_squash(Tensor s) -> Tensor", &squash);
   library.def("_dynamic_routing_forward(Tensor u, Tensor weight, int iterations) -> (Tensor, Tensor)");
   library.def(

@@ -10,6 +10,21 @@ at::Tensor squash(const at::Tensor& s) {
   return s * (norm2 / (1 + norm2) * (norm2 + kernels::kSquashEpsilon).rsqrt());
 }
 
+// With uniform couplings and random votes, a parent's length goes with √(children × dims) / parents, which the
+// deviation undoes. But votes that are long agree with their own sum, so that the first iteration decides everything
+// and the parents that lose never learn. That sets in beyond as many parents as dimensions, or at once with few
+// children; from there the deviation grows only with the root of the parents.
+double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims, bool few_children) {
+  // The deviations that suit 1,152 children and 10 parents of 16 dimensions.
+  constexpr double kUsual = 0.05;
+  constexpr double kOfFew = 0.03;
+  const auto count = static_cast<double>(parents);
+  const auto dims = static_cast<double>(out_dims);
+  const double growth = few_children ? std::sqrt(count / 10) : std::min(count, std::sqrt(count * dims)) / 10;
+  return (few_children ? kOfFew : kUsual) * (growth / std::sqrt(dims / 16)) /
+         std::sqrt(static_cast<double>(children) / 1152);
+}
+
 Routed dynamic_routing_twin(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
   const at::Tensor votes = at::einsum("nkoi,bni->bkno", {weight, u}).contiguous();
   at::Tensor logits = at::zeros_like(votes.sum(-1));

@@ -1,0 +1,68 @@
+#include "json.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+namespace flashcaps::api {
+
+void to_json(Json& json, const TrainResult& result) {
+  json = {{"run", result.run}, {"device", result.device}, {"steps", result.steps}, {"best", result.best}};
+  if (result.weights) json["weights"] = *result.weights;
+  if (result.record) json["result"] = *result.record;
+  json["report"] = result.report;
+}
+
+void to_json(Json& json, const RecipeSummary& summary) {
+  json = {{"recipe", summary.recipe}, {"short_run", summary.short_run}};
+  json.update(summary.singles);
+  json["pairs"] = summary.pairs;
+}
+
+void to_json(Json& json, const EvalResult& result) {
+  json = result.caveats;
+  if (result.pairs) json.update(*result.pairs);
+  (result.pairs ? json["singles"] : json).update(result.metrics.to_json(result.classes));
+  json["mass"] = result.mass;
+  for (const auto& [warp, strength, accuracy] : result.robustness)
+    json["robustness"][warp].push_back({{"strength", strength}, {"accuracy", accuracy}});
+  if (result.probes) json["probes"] = *result.probes;
+}
+
+void to_json(Json& json, const ImagePrediction& prediction) {
+  json = {{"path", prediction.path}, {"label", prediction.best.front().label}};
+  for (const auto& [label, score] : prediction.best) json["scores"][label] = score;
+}
+
+void to_json(Json& json, const DataSummary& summary) {
+  constexpr size_t kMostShapes = 10;
+  json = {{"layout", summary.layout}, {"classes", summary.classes}};
+  for (const auto& [split, counts] : summary.class_counts) {
+    json["splits"][split] = std::reduce(counts.begin(), counts.end());
+    json["class_counts"][split] = counts;
+  }
+  Json shapes = Json::object();
+  for (const auto& [shape, count] : summary.shapes) {
+    const std::string key = shapes.size() < kMostShapes ? fmt::format("{}", fmt::join(shape, "x")) : "other";
+    shapes[key] = shapes.value(key, int64_t{0}) + count;
+  }
+  json.update({{"shapes", shapes},
+               {"value_range", summary.value_range},
+               {"groups", summary.groups},
+               {"groups_inferred_from", summary.groups_inferred_from},
+               {"groups_in_two_splits", summary.groups_in_two_splits},
+               {"unreadable", summary.unreadable},
+               {"duplicates", summary.duplicates}});
+}
+
+void to_json(Json& json, const Measurement& row) {
+  json = {{"workload", row.workload}, {"batch", row.batch},   {"precision", config::name_of(row.precision)},
+          {"threads", row.threads},   {"device", row.device}, {"simd", row.simd}};
+  if (row.error) json.update({{"error", row.error}, {"tolerance", row.tolerance}});
+  if (row.cuda_kernels_error) json["cuda_kernels_error"] = row.cuda_kernels_error;
+  if (row.seconds)
+    json.update({{"seconds", row.seconds}, {"images_per_second", static_cast<double>(row.batch) / *row.seconds}});
+  for (const auto& [part, seconds] : row.parts) json["parts"][part] = seconds;
+}
+
+}  // namespace flashcaps::api

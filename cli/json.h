@@ -1,0 +1,24 @@
+// Results as `--json` prints them, and as the Python package gives them.
+#pragma once
+
+#include "api/results.h"
+
+namespace flashcaps::api {
+
+void to_json(Json& json, const TrainResult& result);
+void to_json(Json& json, const RecipeSummary& summary);
+void to_json(Json& json, const EvalResult& result);
+void to_json(Json& json, const ImagePrediction& prediction);
+void to_json(Json& json, const DataSummary& summary);
+void to_json(Json& json, const Measurement& row);
+
+FLASHCAPS_JSON_FIELDS(Figure, runs, mean, std, published)
+FLASHCAPS_JSON_FIELDS(EmbedResult, out, description, split, features, count, dims)
+FLASHCAPS_JSON_FIELDS(Neighbors::Image, index, path, label, distance)
+FLASHCAPS_JSON_FIELDS(Neighbors, query, neighbors)
+FLASHCAPS_JSON_FIELDS(ReportResult, report, groups)
+FLASHCAPS_JSON_FIELDS(ModelSummary, model, parameters, classes, preprocessing, score_kind, steps, settings)
+FLASHCAPS_JSON_FIELDS(DataSummary::Place, path, split)
+FLASHCAPS_JSON_FIELDS(DataSummary::Unreadable, path, reason)
+
+}  // namespace flashcaps::api

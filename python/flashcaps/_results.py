@@ -1,0 +1,47 @@
+"""What the package's functions return. Each is the JSON that the command prints with `--json`."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class Prediction(TypedDict):
+    """Of one image. `scores` has the best classes, best first."""
+
+    path: str
+    label: str
+    scores: dict[str, float]
+
+
+class EpochMetrics(TypedDict):
+    """A row of metrics.csv. It also has a key for each term of the loss."""
+
+    epoch: int
+    step: int
+    lr: float
+    loss: float
+    accuracy: NotRequired[float]
+    val_loss: NotRequired[float]
+    val_accuracy: NotRequired[float]
+    val_balanced_accuracy: NotRequired[float]
+    val_f1: NotRequired[float]
+    val_auc: NotRequired[float | None]
+    seconds: float
+
+
+class TransferredLayers(TypedDict):
+    """The layers that came from the first weights, those that were left there, and those that started anew."""
+
+    loaded: list[str]
+    left: list[str]
+    new: list[str]
+
+
+class TrainResult(TypedDict):
+    """Of a finished run. `best` is the epoch that the validation images chose, and `result` the record, if one was asked for."""
+
+    run: str
+    device: str
+    steps: int
+    best: EpochMetrics
+    weights: NotRequired[TransferredLayers]
+    result: NotRequired[dict[str, Any]]
+    report: str

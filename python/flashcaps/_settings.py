@@ -1,0 +1,74 @@
+"""`make docs` writes this file from the code."""
+
+from os import PathLike
+from typing import TypedDict
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of `train`, which docs/settings.md explains. None leaves a setting at its default."""
+
+    label_fraction: float | None
+    strict: bool | None
+    model: str | None
+    weights: str | PathLike[str] | None
+    freeze: bool | None
+    transfer_rate: float | None
+    epochs: int | None
+    steps: int | None
+    time: str | float | None
+    batch_size: int | None
+    lr: float | None
+    warmup: float | None
+    weight_decay: float | None
+    seed: int | None
+    precision: str | None
+    fast_conv: bool | None
+    image_size: str | int | tuple[int, int] | None
+    resize: str | None
+    augment: str | None
+    shift: float | None
+    erase: float | None
+    decoys: float | None
+    val_fraction: float | None
+    test_fraction: float | None
+    fold: str | tuple[int, int] | None
+    split_seed: int | None
+    limit: int | None
+    balance: bool | None
+    best_metric: str | None
+    device: str | None
+    threads: int | None
+    images_key: str | None
+    labels_key: str | None
+    groups_key: str | None
+    axes: str | None
+    layout: str | None
+    backbone: str | None
+    width: int | None
+    channels: int | None
+    stages: int | None
+    activation: str | None
+    batch_norm: bool | None
+    stem: str | None
+    pyramid: bool | None
+    mirror: bool | None
+    attention: str | None
+    head: str | None
+    grid: int | None
+    pooling: str | None
+    primary_types: int | None
+    primary_dims: int | None
+    class_dims: int | None
+    iterations: int | None
+    routing: str | None
+    decoder: bool | None
+    reconstruction_weight: float | None
+    hidden: str | None
+    hidden_types: int | None
+    coordinates: bool | None
+    code_dims: int | None
+    capsules: int | None
+    global_weight: float | None
+    local_weight: float | None
+    prior_weight: float | None
+    margin_weight: float | None

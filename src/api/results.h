@@ -1,0 +1,118 @@
+// What each command gives.
+#pragma once
+
+#include <variant>
+
+#include "data/input_format.h"
+#include "eval/scores.h"
+#include "report/comparison.h"
+#include "store/run_records.h"
+#include "tasks/metrics.h"
+#include "tasks/prediction.h"
+
+namespace flashcaps::api {
+
+using Path = std::filesystem::path;
+
+struct TrainResult {
+  Path run;
+  std::string device;
+  int64_t steps;
+  std::optional<store::EpochMetrics> best;
+  std::optional<store::TransferredLayers> weights;
+  std::optional<Json> record;  // As the file that `result` names holds it.
+  Path report;
+};
+
+// Over all the records of a recipe.
+struct Figure {
+  int64_t runs = 0;
+  std::optional<double> mean, std, published;
+};
+
+struct RecipeSummary {
+  std::string recipe;
+  bool short_run;
+  Figure singles;
+  std::optional<Figure> pairs;
+};
+
+struct EvalResult {
+  eval::Caveats caveats;
+  std::vector<std::string> classes;
+  tasks::Metrics metrics;  // Of a linear probe, if the model was trained without labels.
+  std::vector<eval::CarryingParents> mass;
+  std::optional<eval::PairScores> pairs;
+  std::vector<eval::WarpScore> robustness;
+  std::optional<eval::ProbeScores> probes;
+};
+
+struct ImagePrediction : tasks::Prediction {
+  std::string path;
+};
+
+struct EmbedResult {
+  Path out, description;
+  std::string split, features;
+  int64_t count, dims;
+};
+
+struct Neighbors {
+  struct Image {
+    int64_t index;
+    std::string path;
+    std::optional<std::string> label;
+    double distance;
+  };
+  std::string query;
+  std::vector<Image> neighbors;
+};
+
+struct ReportResult {
+  Path report;
+  std::vector<report::RunGroup> groups;
+};
+
+struct ModelSummary {
+  std::string model;
+  int64_t parameters;
+  std::vector<std::string> classes;
+  data::InputFormat preprocessing;
+  std::string score_kind;
+  int64_t steps;
+  Json settings;  // As its file holds them.
+};
+
+struct DataSummary {
+  struct Place {
+    std::string path, split;
+  };
+  struct Unreadable {
+    std::string path, reason;
+  };
+  std::string layout;
+  std::vector<std::string> classes;
+  std::vector<std::pair<std::string, std::vector<int64_t>>> class_counts;  // By split.
+  std::vector<std::pair<std::array<int, 3>, int64_t>> shapes;              // [height,width,channels], commonest first.
+  std::array<double, 2> value_range{INFINITY, -INFINITY};
+  int64_t groups = 0;
+  std::optional<std::string> groups_inferred_from;
+  std::vector<std::string> groups_in_two_splits;
+  std::vector<Unreadable> unreadable;
+  std::vector<std::vector<Place>> duplicates;  // Each set of copies that reaches into two splits.
+};
+
+using InspectResult = std::variant<ModelSummary, DataSummary>;
+
+// A workload's time or, for a check, its error against float64.
+struct Measurement {
+  std::string workload;
+  int64_t batch;
+  config::Precision precision;
+  int64_t threads;
+  std::string device, simd;
+  std::optional<double> seconds, error, tolerance, cuda_kernels_error;
+  std::vector<std::pair<std::string, double>> parts;  // Seconds, of a training step.
+};
+
+}  // namespace flashcaps::api

@@ -1,0 +1,40 @@
+// The options that shape a network, declared as in run_options.inc. A family of models lists those that it takes, and may
+// give them other defaults.
+
+// Backbones
+OPTION(std::string, backbone, "extractor", "What turns images into features", .marks = kAnyCase)
+OPTION(int64_t, width, 64, "Channels of the backbone's first stage; later ones are wider", .least = 1, .most = 1e5)
+OPTION(int64_t, channels, 256, "Channels of the convolution before the primary capsules", .least = 1, .most = 1e6)
+OPTION(int64_t, stages, 2, "The extractor's stages of three convolutions", .least = 1, .most = 3)
+OPTION(Activation, activation, Activation::kElu, "After each convolution")
+OPTION(bool, batch_norm, false, "After each of the backbone's convolutions")
+OPTION(ResnetStem, resnet_stem, ResnetStem::kAuto, "The ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels", .key = "stem")
+OPTION(bool, pyramid, false, "The head also sees the ResNet's second and third layers")
+OPTION(bool, mirror, false, "Predict from each image and its mirror image", .needs = {{Key::augment, "flip"}}, .harm = "shows the model mirror images that it has never learnt from")
+
+// Heads
+OPTION(Attention, attention, Attention::kCbam, "Between the backbone and the head")
+OPTION(HeadKind, head, HeadKind::kCapsules, "linear shows what the capsules add")
+OPTION(int64_t, grid, 8, "A larger feature map is pooled down to this side", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
+OPTION(PoolingKind, pooling, PoolingKind::kMean, "rms, the root mean square, favours small objects")
+OPTION(int64_t, primary_types, 32, "Primary capsules at each position", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
+OPTION(int64_t, primary_dims, 8, "Dimensions of a primary capsule", .least = 1, .most = 1024, .needs = {kCapsuleHead})
+OPTION(int64_t, class_dims, 16, "Dimensions of a class capsule", .least = 1, .most = 1024, .needs = {kCapsuleHead})
+OPTION(int64_t, iterations, 3, "Routing iterations; 1 is uniform routing", .least = 1, .most = 32, .needs = {kCapsuleHead})
+OPTION(std::string, routing, "dynamic", "dynamic, or the name of a rule that your Python program registers", .needs = {kCapsuleHead})
+OPTION(bool, decoder, true, "Reconstruct the image from its class capsule", .needs = {kCapsuleHead})
+OPTION(double, reconstruction_weight, 0.0005, "Weight of the decoder's summed squared error", .most = 1e3, .needs = {kCapsuleHead, {Key::decoder, true}})
+
+// Matrix capsules
+OPTION(MatrixStem, matrix_stem, MatrixStem::kPaper, "One 5x5 convolution, or three 3x3 with batch norm", .key = "stem")
+OPTION(HiddenLayer, hidden, HiddenLayer::kPlain, "The convolutional capsule layer")
+OPTION(int64_t, hidden_types, 32, "Convolutional capsules at each position", .least = 1, .most = 1e5)
+OPTION(bool, coordinates, false, "Votes for a class carry their child's place")
+
+// The autoencoder
+OPTION(int64_t, code_dims, 256, "Dimensions of the global code", .least = 8, .most = 1e5)
+OPTION(int64_t, capsules, 10, "Routed capsules, where there are no labels", .least = 2, .most = 1e4)
+OPTION(double, global_weight, 1, "Weight of the mutual information between the map and the code", .most = 1e3)
+OPTION(double, local_weight, 1, "Weight of that between each position and the code", .most = 1e3)
+OPTION(double, prior_weight, 0.01, "Weight of the code's divergence from N(0, I)", .most = 1e3)
+OPTION(double, margin_weight, 0.1, "Weight of the margin loss, on labelled images", .most = 1e3)

@@ -1,0 +1,154 @@
+#include "config/resolve.h"
+
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "config/released.h"
+#include "data/known.h"
+
+namespace flashcaps::config {
+namespace {
+
+Keys keys_marked(int marks) {
+  Keys keys = run_keys();
+  std::erase_if(keys, [&](Key key) { return (option(key).marks & marks) == 0; });
+  return keys;
+}
+
+void apply_layer(Options& options, const Json& layer, std::span<const Key> keys) {
+  const Keys lengths = keys_marked(kLength);
+  const auto given =
+      std::ranges::count_if(lengths, [&](Key key) { return !layer.value(option(key).key, Json()).is_null(); });
+  if (given > 1) throw UsageError("give only one of epochs, steps and time");
+  if (given == 1) copy_options({}, options, lengths);
+  assign(options, layer, keys);
+}
+
+// "Did you mean" would offer a setting of this model, where the user meant another model.
+void refuse_options_of_others(const Json& layer, const ModelSchema& model, std::span<const ModelSchema> others) {
+  for (const auto& [name, value] : layer.items()) {
+    if (find_option(name, model.keys) != nullptr) continue;
+    std::vector<std::string> owners;
+    for (const ModelSchema& other : others) {
+      if (find_option(name, other.keys) != nullptr) owners.push_back(other.name);
+    }
+    if (!owners.empty())
+      throw UsageError("unknown setting '{}' for {}; it belongs to --model {}", name, model.name,
+                       fmt::join(owners, ", "));
+  }
+}
+
+Json with_released_values(const Json& stored, const ModelSchema& model) {
+  const Keys keys = run_keys(model.keys);
+  const Json released = released_values(model.name);
+  Json values = Json::object();
+  for (const auto& [name, value] : released.items()) {
+    if (find_option(name, keys) != nullptr) values[name] = value;
+  }
+  values.update(stored);
+  return values;
+}
+
+}  // namespace
+
+Options ModelSchema::defaults(const Defaults& suggestion) const {
+  Options options;
+  set_defaults(options);
+  Options suggested = options;
+  if (suggestion) suggestion(suggested);
+  copy_options(suggested, options, run_keys(keys));
+  options.model = name;
+  return options;
+}
+
+Options ModelSchema::stored(const Json& values) const {
+  Options options = defaults();
+  assign(options, with_released_values(values, *this), run_keys(keys));
+  return options;
+}
+
+Asked::Asked(const Json& flags, const Json& file) : layers_{file, flags} {
+  layers_.insert(layers_.begin(), defaults_of_data(of_run().data));
+}
+
+Asked Asked::resuming(const Json& stored, const Json& flags, std::span<const ModelSchema> models) {
+  for (const auto& [name, value] : flags.items()) {
+    if (find_option(name, keys_marked(kLocal | kMayChange)) != nullptr) continue;
+    throw UsageError(
+        "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device, precision and "
+        "threads",
+        name);
+  }
+  if (flags.value(option(Key::weights).key, Json()) == kNoWeights)
+    throw UsageError("--resume goes on as the run began; for --weights none, start a new run");
+  return Asked(flags, with_released_values(stored, find_named("model", Asked(stored).of_run().model, models)));
+}
+
+bool Asked::names(Key key) const {
+  return std::ranges::any_of(layers_, [&](const Json& layer) { return layer.contains(option(key).key); });
+}
+
+Options Asked::of_run() const {
+  const Keys keys = run_keys();
+  Options options;
+  for (const Json& layer : layers_) {
+    for (const auto& [name, value] : layer.items()) {
+      if (const Option* found = find_option(name, keys)) found->set(options, value);
+    }
+  }
+  if (options.weights == kNoWeights) options.weights.reset();
+  return options;
+}
+
+Options Asked::resolve(const ModelSchema& model, const Defaults& suggestion,
+                       std::span<const ModelSchema> others) const {
+  Options options = model.defaults(suggestion);
+  for (const Json& layer : layers_) {
+    refuse_options_of_others(layer, model, others);
+    apply_layer(options, layer, run_keys(model.keys));
+  }
+  if (options.weights == kNoWeights) options.weights.reset();
+  if (options.fold && options.test_fraction > 0) throw UsageError("give only one of fold and test_fraction");
+  if (options.lr == 0) throw UsageError("lr must be above 0");
+  if (options.val_fraction + options.test_fraction >= 1)
+    throw UsageError("val_fraction and test_fraction together must stay below 1");
+  return options;
+}
+
+Config::Config(Options options, const ModelSchema& model, int64_t threads, Precision precision)
+    : options_(std::move(options)), keys_(run_keys(model.keys)) {
+  options_.threads = threads;
+  options_.precision = precision;
+}
+
+Config Config::with_steps(int64_t steps) const {
+  Config counted = *this;
+  copy_options({}, counted.options_, keys_marked(kLength));
+  counted.options_.steps = steps;
+  return counted;
+}
+
+Json defaults_of_data(const Text& data) {
+  return data && data::may_be_flipped(*data) ? Json{{"augment", name_of(Augment::kFlip)}} : Json::object();
+}
+
+data::LayoutHints layout_hints(const Options& options) {
+  const auto text = [](const Text& of) { return trimmed(of.value_or("")); };
+  data::LayoutHints hints{text(options.images_key), text(options.labels_key), text(options.groups_key),
+                          lower_case(text(options.axes)), options.layout == "auto" ? "" : options.layout};
+  std::string letters = hints.axes;
+  std::ranges::sort(letters);
+  if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {
+    throw UsageError("axes must name each axis once with n (count), h, w and c (channels), such as nchw; got '{}'",
+                     hints.axes);
+  }
+  return hints;
+}
+
+data::LayoutHints parse_layout_hints(const Json& values) {
+  Options options;
+  assign(options, values, keys_marked(kLayoutHint));
+  return layout_hints(options);
+}
+
+}  // namespace flashcaps::config

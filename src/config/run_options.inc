@@ -1,0 +1,59 @@
+// The options of a run: OPTION(type, key, default, help, fields of Traits). From each line come its field, its parser,
+// its flag, its place in config.json, its Python keyword and its row in the manual.
+
+// The data
+OPTION(Text, data, {}, "A folder, file or archive, or a known name such as cifar10", .flag = "DATA", .marks = kCommon | kLocal)
+OPTION(Text, unlabeled, {}, "More images, without labels, for infomax-capsnet", .flag = "DATA", .marks = kLocal)
+OPTION(double, label_fraction, 1, "Fraction of the training images that keep their labels", .most = 1)
+OPTION(bool, strict, false, "Stop at an unreadable image, instead of skipping it", .flag = "")
+
+// The network and where it starts
+OPTION(std::string, model, "deep-capsnet", "The kind of network", .flag = "NAME", .marks = kCommon)
+OPTION(Text, weights, {}, "Start from a model, tiny-imagenet, hf-hub:OWNER/NAME, or none", .flag = "WEIGHTS", .marks = kCommon | kLocal)
+OPTION(bool, freeze, false, "Keep the backbone's transferred layers as they are", .needs = {unless(Key::weights, nullptr)})
+OPTION(double, transfer_rate, 0.5, "Multiplies the learning rate of transferred layers", .least = 1e-6, .most = 1e3, .needs = {unless(Key::weights, nullptr)})
+
+// Training
+OPTION(Count, epochs, {}, "Passes over the data; by default 10, and at least 200 steps", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
+OPTION(Count, steps, {}, "Steps of the optimiser, in place of epochs", .least = 1, .most = 1e12, .flag = "N", .marks = kLength)
+OPTION(std::optional<Duration>, time, {}, "A budget for the whole command, in place of epochs", .flag = "20m", .marks = kCommon | kLength)
+OPTION(int64_t, batch_size, 128, "Images a step, over all ranks", .least = 1, .most = 1e9, .flag = "N")
+OPTION(double, lr, 0.001, "Peak learning rate", .most = 1e38, .flag = "X")
+OPTION(double, warmup, 0.05, "Fraction of the run over which the learning rate rises; it then falls to zero", .most = 1)
+OPTION(double, weight_decay, 0.01, "AdamW's decay, on all but biases", .most = 100)
+OPTION(int64_t, seed, 0, "Seed of the weights, order and augmentation", .most = 1e15, .flag = "N", .marks = kIncidental)
+OPTION(Precision, precision, Precision::kAuto, "auto takes bf16 where the hardware has it", .flag = "NAME", .marks = kMayChange)
+OPTION(bool, fast_conv, true, "off leaves every convolution to LibTorch")
+
+// The images
+OPTION(std::optional<ImageSize>, image_size, {}, "Resize the images; by default they keep their own size, up to 64", .flag = "N|HxW")
+OPTION(std::string, resize, "stretch", "How other proportions are fitted", .choices = {"stretch", "crop", "pad"})
+OPTION(Augment, augment, Augment::kShift, "none, shift, or flip, which also shifts", .flag = "NAME", .marks = kCommon)
+OPTION(double, shift, 0.05, "Largest shift, as a fraction of the shorter side", .most = 0.5, .needs = {unless(Key::augment, "none")})
+OPTION(double, erase, 0, "Side of a square hidden in half the images, as a fraction of the shorter side", .most = 1, .needs = {unless(Key::augment, "none")})
+OPTION(double, decoys, 0, "Fraction of the images that are cut in two and must get no class; helps pairs", .most = 0.5)
+
+// Held-out images
+OPTION(double, val_fraction, 0.1, "Fraction held out to choose the best epoch", .most = 0.99, .flag = "X")
+OPTION(double, test_fraction, 0, "Fraction held out for eval, if the data has no test split", .most = 0.99, .flag = "X", .marks = kCommon)
+OPTION(std::optional<Fold>, fold, {}, "Hold out the Ith of K folds, in place of test_fraction", .flag = "I/K")
+OPTION(int64_t, split_seed, 0, "Seed of the held-out images and of limit", .most = 1e15, .marks = kIncidental)
+OPTION(Count, limit, {}, "Use a seeded sample of this many training images", .least = 1, .most = 1e12, .flag = "N")
+OPTION(bool, balance, false, "Draw every class equally often")
+OPTION(BestMetric, best_metric, BestMetric::kAccuracy, "What chooses the best epoch")
+
+// The machine
+OPTION(std::string, device, "auto", "auto, cpu or cuda[:N]", .flag = "NAME", .marks = kCommon | kLocal | kIncidental)
+OPTION(Count, threads, {}, "CPU threads; by default all cores", .least = 1, .most = 1024, .flag = "N", .marks = kLocal | kIncidental)
+
+// What a recipe notes for the results page
+OPTION(std::optional<double>, published, {}, "A paper's accuracy, copied into the result", .most = 1, .marks = kHidden | kIncidental)
+OPTION(std::optional<double>, published_pairs, {}, "The same for pairs, which the result then scores too", .most = 1, .marks = kHidden | kIncidental)
+OPTION(bool, short_run, false, "The run is too short to finish learning", .marks = kHidden | kIncidental)
+
+// Where things are in the data. Every command that reads data takes these.
+OPTION(Text, images_key, {}, "The array of images, or the column of paths", .marks = kLayoutHint)
+OPTION(Text, labels_key, {}, "The array or column of labels", .marks = kLayoutHint)
+OPTION(Text, groups_key, {}, "The array or column of groups, which stay within one split; or none", .marks = kLayoutHint)
+OPTION(Text, axes, {}, "The order of an array's axes, such as nhwc, nchw or hwn", .marks = kLayoutHint)
+OPTION(std::string, layout, "auto", "Overrules how the data is recognised", .choices = {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"}, .marks = kLayoutHint)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/json.h"
+
+namespace flashcaps::data {
+
+// The images that a model takes.
+struct InputFormat {
+  int64_t channels = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+  std::string resize;
+  // The values of deep images that become 0 and 1. Empty if their type tells, as it always does for 8 bits.
+  std::vector<double> range;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputFormat, channels, height, width, resize, range)
+
+}  // namespace flashcaps::data

@@ -1,0 +1,111 @@
+#include "devices/compute.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <dlfcn.h>
+
+#include <mutex>
+#include <regex>
+
+#include "base/errors.h"
+#include "base/machine.h"
+#include "devices/gpu_driver.h"
+#include "kernels/cpu/simd_targets.h"
+
+namespace flashcaps::devices {
+namespace {
+
+// PyTorch's CUDA libraries take longer to load than all else, so they are not linked, and wait for a driver.
+int64_t count_gpus() {
+  if (gpu_driver()) dlopen("libtorch.so", RTLD_LAZY | RTLD_GLOBAL);
+  return at::hasCUDA() ? static_cast<int64_t>(at::getNumGPUs()) : 0;
+}
+
+// The cause and the cure, when PyTorch sees no GPU.
+std::string why_no_gpu() {
+  const std::optional<GpuDriver>& driver = gpu_driver();
+  if (!driver) return "there is no NVIDIA driver. Install one, or in a container pass --gpus all to docker";
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"); visible != nullptr && driver->gpus.empty())
+    return fmt::format("CUDA_VISIBLE_DEVICES={:?} hides every GPU. Unset it", std::string(visible));
+  if (driver->gpus.empty()) {
+    return fmt::format(
+        "NVIDIA's driver finds no GPU{}. Check it with nvidia-smi; after an update of the driver, restart",
+        driver->failure.empty() ? "" : fmt::format(" ({})", driver->failure));
+  }
+  const std::string& gpu = driver->gpus.front().name;
+  const bool has_cuda = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  if (!has_cuda) {
+    return fmt::format(
+        "this PyTorch is built for the CPU alone, so it cannot use your {}. Install the flashcaps wheel "
+        "beside a CUDA build of PyTorch, as docs/install.md shows",
+        gpu);
+  }
+  const int64_t needed = at::detail::getCUDAHooks().versionCUDART();
+  if (driver->cuda_version / 1000 < needed / 1000) {
+    return fmt::format(
+        "this PyTorch needs CUDA {}, and the driver of your {} runs only CUDA {}. Update the driver, or "
+        "install a build of this PyTorch for CUDA {}",
+        needed / 1000, gpu, driver->cuda_version / 1000, driver->cuda_version / 1000);
+  }
+  return fmt::format(
+      "PyTorch cannot start CUDA on your {}. For its reason, run: python -c 'import torch; "
+      "torch.cuda.init()'",
+      gpu);
+}
+
+const GpuDriver::Gpu& gpu_of(at::Device device) {
+  return gpu_driver().value().gpus.at(std::max<int>(device.index(), 0));
+}
+
+}  // namespace
+
+at::Device start_compute(const std::string& device, int64_t threads) {
+  if (threads > 0) at::set_num_threads(static_cast<int>(threads));
+  if (!std::regex_match(device, std::regex(R"(auto|cpu|cuda(:\d|:[1-9]\d)?)"))) {
+    throw UsageError("device must be auto, cpu or cuda[:N], got '{}'", device);
+  }
+  if (device == "cpu") return at::kCPU;
+  const int64_t gpus = count_gpus();
+  if (device == "auto") {
+    static std::once_flag warned;
+    if (gpus == 0 && gpu_driver())
+      std::call_once(warned, [] { warn(fmt::format("using the CPU, since {}; or pass --device cpu", why_no_gpu())); });
+    return gpus > 0 ? at::kCUDA : at::kCPU;
+  }
+  if (gpus == 0) throw Error("cannot use {}: {}; or pass --device cpu", device, why_no_gpu());
+  const at::Device chosen(device);
+  if (chosen.index() >= gpus) throw Error("cannot use {}: there are {} GPUs, numbered from 0", device, gpus);
+  return chosen;
+}
+
+std::string describe_device(at::Device device) {
+  if (device.is_cuda()) return fmt::format("{} ({})", device.str(), gpu_of(device).name);
+  return fmt::format("cpu ({}), {} threads", cpu_name(), at::get_num_threads());
+}
+
+config::Precision resolve_precision(config::Precision precision, at::Device device) {
+  using enum config::Precision;
+  constexpr int kAmpere = 8;
+  const bool native = device.is_cuda() ? gpu_of(device).compute_capability >= kAmpere : kernels::bf16_speed_up() > 1;
+  if (precision == kAuto) return native ? kBf16 : kFp32;
+  if (precision == kBf16 && !native)
+    warn(fmt::format("this {} has no bf16 arithmetic; --precision fp32 is faster", device.is_cuda() ? "GPU" : "CPU"));
+  return precision;
+}
+
+Autocast::Autocast(at::Device device, bool bf16)
+    : device_(device.is_cuda() ? at::kCUDA : at::kCPU),
+      was_enabled_(at::autocast::is_autocast_enabled(device_)),
+      earlier_type_(at::autocast::get_autocast_dtype(device_)) {
+  at::autocast::set_autocast_enabled(device_, bf16);
+  at::autocast::set_autocast_dtype(device_, at::kBFloat16);
+}
+
+Autocast::~Autocast() {
+  at::autocast::clear_cache();  // It holds bf16 copies of weights that are about to change.
+  at::autocast::set_autocast_enabled(device_, was_enabled_);
+  at::autocast::set_autocast_dtype(device_, earlier_type_);
+}
+
+}  // namespace flashcaps::devices

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "data/batches.h"
+#include "store/classifier.h"
+
+namespace flashcaps::eval {
+
+// Means over images, of loss terms and of being right.
+class Tally {
+ public:
+  // A batch's sums, still on its device. Those of several batches add up. scores [B,classes], labels [B]
+  static at::Tensor sums_of(const at::Tensor& scores, const at::Tensor& labels,
+                            const std::vector<models::LossTerm>& terms);
+  // `terms` give the names.
+  void add(const at::Tensor& sums, const std::vector<models::LossTerm>& terms);
+  void add(const Tally& other);
+
+  int64_t count() const { return count_; }
+  // Over the images that have labels.
+  double accuracy() const;
+  double loss() const;
+  std::map<std::string, double> terms() const;
+
+  // For the state to resume.
+  Json to_json() const {
+    return {{"count", count_}, {"unlabelled", unlabelled_}, {"correct", correct_}, {"sums", term_sums_}};
+  }
+  static Tally from_json(const Json& saved);
+
+ private:
+  double mean(double sum) const { return sum / static_cast<double>(count_); }
+
+  int64_t count_ = 0;
+  int64_t unlabelled_ = 0;
+  int64_t correct_ = 0;
+  std::map<std::string, double> term_sums_;
+};
+
+struct EvalOptions {
+  int64_t batch_size;
+  at::Device device;
+  // Each class of the data as a class of the model; empty if they are the same.
+  std::vector<int64_t> class_map;
+  std::function<void()> after_batch = [] {};
+  // In place of Model::features, if they are known already.
+  std::function<at::Tensor(const data::Split&, const data::Batch&)> features;
+};
+
+// A model's scores on labelled images: in fp32, with the losses as they are at the end of training.
+class Evaluation {
+ public:
+  void add(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+
+  // For joining the evaluations of several ranks.
+  Json to_json() const { return {{"tally", tally_.to_json()}, {"scores", scores_}, {"targets", targets_}}; }
+  static Evaluation joined(const std::vector<Json>& parts);
+
+  double loss() const { return tally_.loss(); }
+  // `groups` are as measure()'s.
+  std::optional<tasks::Metrics> metrics(const tasks::Task& task, std::span<const int32_t> groups = {}) const {
+    return task.metrics(scores_, targets_, groups);
+  }
+
+ private:
+  Tally tally_;
+  std::vector<float> scores_;  // [images,classes]
+  std::vector<int64_t> targets_;
+};
+
+Evaluation evaluate(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+
+}  // namespace flashcaps::eval

@@ -1,0 +1,54 @@
+// What an evaluation can find beyond the task's own metrics. Result records and reports hold these as JSON.
+#pragma once
+
+#include "base/json.h"
+
+namespace flashcaps::eval {
+
+// What stands beside every score.
+struct Caveats {
+  std::string split;
+  int64_t seen = 0;         // Images left out, since the model has learnt from them.
+  int64_t skipped = 0;      // Unreadable images, in the splits that were scored.
+  int64_t chose_epoch = 0;  // Images among those scored.
+};
+FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch)
+
+struct PairHits {
+  double accuracy = 0;      // The fraction of pairs with both labels right.
+  double labels_found = 0;  // The fraction of their labels that are in the answers.
+};
+FLASHCAPS_JSON_FIELDS(PairHits, accuracy, labels_found)
+
+// With the head sliding over the feature map, and with it on the whole map at once.
+struct PairScores : PairHits {
+  int64_t count = 0;
+  PairHits whole_map;
+};
+FLASHCAPS_JSON_FIELDS(PairScores, count, accuracy, labels_found, whole_map)
+
+struct WarpScore {
+  std::string warp;
+  double strength;
+  double accuracy;
+};
+
+// Of a layer that routes matrix capsules: how many of its parents carry mass in the average window, and in any.
+struct CarryingParents {
+  std::string layer;
+  int64_t parents;
+  double mean_carrying;
+  int64_t ever_carrying;
+};
+FLASHCAPS_JSON_FIELDS(CarryingParents, layer, parents, mean_carrying, ever_carrying)
+
+struct ProbeScores {
+  std::string features;
+  double knn_accuracy;
+  double linear_accuracy;
+  int64_t neighbors;
+  std::optional<int64_t> fitted_on;  // Training images; none if the scored images were cross-validated.
+};
+FLASHCAPS_JSON_FIELDS(ProbeScores, features, knn_accuracy, linear_accuracy, neighbors, fitted_on)
+
+}  // namespace flashcaps::eval

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "models/backbones/backbone.h"
+
+namespace flashcaps::models {
+
+// Convolutions one after another.
+class ConvStack : public Backbone {
+ public:
+  ConvStack(std::string group, const DataShape& data_shape);
+
+  // The layer is named GROUP.NAME, or GROUP for an empty name. `conv.inputs` must be `shape.channels`.
+  void add(nn::Parameters& parameters, const std::string& name, const nn::ConvOptions& conv);
+  at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override;
+
+ protected:
+  std::vector<nn::Conv> layers_;
+};
+
+// Three convolutions that each halve the side and double the channels.
+std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options,
+                                   nn::Pool pool);
+
+}  // namespace flashcaps::models

@@ -1,0 +1,5 @@
+// BACKBONE(NAME) stands for the function NAME_backbone().
+BACKBONE(extractor)
+BACKBONE(resnet18)
+BACKBONE(cnn)
+BACKBONE(residual)

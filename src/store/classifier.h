@@ -1,0 +1,49 @@
+#pragma once
+
+#include "data/preprocess.h"
+#include "io/safetensors.h"
+#include "models/model.h"
+#include "store/provenance.h"
+#include "store/run_records.h"
+#include "tasks/task.h"
+
+namespace flashcaps::store {
+
+inline constexpr int kModelFormat = 2;
+
+// A network with all that is needed to use it: what a model file holds.
+struct Classifier {
+  // Leaves the parameters unallocated.
+  Classifier(const models::Family& family, config::ModelOptions options, std::vector<std::string> classes,
+             data::Preprocessing preprocessing);
+
+  // `path` is a model file, or a run folder, which means its best model.
+  static Classifier load(const io::Path& path, at::Device device);
+  // `name` is for messages.
+  static Classifier parse(const io::Bytes& contents, const std::string& name, at::Device device);
+  io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
+
+  const std::vector<std::string>& classes() const { return task->classes(); }
+  // The options of its family, as JSON.
+  Json settings() const { return config::to_json({options}, family->schema.keys); }
+
+  // How to read images for it. `settings` are the user's layout hints.
+  data::LoadOptions load_options(const Json& settings, bool strict) const;
+
+  const models::Family* family;
+  config::ModelOptions options;
+  std::shared_ptr<const tasks::Task> task;
+  data::Preprocessing preprocessing;
+  data::LayoutHints reading;
+  Provenance provenance;
+  bool learnt_deep_images = false;  // Of over eight bits. Its range then means something, even if it is empty.
+  std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
+  int64_t step = 0;                              // At which it was saved.
+  std::unique_ptr<models::Model> model;
+};
+
+// The first metadata of every safetensors file that we write, and the check on reading one.
+std::map<std::string, std::string> file_stamp(const std::string& content, int version);
+void require_stamp(const io::Path& path, const io::TensorFile& file, const std::string& content, int newest);
+
+}  // namespace flashcaps::store

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "data/splits.h"
+#include "io/safetensors.h"
+
+namespace flashcaps::store {
+
+// What a model makes of the images of a data set. The data set must outlive it.
+struct Recognition {
+  std::vector<data::Exposure> exposures;  // By the samples' numbers.
+  // The run's division of the training split, without any images that are new. None unless most of the run's are there.
+  std::optional<data::Division> division;
+  bool shares_images = false;
+
+  data::Exposure of(const data::Sample& sample) const { return exposures[sample.number]; }
+  data::Subset unseen(const data::Subset& images) const;
+};
+
+// The images that a model and its ancestors have had, and what for. They are known by their looks, so it still
+// recognises them after they are renamed, converted, shrunk or joined by others.
+class Provenance {
+ public:
+  // Of a run with this division, and with these exposures by the samples' numbers. It takes over what `ancestors` have
+  // had of other images.
+  static Provenance of(const data::Dataset& dataset, const data::Division& division,
+                       std::span<const data::Exposure> exposures, const Provenance& ancestors);
+
+  // Removes its tensors from a model file's.
+  static Provenance take_from(io::TensorFile& file);
+  void add_to(io::TensorFile& file) const;
+
+  // A new image also counts as learnt if one of its group was.
+  Recognition recognise(const data::Dataset& dataset) const;
+
+  // Exactly the run's division of the training split; none if that split's images have changed.
+  std::optional<data::Division> stored_division(const data::Split& split) const;
+  // Of the data's own validation split, the images that the run validates on.
+  data::Subset validation_images(const data::Split& split) const;
+
+  // Format 1 recorded only the training split, and only its digests.
+  bool has_fingerprints() const { return !images_.empty() && images_.front().name != 0; }
+
+ private:
+  // The run's training split in its order, then the data's other splits, then the images of its ancestors.
+  std::vector<data::Identity> images_;
+  std::vector<data::Exposure> exposures_;
+  std::vector<data::Role> roles_;  // Of the training split.
+};
+
+}  // namespace flashcaps::store

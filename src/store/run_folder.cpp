@@ -1,0 +1,113 @@
+#include "store/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "io/csv.h"
+
+namespace flashcaps::store {
+
+namespace fs = std::filesystem;
+
+Json read_config(const io::Path& path) {
+  Json config = io::read_json_object(path);
+  if (config.contains("format_version")) io::require_format_version(path, config["format_version"], kRunFormat);
+  config.erase("format_version");
+  return config;
+}
+
+bool belongs_to_run(const io::Path& path, const io::Path& folder) {
+  const auto real = [](const io::Path& of) { return fs::weakly_canonical(fs::absolute(of)); };
+  const io::Path within = real(path).lexically_relative(real(folder));
+  if (within == "." || within.filename() == "..") return true;
+  return std::ranges::count(std::array{kConfigFile, kMetricsFile, kBestModelFile, kLastModelFile, kStateFile,
+                                       kSplitFile, kReportFile, kScoreFile},
+                            *within.begin()) > 0;
+}
+
+RunFolder::RunFolder(io::Path path) : path_(std::move(path)), lock_(::open(path_.c_str(), O_DIRECTORY | O_CLOEXEC)) {
+  if (lock_ < 0) throw system_failure("open the run", path_, errno);
+  // Some network file systems have no locks; only a lock that is taken stops the run.
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(lock_);
+    throw Error("another process is training in {}", path_.string());
+  }
+}
+
+RunFolder::~RunFolder() {
+  if (lock_ >= 0) close(lock_);
+}
+
+RunFolder RunFolder::create(const std::optional<io::Path>& path, const std::string& model) {
+  if (!path) {
+    for (int number = 1;; ++number) {
+      const io::Path numbered = fmt::format("runs/{}-{}", model, number);
+      if (!fs::exists(numbered) && io::make_folder(numbered)) return RunFolder(numbered);
+    }
+  }
+  io::make_folder(*path);
+  RunFolder folder(*path);
+  for (const auto& entry : fs::directory_iterator(*path)) {
+    if (io::is_partial_file(entry.path())) continue;
+    throw Error("{0} is not empty, and a run is never overwritten; choose another --out, or --resume {0}",
+                path->string());
+  }
+  return folder;
+}
+
+RunFolder RunFolder::open(const io::Path& path) {
+  RunFolder folder(path);
+  if (!fs::exists(path / kConfigFile))
+    throw Error("{} holds no run to resume: it has no {}", path.string(), kConfigFile);
+  return folder;
+}
+
+Json RunFolder::read_config() const { return store::read_config(path_ / kConfigFile); }
+
+void RunFolder::remove_partial_files() const {
+  for (const auto& entry : fs::directory_iterator(path_)) {
+    if (io::is_partial_file(entry.path())) fs::remove(entry.path());
+  }
+}
+
+void RunFolder::write_config(const config::Config& config) const {
+  Json stored{{"format_version", kRunFormat}};
+  stored.update(config.to_json());
+  io::write_json(path_ / kConfigFile, stored);
+}
+
+void RunFolder::write_split(const data::Dataset& dataset, const data::Division& division) const {
+  const data::Split& source = *division.train.split;
+  const std::vector<data::Role> roles = data::roles_in(source, division);
+  std::string text = fmt::format("index,path,label,{}split\n", dataset.groups.empty() ? "" : "group,");
+  for (int64_t row = 0; row < source.size(); ++row) {
+    if (roles[row] == data::Role::kUnused) continue;
+    const data::Sample& sample = source.samples[row];
+    text += fmt::format("{},{},{},", row, io::csv_text(dataset.name_of(sample)),
+                        sample.label < 0 ? "" : io::csv_text(dataset.classes[sample.label]));
+    if (!dataset.groups.empty()) text += (sample.group < 0 ? "" : io::csv_text(dataset.groups[sample.group])) + ',';
+    text += fmt::format("{}\n", data::split_name(roles[row]));
+  }
+  io::write_atomically(path_ / kSplitFile, {text});
+}
+
+void RunFolder::write_metrics(const std::vector<EpochMetrics>& rows) const {
+  std::string text;
+  for (const Json& row : Json(rows)) {
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& [name, value] : row.items()) {
+      names.push_back(name);
+      cells.push_back(value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
+                      : value.is_null()       ? ""
+                                              : value.dump());
+    }
+    if (text.empty()) text = fmt::format("{}\n", fmt::join(names, ","));
+    text += fmt::format("{}\n", fmt::join(cells, ","));
+  }
+  io::write_atomically(path_ / kMetricsFile, {text});
+}
+
+}  // namespace flashcaps::store

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+
+#include "config/resolve.h"
+#include "data/splits.h"
+#include "store/run_records.h"
+
+namespace flashcaps::store {
+
+inline constexpr int kRunFormat = 1;
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kMetricsFile = "metrics.csv";
+inline constexpr const char* kBestModelFile = "best.safetensors";
+inline constexpr const char* kLastModelFile = "last.safetensors";
+inline constexpr const char* kStateFile = "resume.safetensors";
+inline constexpr const char* kSplitFile = "split.csv";
+inline constexpr const char* kReportFile = "report.html";
+inline constexpr const char* kScoreFile = "score.json";
+
+// Whether a run in `folder` needs `path` for one of its files, or for the folder itself.
+bool belongs_to_run(const io::Path& path, const io::Path& folder);
+
+// The settings in a recipe or in a run's config.json.
+Json read_config(const io::Path& path);
+
+// A run's folder, locked against other processes for as long as this object lives.
+class RunFolder {
+ public:
+  // Claims `path`, which must be new or empty; without one, the first free runs/MODEL-N.
+  static RunFolder create(const std::optional<io::Path>& path, const std::string& model);
+  static RunFolder open(const io::Path& path);
+  ~RunFolder();
+  RunFolder(RunFolder&& other) noexcept : path_(std::move(other.path_)), lock_(std::exchange(other.lock_, -1)) {}
+
+  const io::Path& path() const { return path_; }
+  Json read_config() const;
+
+  // Those that a killed process left.
+  void remove_partial_files() const;
+  void write_config(const config::Config& config) const;
+  // Lists the images of the training split that the run uses, and for what.
+  void write_split(const data::Dataset& dataset, const data::Division& division) const;
+  void write_metrics(const std::vector<EpochMetrics>& rows) const;
+
+ private:
+  explicit RunFolder(io::Path path);
+
+  io::Path path_;
+  int lock_;
+};
+
+}  // namespace flashcaps::store

@@ -1,0 +1,31 @@
+// What `--weights` can name.
+#pragma once
+
+#include "store/classifier.h"
+
+namespace flashcaps::store {
+
+inline constexpr int kWeightsFormat = 1;
+
+struct Weights {
+  std::string name;    // Finds them again from any directory.
+  std::string family;  // Of the network that learnt them.
+  config::ModelOptions options;
+  config::Defaults suits = [](config::Options& /*options*/) {};  // Other options that suit them.
+  data::Preprocessing input;
+  std::vector<std::string> classes;  // Empty without a head of ours.
+  nn::NamedTensors tensors;          // In fp32, under our names.
+  Provenance provenance;             // Empty unless they are a model's.
+  bool learnt_deep_images = false;
+
+  // The model that they start unless the user names another.
+  std::string usual_model() const;
+  // What they suggest in place of the defaults of that model.
+  config::Defaults defaults_for(const std::string& model) const;
+};
+
+// `name` is a model file, a run folder, a shipped name, hf-hub:OWNER/NAME, or a copy of a timm ResNet-18's file or of
+// its folder.
+Weights open_weights(const std::string& name);
+
+}  // namespace flashcaps::store
