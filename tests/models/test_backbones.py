@@ -4,7 +4,7 @@ import pytest
 
 from helpers import settings, succeed
 
-NARROWED = {"extractor": {"width": 4}, "resnet18": {}, "cnn": {"width": 8}, "residual": {"width": 8}}
+NARROWED = {"extractor": {"width": 8, "batch_norm": "on"}, "resnet18": {}, "cnn": {"width": 8}, "residual": {"width": 8}}
 
 
 @pytest.mark.parametrize("head", ["capsules", "linear"])
