@@ -13,6 +13,7 @@ namespace flashcaps::cli {
 void add_train(CLI::App& app, const Python& python);
 void add_eval(CLI::App& app);
 void add_predict(CLI::App& app);
+void add_explain(CLI::App& app);
 void add_embed(CLI::App& app);
 void add_neighbors(CLI::App& app);
 void add_report(CLI::App& app);

@@ -42,6 +42,7 @@ void print_score(const Json& score) {
         percent(score["accuracy_interval"][1]), percent(score["majority_share"]));
   print("balanced accuracy {}, macro F1 {}, ROC AUC {}\n", percent(score["balanced_accuracy"]),
         decimal(score["macro_f1"]), decimal(score["roc_auc"]));
+  if (!score["calibration_error"].is_null()) print("calibration error {}\n", decimal(score["calibration_error"]));
   if (score["classes"].size() <= kMostClassRows) print_classes(score);
   if (score["classes"].size() <= kMostConfusionColumns) print_confusion(score);
 }

@@ -31,7 +31,12 @@ void to_json(Json& json, const EvalResult& result) {
 
 void to_json(Json& json, const ImagePrediction& prediction) {
   json = {{"path", prediction.path}, {"label", prediction.best.front().label}};
-  for (const auto& [label, score] : prediction.best) json["scores"][label] = score;
+  json["scores"] = json["probabilities"] = nullptr;
+  for (const auto& [label, score, probability] : prediction.best) {
+    json["scores"][label] = score;
+    if (probability) json["probabilities"][label] = *probability;
+  }
+  json["unknown"] = prediction.unknown;
 }
 
 void to_json(Json& json, const DataSummary& summary) {

@@ -8,21 +8,27 @@ namespace {
 
 void print_as_text(const Json& prediction, bool /*first*/) {
   std::vector<std::string> ranked;
-  for (const auto& [label, score] : prediction["scores"].items())
-    ranked.push_back(fmt::format("{} ({:.3f})", label, score.get<double>()));
-  cli::print("{}: {}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "));
+  const bool is_calibrated = !prediction["probabilities"].is_null();
+  for (const auto& [label, score] : prediction["scores"].items()) {
+    ranked.push_back(is_calibrated
+                         ? fmt::format("{} ({:.1f}%)", label, 100 * prediction["probabilities"][label].get<double>())
+                         : fmt::format("{} ({:.3f})", label, score.get<double>()));
+  }
+  cli::print("{}: {}{}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "),
+             prediction["unknown"] == true ? "; but it is unlike the training images" : "");
 }
 
 void print_as_csv(const Json& prediction, bool first) {
   if (first) {
     print("path,label,score");
     for (size_t rank = 2; rank <= prediction["scores"].size(); ++rank) print(",label_{0},score_{0}", rank);
-    print("\n");
+    print(",probability,unknown\n");
   }
   print("{}", io::csv_text(prediction["path"]));
   for (const auto& [label, score] : prediction["scores"].items())
     print(",{},{:.6f}", io::csv_text(label), score.get<double>());
-  print("\n");
+  if (prediction["unknown"].is_null()) return print(",,\n");
+  print(",{:.6f},{}\n", prediction["probabilities"].front().get<double>(), prediction["unknown"].dump());
 }
 
 // An element of an array that the caller closes.

@@ -25,10 +25,11 @@ def isolated(tmp_path_factory):
         "FLASHCAPS_MIRROR": "none://",
         "HF_HOME": str(tmp_path_factory.mktemp("hub")),
         "HF_ENDPOINT": "none://",
+        "HF_HUB_OFFLINE": "1",
         "no_proxy": "*",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"):
         os.environ.pop(name, None)
 
 
@@ -76,7 +77,7 @@ def timm_file(tmp_path_factory):
 def server():
     """Gives its `replies` in turn: a status, a body, how much of the body arrives, and any headers.
 
-    A HEAD request gets the headers in `head`.
+    A HEAD request gets the headers in `head`. The paths in `absent` are not found, and take no reply.
     """
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -87,6 +88,8 @@ def server():
             self.end_headers()
 
         def do_GET(self):
+            if self.path in self.server.absent:
+                return self.send_error(404)
             self.server.asked.append(self.path)
             self.server.tokens.append(self.headers["Authorization"])
             self.server.ranges.append(self.headers["Range"])
@@ -99,7 +102,7 @@ def server():
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.tokens, server.head, server.url = [], [], {}, f"http://127.0.0.1:{server.server_port}"
-        server.ranges = []
+        server.ranges, server.absent = [], []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

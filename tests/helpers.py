@@ -112,9 +112,9 @@ def rows(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
-def score_table(predictions):
+def score_table(predictions, field="scores"):
     """[images, classes], the classes in sorted order."""
-    return np.array([[score for _, score in sorted(row["scores"].items())] for row in predictions])
+    return np.array([[score for _, score in sorted(row[field].items())] for row in predictions])
 
 
 sample_images = fashion.read

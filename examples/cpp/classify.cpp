@@ -1,4 +1,5 @@
-// classify MODEL IMAGE...    Prints each image's label and score. The images are classified at once, a thread each.
+// classify MODEL IMAGE...    Prints each image's label, its score and probability, and 1 if the image is unknown.
+// The images are classified at once, a thread each.
 #include <flashcaps/predictor.h>
 
 #include <algorithm>
@@ -13,7 +14,10 @@ int main(int argc, char** argv) try {
     pending.push_back(std::async(std::launch::async, [&, image] { return predictor.predict_file(image); }));
   for (auto& future : pending) {
     const flashcaps::Prediction prediction = future.get();
-    std::cout << prediction.label << '\t' << std::ranges::max(prediction.scores) << '\n';
+    std::cout << prediction.label << '\t' << std::ranges::max(prediction.scores);
+    if (prediction.unknown)
+      std::cout << '\t' << std::ranges::max(prediction.probabilities) << '\t' << *prediction.unknown;
+    std::cout << '\n';
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

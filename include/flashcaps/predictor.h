@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +15,9 @@ namespace flashcaps {
 struct Prediction {
   std::string label;          // The class with the best score.
   std::vector<float> scores;  // In 0..1, in the order of Predictor::classes().
+  // These two are empty for a model that had no validation images to fit them on.
+  std::vector<float> probabilities;  // In that order too. They sum to one.
+  std::optional<bool> unknown;       // Whether the image is unlike all that the model learnt from.
 };
 
 // Images of any size are prepared as in training. Several threads may use one object at once, and copies share the

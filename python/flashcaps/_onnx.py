@@ -20,9 +20,8 @@ class _Scores(torch.nn.Module):
         super().__init__()
         self.classifier = classifier
 
-    def forward(self, images: Tensor) -> Tensor:
-        scores: Tensor = self.classifier.forward(images)["scores"]
-        return scores
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.classifier.judge(images))
 
 
 def _trace(model: Path, shape: list[int]) -> Any:
@@ -37,7 +36,7 @@ def _trace(model: Path, shape: list[int]) -> Any:
     exported: Any = torch.onnx.export(
         program,
         input_names=["images"],
-        output_names=["scores"],
+        output_names=["scores", "probabilities", "unknown"] if scores.classifier.is_calibrated else ["scores"],
         dynamic_shapes=batch,
         opset_version=OPSET,
         verbose=False,

@@ -4,11 +4,17 @@ from typing import Any, NotRequired, TypedDict
 
 
 class Prediction(TypedDict):
-    """Of one image. `scores` has the best classes, best first."""
+    """Of one image. `scores` has the best classes, best first, and `probabilities` the same classes.
+
+    `unknown` says whether the image is unlike all that the model learnt from. It and `probabilities` are None if the
+    model had no validation images to fit them on.
+    """
 
     path: str
     label: str
     scores: dict[str, float]
+    probabilities: dict[str, float] | None
+    unknown: bool | None
 
 
 class EpochMetrics(TypedDict):

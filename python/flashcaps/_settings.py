@@ -13,6 +13,9 @@ class Settings(TypedDict, total=False):
     weights: str | PathLike[str] | None
     freeze: bool | None
     transfer_rate: float | None
+    views: int | None
+    unfreeze: int | None
+    head_steps: int | None
     epochs: int | None
     steps: int | None
     time: str | float | None
@@ -45,6 +48,8 @@ class Settings(TypedDict, total=False):
     layout: str | None
     backbone: str | None
     width: int | None
+    variant: str | None
+    blocks: int | None
     channels: int | None
     stages: int | None
     activation: str | None

@@ -73,6 +73,15 @@ void bind_internals(py::module_& module) {
   py::class_<Classifier>(module, "Classifier")
       .def(py::init([](const io::Path& path) { return Classifier::load(path, at::kCPU); }))
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
+      .def("judge",
+           [](const Classifier& classifier, const at::Tensor& images) {
+             const auto [output, logits, unknown] =
+                 classifier.judge(classifier.model->features(images, nn::Mode::kPredict));
+             return logits.defined() ? std::vector{output.scores, logits.softmax(1), unknown}
+                                     : std::vector{output.scores};
+           })
+      .def_property_readonly("is_calibrated",
+                             [](const Classifier& classifier) { return classifier.calibration.has_value(); })
       .def("features", [](const Classifier& classifier,
                           const at::Tensor& images) { return classifier.model->features(images, nn::Mode::kPredict); })
       .def("from_features",

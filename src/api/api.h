@@ -83,6 +83,16 @@ struct PredictRequest {
 using PredictionVisitor = std::function<void(const ImagePrediction& prediction)>;
 void predict(const PredictRequest& request, const PredictionVisitor& visit);
 
+struct ExplainRequest {
+  Path model;
+  std::vector<Path> paths;  // As those of `predict`.
+  Path out;
+  std::optional<std::string> label;  // By default, each image's best class.
+  DataOptions reading;
+  Compute compute{.batch_size = 16};
+};
+std::vector<Explanation> explain(const ExplainRequest& request);
+
 // Some images of a data set, which need not have labels.
 struct Collection {
   std::string data;

@@ -24,7 +24,7 @@ std::string class_counts(const data::Dataset& dataset, const data::Subset& image
 }  // namespace
 
 void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
-                  at::Device device, const io::Path& folder) {
+                  const std::string& why_weights, at::Device device, const io::Path& folder) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
   const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
@@ -54,8 +54,11 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
                      plan.rank_batch_size(), format_bytes(bytes)));
   }
   if (const auto& layers = plan.classifier.transferred; layers && options.weights)
-    note(fmt::format("start  {}\n{}", *options.weights,
+    note(fmt::format("start  {}{}{}\n{}", *options.weights, why_weights.empty() ? "" : ", ", why_weights,
                      train::describe_transfer(*layers, !plan.transfer.frozen.empty())));
+  if (options.freeze && options.unfreeze > 0)
+    note(fmt::format("       the last {} blocks learn after {} steps of the head alone", options.unfreeze,
+                     options.head_steps));
   note(fmt::format("run    {}", folder.string()));
 }
 

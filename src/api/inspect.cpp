@@ -3,6 +3,7 @@
 #include "devices/compute.h"
 #include "store/run_folder.h"
 #include "train/plan.h"
+#include "train/start.h"
 
 namespace flashcaps::api {
 namespace {
@@ -49,6 +50,7 @@ std::vector<std::vector<DataSummary::Place>> duplicates(const data::Dataset& dat
 DataSummary inspect_data(const InspectRequest& request) {
   // As `train` would load it, so that one fills the cache for the other.
   data::LoadOptions options = train::load_options({});
+  options.geometry = train::geometry_for_auto({});
   options.reading.given = config::parse_layout_hints(request.reading.settings);
   options.strict = request.reading.strict;
   const data::Dataset dataset = data::load_dataset(request.path, options);

@@ -22,27 +22,39 @@ void LoadedModel::enlarge(const ImageSize& size) {
     throw UsageError("--image-size must be from the model's own {}x{} up to {}x{}, height first", input.height,
                      input.width, kMostGrowth * input.height, kMostGrowth * input.width);
   }
+  is_enlarged_ = size != input.geometry().size;
   input.height = size.height;
   input.width = size.width;
 }
 
-void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& reading, const InputVisitor& visit) const {
+void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const {
   classifier_.task->require_supervised("predict");
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     const at::Tensor features = classifier_.model->features(images.to(device_), nn::Mode::kPredict);
-    visit(names, classifier_.model->best_window_scores(features).cpu());
+    if (is_enlarged_) return visit(names, {classifier_.model->best_window_scores(features).cpu()});
+    const auto [output, logits, unknown] = classifier_.judge(features);
+    const at::Tensor scores = output.scores.cpu().contiguous();
+    visit(names, logits.defined() ? BatchScores{scores, logits.softmax(1).cpu().contiguous(), unknown.cpu()}
+                                  : BatchScores{scores});
   };
   for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
 }
 
 void LoadedModel::predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                           const PredictionVisitor& visit) const {
-  score(inputs, reading, [&](const std::vector<std::string>& names, const at::Tensor& values) {
-    const std::span scores(values.const_data_ptr<float>(), values.numel());
-    for (int64_t row = 0; row < std::ssize(names); ++row)
-      visit({classifier_.task->predict(scores.subspan(row * values.size(1), values.size(1)), topk), names[row]});
+  score(inputs, reading, [&](const std::vector<std::string>& names, const BatchScores& batch) {
+    for (int64_t row = 0; row < std::ssize(names); ++row) {
+      const auto of_image = [&](const at::Tensor& values) {
+        return values.defined() ? std::span(values.const_data_ptr<float>() + row * values.size(1), values.size(1))
+                                : std::span<const float>();
+      };
+      ImagePrediction prediction{classifier_.task->predict(of_image(batch.scores), of_image(batch.probabilities), topk),
+                                 names[row]};
+      if (batch.unknown.defined()) prediction.unknown = batch.unknown[row].item<bool>();
+      visit(prediction);
+    }
   });
 }
 

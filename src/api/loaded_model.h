@@ -4,6 +4,14 @@
 
 namespace flashcaps::api {
 
+// Of a batch, on the CPU. The last two are undefined if the model has no calibration, or the images are enlarged.
+struct BatchScores {
+  at::Tensor scores;         // [B,classes]
+  at::Tensor probabilities;  // [B,classes]
+  at::Tensor unknown;        // [B]
+};
+using ScoreVisitor = std::function<void(const std::vector<std::string>& names, const BatchScores& batch)>;
+
 // A model on its device, ready for images. Its const functions may run on several threads at once.
 class LoadedModel {
  public:
@@ -13,8 +21,7 @@ class LoadedModel {
   // The model's head then slides over the image.
   void enlarge(const ImageSize& size);
 
-  // Visits the scores batch by batch, each [names.size(),classes] on the CPU.
-  void score(const std::vector<Input>& inputs, const DataOptions& reading, const InputVisitor& visit) const;
+  void score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const;
   void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
   // -> [images,dims], on the CPU
@@ -24,6 +31,7 @@ class LoadedModel {
  private:
   at::Device device_;
   int64_t batch_size_;
+  bool is_enlarged_ = false;
   store::Classifier classifier_;
 };
 

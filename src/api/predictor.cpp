@@ -11,15 +11,21 @@ struct Predictor::State {
   api::LoadedModel model;
 
   Prediction predict(const api::Input& input, const api::DataOptions& reading = {}) const {
-    at::Tensor values;
+    api::BatchScores found;
     size_t images = 0;
-    model.score({input}, reading, [&](const std::vector<std::string>& names, const at::Tensor& scores) {
+    model.score({input}, reading, [&](const std::vector<std::string>& names, const api::BatchScores& batch) {
       images += names.size();
-      values = scores;
+      found = batch;
     });
     if (images != 1) throw Error("expected one image, and found {}", images);
-    const float* scores = values.const_data_ptr<float>();
-    return {model.classifier().classes()[values.argmax().item<int64_t>()], {scores, scores + values.numel()}};
+    const auto as_vector = [](const at::Tensor& values) {
+      return values.defined()
+                 ? std::vector(values.const_data_ptr<float>(), values.const_data_ptr<float>() + values.numel())
+                 : std::vector<float>();
+    };
+    return {model.classifier().classes()[found.scores.argmax().item<int64_t>()], as_vector(found.scores),
+            as_vector(found.probabilities),
+            found.unknown.defined() ? std::optional(found.unknown.item<bool>()) : std::nullopt};
   }
 };
 

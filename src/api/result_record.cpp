@@ -36,6 +36,7 @@ Json usual_fields(const TrainRequest& request, const config::Options& options, c
           {"dataset", Path(options.data.value_or("")).filename().string()},
           {"accuracy", test.accuracy},
           {"count", test.count},
+          {"calibration_error", test.calibration_error},
           {"published", options.published},
           {"short_run", options.short_run},
           {"mirror", options.mirror},

@@ -51,6 +51,13 @@ struct ImagePrediction : tasks::Prediction {
   std::string path;
 };
 
+struct Explanation {
+  std::string path, label;
+  float score;
+  std::array<double, 2> peak;           // From the left and from the top, as fractions of the model's input.
+  std::vector<std::vector<float>> map;  // As eval::evidence_maps().
+};
+
 struct EmbedResult {
   Path out, description;
   std::string split, features;

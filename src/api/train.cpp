@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "data/layouts/layouts.h"
 #include "devices/compute.h"
+#include "eval/calibrate.h"
 #include "io/cache.h"
 #include "ops/conv2d/conv2d.h"
 #include "train/budget.h"
@@ -79,11 +80,14 @@ data::Dataset load_data_again(const train::Start& start, const store::Classifier
   return load();
 }
 
-data::Dataset load_training_data(const train::Start& start) {
+// May choose the weights, too.
+data::Dataset load_training_data(const config::Asked& asked, train::Start& start) {
   const std::string data = start.options.data.value_or("");
   data::LoadOptions options = train::load_options(start.options, start.weights);
+  if (start.may_choose_weights) options.geometry = train::geometry_for_auto(start.options);
   try {
     data::Dataset dataset = data::load_dataset(data, options);
+    if (start.may_choose_weights) start = train::choose_weights(asked, start, dataset);
     // The images' usual size is known only now. A large one among them has been shrunk to another.
     const data::Geometry chosen = train::choose_geometry(dataset, start.options, start.weights);
     if (chosen.size == options.geometry.size || !dataset.has_fitted_images()) return dataset;
@@ -99,6 +103,32 @@ data::Dataset load_unlabelled(const Plan& plan, const std::string& unlabeled, bo
   data::LoadOptions options = plan.classifier.load_options(Json::object(), strict);
   options.labels = data::Labels::kOptional;
   return data::load_dataset(unlabeled, options);
+}
+
+bool can_calibrate(const Plan& plan) { return plan.classifier.task->is_supervised() && plan.division.val.size() > 0; }
+
+// Those that must pass through the backbone.
+int64_t images_to_calibrate(const Plan& plan, const config::Options& options) {
+  if (!can_calibrate(plan) || train::keeps_features(plan, options, options.head_steps)) return 0;
+  return plan.division.val.size() +
+         eval::images_for_class_means(plan.training.labelled, std::ssize(plan.classifier.classes())).size();
+}
+
+// Also stores the calibration in the run's best model.
+store::Classifier calibrated_best(const RunFolder& folder, const Plan& plan, const config::Options& options,
+                                  at::Device device) {
+  store::Classifier best = store::Classifier::load(folder.path(), device);
+  if (best.calibration || !can_calibrate(plan)) return best;
+  best.calibration =
+      eval::calibrate(best, plan.training.labelled, plan.division.val,
+                      {plan.rank_batch_size(),
+                       device,
+                       {},
+                       check_interrupt,
+                       train::keeps_features(plan, options, best.step - 1) ? plan.kept_features.lookup() : nullptr});
+  io::write_safetensors(folder.path() / store::kBestModelFile,
+                        best.to_file(best.model->parameters.tensors(), best.step));
+  return best;
 }
 
 Error stopped(const std::string& when, const RunFolder& folder, const TrainRequest& request) {
@@ -122,17 +152,24 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   if (!asked.of_run().data) throw UsageError("train needs --data DATA, or --resume RUN");
   const std::optional<store::Classifier> checkpoint = read_checkpoint(folder, ranks);
   // A checkpoint holds all that its run took from the first weights, unless it is of format 1.
-  const train::Start start = train::resolve_start(asked, !checkpoint || !checkpoint->transferred);
+  train::Start start = train::resolve_start(asked, !checkpoint || !checkpoint->transferred);
   const config::Options& options = start.options;
   require_same_options(options, ranks);
   const at::Device device = devices::start_compute(options.device, options.threads.value_or(0));
   const ops::FastConvolutions convolutions(options.fast_conv);
 
   std::optional<io::CacheUse> loading(std::in_place);
-  const data::Dataset dataset = checkpoint ? load_data_again(start, *checkpoint) : load_training_data(start);
+  const data::Dataset dataset = checkpoint ? load_data_again(start, *checkpoint) : load_training_data(asked, start);
+  require_same_options(options, ranks);  // One rank may have found the weights, and another not.
   if (!request.resume) train::warn_of_idle_options(start, dataset);
   Plan plan = checkpoint ? train::resume_plan(dataset, options, *checkpoint, start.weights, ranks)
                          : train::make_plan(dataset, options, start.weights, ranks);
+  if (!request.resume && options.time && options.views && options.unfreeze == 0 && !asked.names(config::Key::views) &&
+      !asked.names(config::Key::unfreeze) && train::keeps_features(plan, options, 0)) {
+    start.options = train::spend_time(plan, options, device, request.since_start);
+    const Silence no_second_warnings(true);
+    plan = train::make_plan(dataset, options, start.weights, ranks);
+  }
   const data::Dataset unlabelled =
       options.unlabeled ? load_unlabelled(plan, *options.unlabeled, options.strict) : data::Dataset();
   if (options.unlabeled) train::add_unlabelled(plan, dataset, unlabelled, options);
@@ -143,13 +180,12 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const eval::Selection reported = images_to_report(dataset, selector, options);
 
   const config::Config settled = train::settle(start, device, ranks);
-  train::keep_features(plan, options, device);
   request.on_start();
   if (ranks.leads() && !folder) {
     folder.emplace(RunFolder::create(request.out, options.model));
     folder->write_config(settled);  // From here on the run can be resumed.
   }
-  if (folder) print_banner(dataset, plan, *settled, device, folder->path());
+  if (folder) print_banner(dataset, plan, *settled, start.reason, device, folder->path());
   // A result without labels is a probe's, which is fitted on the training images.
   const int64_t probed = request.result && !plan.classifier.task->is_supervised() ? plan.division.train.size() : 0;
   // Nothing in a run that is resumed changes before this.
@@ -163,7 +199,8 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   std::string stage = "before the first step";
   try {
     const int64_t steps =
-        train::count_steps(plan, settled, device, request.since_start, scored.size() + probed + reported.size());
+        train::count_steps(plan, settled, device, request.since_start,
+                           scored.size() + probed + reported.size() + images_to_calibrate(plan, options));
     const config::Config config = settled.with_steps(steps);
     const double seconds_before = request.since_start.seconds();
     const train::Outcome outcome = train::run_training(
@@ -176,7 +213,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
     const InterruptScope after_training(request.should_stop);
     const Stopwatch scoring;
     TrainResult summary{folder->path(), device.str(), steps, outcome.best, plan.classifier.transferred};
-    const auto best = store::Classifier::load(folder->path(), device);
+    const store::Classifier best = calibrated_best(*folder, plan, *config, device);
     if (record) {
       summary.record = result_record(request, *config, plan, best, dataset, scored,
                                      [&] { return seconds_before + outcome.seconds + scoring.seconds(); });

@@ -4,6 +4,8 @@
 // Backbones
 OPTION(std::string, backbone, "extractor", "What turns images into features", .marks = kAnyCase)
 OPTION(int64_t, width, 64, "Channels of the backbone's first stage; later ones are wider", .least = 1, .most = 1e5)
+OPTION(std::string, variant, "", "timm's name for a size of the backbone, such as resnet50; by default the smallest", .marks = kAnyCase)
+OPTION(int64_t, blocks, 12, "The transformer's blocks", .least = 1, .most = 100)
 OPTION(int64_t, channels, 256, "Channels of the convolution before the primary capsules", .least = 1, .most = 1e6)
 OPTION(int64_t, stages, 2, "The extractor's stages of three convolutions", .least = 1, .most = 3)
 OPTION(Activation, activation, Activation::kElu, "After each convolution")
@@ -14,13 +16,13 @@ OPTION(bool, mirror, false, "Predict from each image and its mirror image", .nee
 
 // Heads
 OPTION(Attention, attention, Attention::kCbam, "Between the backbone and the head")
-OPTION(HeadKind, head, HeadKind::kCapsules, "linear shows what the capsules add")
+OPTION(HeadKind, head, HeadKind::kCapsules, "tokens routes every position to the classes, and linear shows what capsules add")
 OPTION(int64_t, grid, 8, "A larger feature map is pooled down to this side", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(PoolingKind, pooling, PoolingKind::kMean, "rms, the root mean square, favours small objects")
 OPTION(int64_t, primary_types, 32, "Primary capsules at each position", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(int64_t, primary_dims, 8, "Dimensions of a primary capsule", .least = 1, .most = 1024, .needs = {kCapsuleHead})
-OPTION(int64_t, class_dims, 16, "Dimensions of a class capsule", .least = 1, .most = 1024, .needs = {kCapsuleHead})
-OPTION(int64_t, iterations, 3, "Routing iterations; 1 is uniform routing", .least = 1, .most = 32, .needs = {kCapsuleHead})
+OPTION(int64_t, class_dims, 16, "Dimensions of a class capsule", .least = 1, .most = 1024, .needs = {unless(Key::head, "linear")})
+OPTION(int64_t, iterations, 3, "Routing iterations; 1 is uniform routing", .least = 1, .most = 32, .needs = {unless(Key::head, "linear")})
 OPTION(std::string, routing, "dynamic", "dynamic, or the name of a rule that your Python program registers", .needs = {kCapsuleHead})
 OPTION(bool, decoder, true, "Reconstruct the image from its class capsule", .needs = {kCapsuleHead})
 OPTION(double, reconstruction_weight, 0.0005, "Weight of the decoder's summed squared error", .most = 1e3, .needs = {kCapsuleHead, {Key::decoder, true}})

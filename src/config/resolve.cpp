@@ -79,8 +79,9 @@ Asked Asked::resuming(const Json& stored, const Json& flags, std::span<const Mod
         "threads",
         name);
   }
-  if (flags.value(option(Key::weights).key, Json()) == kNoWeights)
-    throw UsageError("--resume goes on as the run began; for --weights none, start a new run");
+  if (flags.value(option(Key::weights).key, Json()) == kNoWeights ||
+      flags.value(option(Key::weights).key, Json()) == kAutoWeights)
+    throw UsageError("--resume goes on as the run began; for --weights none or auto, start a new run");
   return Asked(flags, with_released_values(stored, find_named("model", Asked(stored).of_run().model, models)));
 }
 

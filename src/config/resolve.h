@@ -10,6 +10,8 @@ namespace flashcaps::config {
 
 // As `weights`, it overrules those of a config file.
 inline constexpr const char* kNoWeights = "none";
+// As `weights`, it leaves them to the data. A settled Config never has it.
+inline constexpr const char* kAutoWeights = "auto";
 
 using Defaults = std::function<void(Options&)>;
 

@@ -9,9 +9,12 @@ OPTION(bool, strict, false, "Stop at an unreadable image, instead of skipping it
 
 // The network and where it starts
 OPTION(std::string, model, "deep-capsnet", "The kind of network", .flag = "NAME", .marks = kCommon)
-OPTION(Text, weights, {}, "Start from a model, tiny-imagenet, hf-hub:OWNER/NAME, or none", .flag = "WEIGHTS", .marks = kCommon | kLocal)
+OPTION(Text, weights, "auto", "auto, none, hf-hub:OWNER/NAME, tiny-imagenet, or a model", .flag = "WEIGHTS", .marks = kCommon | kLocal)
 OPTION(bool, freeze, false, "Keep the backbone's transferred layers as they are", .needs = {unless(Key::weights, nullptr)})
 OPTION(double, transfer_rate, 0.5, "Multiplies the learning rate of transferred layers", .least = 1e-6, .most = 1e3, .needs = {unless(Key::weights, nullptr)})
+OPTION(Count, views, {}, "Keep a frozen backbone's features of this many views of each image; the first is not augmented", .least = 1, .most = 100, .needs = {{Key::freeze, true}})
+OPTION(int64_t, unfreeze, 0, "The last blocks of a frozen backbone that learn all the same", .most = 1000, .needs = {{Key::freeze, true}})
+OPTION(int64_t, head_steps, 0, "Steps that train the head alone, before those blocks join in", .most = 1e12, .needs = {unless(Key::unfreeze, 0)})
 
 // Training
 OPTION(Count, epochs, {}, "Passes over the data; by default 10, and at least 200 steps", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
@@ -26,7 +29,7 @@ OPTION(Precision, precision, Precision::kAuto, "auto takes bf16 where the hardwa
 OPTION(bool, fast_conv, true, "off leaves every convolution to LibTorch")
 
 // The images
-OPTION(std::optional<ImageSize>, image_size, {}, "Resize the images; by default they keep their own size, up to 64", .flag = "N|HxW")
+OPTION(std::optional<ImageSize>, image_size, {}, "Resize the images; by default to the weights' size, or else their own, up to 64", .flag = "N|HxW")
 OPTION(std::string, resize, "stretch", "How other proportions are fitted", .choices = {"stretch", "crop", "pad"})
 OPTION(Augment, augment, Augment::kShift, "none, shift, or flip, which also shifts", .flag = "NAME", .marks = kCommon)
 OPTION(double, shift, 0.05, "Largest shift, as a fraction of the shorter side", .most = 0.5, .needs = {unless(Key::augment, "none")})

@@ -66,17 +66,17 @@ Tally Tally::from_json(const Json& saved) {
 
 void Evaluation::add(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
   const at::NoGradGuard no_grad;
+  is_calibrated_ = classifier.calibration.has_value();
   const at::Tensor class_map = at::tensor(options.class_map).to(options.device);
   data::for_each_batch(
       subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
         const at::Tensor labels = classifier.task->targets(
             options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels));
-        const models::Output output = options.features ? classifier.model->from_features(
-                                                             options.features(*subset.split, batch), nn::Mode::kPredict)
-                                                       : classifier.model->forward(batch.images);
+        const store::Verdict verdict = classifier.judge(features_of(*classifier.model, *subset.split, batch, options));
+        const models::Output& output = verdict.output;
         const auto terms = classifier.model->losses(output, batch.images, labels, 1);
         tally_.add(Tally::sums_of(output.scores, labels, terms), terms);
-        append(scores_, output.scores);
+        append(scores_, verdict.ranking());
         append(targets_, labels);
         options.after_batch();
       });

@@ -46,6 +46,11 @@ struct EvalOptions {
   std::function<at::Tensor(const data::Split&, const data::Batch&)> features;
 };
 
+inline at::Tensor features_of(const models::Model& model, const data::Split& split, const data::Batch& batch,
+                              const EvalOptions& options) {
+  return options.features ? options.features(split, batch) : model.features(batch.images, nn::Mode::kPredict);
+}
+
 // A model's scores on labelled images: in fp32, with the losses as they are at the end of training.
 class Evaluation {
  public:
@@ -58,12 +63,15 @@ class Evaluation {
   double loss() const { return tally_.loss(); }
   // `groups` are as measure()'s.
   std::optional<tasks::Metrics> metrics(const tasks::Task& task, std::span<const int32_t> groups = {}) const {
-    return task.metrics(scores_, targets_, groups);
+    auto found = task.metrics(scores_, targets_, groups);
+    if (found && is_calibrated_) found->calibration_error = tasks::calibration_error(scores_, targets_);
+    return found;
   }
 
  private:
   Tally tally_;
-  std::vector<float> scores_;  // [images,classes]
+  bool is_calibrated_ = false;
+  std::vector<float> scores_;  // [images,classes], as Verdict::ranking()
   std::vector<int64_t> targets_;
 };
 

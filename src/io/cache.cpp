@@ -77,7 +77,7 @@ void prune(double limit, fs::file_time_type spared_from) {
   static const std::regex ours(R"(([0-9a-f]{16}|[0-9a-f]{24})(-\d+x\d+-[a-z]+|\.npz)?)");
   std::vector<std::tuple<fs::file_time_type, Path, double>> entries;
   double total = 0;
-  for (const char* part : {"images", "unpacked", "arrays"}) {
+  for (const char* part : {"images", "unpacked", "arrays", "features"}) {
     std::error_code absent;
     for (const Path& entry : fs::directory_iterator(cache_root() / part, absent)) {
       const std::string name = entry.filename();

@@ -1,4 +1,5 @@
-// The user's cache of downloads, unpacked archives, decoded images and the arrays that Python trains on.
+// The user's cache of downloads, unpacked archives, decoded images, frozen backbones' features and the arrays that
+// Python trains on.
 #pragma once
 
 #include <functional>

@@ -61,6 +61,7 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
 struct Failure {
   std::string cause;
   bool may_pass = true;
+  bool is_absent = false;
 };
 
 Headers headers_of(CURL* curl) {
@@ -121,7 +122,8 @@ std::optional<Failure> fetch(const Request& request, const Path& to, Headers& he
   const long status = status_of(curl.get());
   if (outcome == CURLE_OK || (status == kRangeNotSatisfiable && transfer.had > 0)) return std::nullopt;
   if (outcome != CURLE_HTTP_RETURNED_ERROR) return Failure{curl_easy_strerror(outcome)};
-  return Failure{fmt::format("the server answered {}", status), status >= 500 || status == 408 || status == 429};
+  return Failure{fmt::format("the server answered {}", status), status >= 500 || status == 408 || status == 429,
+                 status == 404};
 }
 
 std::optional<std::string> verify(const Download& download, const Path& file) {
@@ -160,6 +162,8 @@ void download(const Request& request, const Path& partial,
       furthest = size_of(partial);
       attempt = 1;  // A poor line gets there in the end.
     }
+    if (failure->is_absent)
+      throw NotOnServer(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
     if (attempt == kAttempts || !failure->may_pass)
       throw SystemError(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
     warn(fmt::format("{}; trying again", failure->cause));

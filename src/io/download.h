@@ -8,6 +8,12 @@
 
 namespace flashcaps::io {
 
+// The server has answered that it has no such file.
+class NotOnServer : public SystemError {
+ public:
+  using SystemError::SystemError;
+};
+
 struct Request {
   std::string url;
   std::string advice;       // Ends the message if the download fails.

@@ -12,6 +12,10 @@ std::unique_ptr<Model> build_attention_capsnet(const DataShape& data_shape, cons
   const ops::Activation activation = activation_of(options);
   model->attention = nn::make_attention(options.attention, parameters, channels, activation);
   const bool rms = options.pooling == config::PoolingKind::kRms;
+  if (options.head == config::HeadKind::kTokens) {
+    model->head = make_token_head(parameters, data_shape, options, *model->backbone);
+    return model;
+  }
   if (options.head == config::HeadKind::kLinear) {
     model->head = make_linear_head(parameters, data_shape, channels, {{1, 1}, rms});
     return model;

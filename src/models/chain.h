@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/ops/cat.h>
+
 #include "models/heads.h"
 #include "nn/attention.h"
 
@@ -26,6 +28,14 @@ class Chain final : public Model {
   }
 
   std::string backbone_group() const override { return backbone->group; }
+  std::vector<std::string> backbone_blocks() const override { return backbone->blocks; }
+  bool has_global_code() const override { return head->has_global_code; }
+  at::Tensor summary(const at::Tensor& features) const override {
+    const at::Tensor mean = Model::summary(features);
+    if (backbone->global_channels == 0) return mean;
+    const int64_t local = backbone->shape.channels - backbone->global_channels;
+    return at::cat({nn::unit_vectors(mean.slice(1, 0, local)), nn::unit_vectors(mean.slice(1, local))}, 1);
+  }
   ImageSize feature_size() const override { return backbone->shape.size; }
   std::string score_kind() const override { return head->score_kind; }
   // The backward holds the gradients of about two layers at a time.

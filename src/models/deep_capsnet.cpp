@@ -12,6 +12,10 @@ std::unique_ptr<Model> build_deep_capsnet(const DataShape& data_shape, const Mod
   const int64_t channels = model->backbone->shape.channels;
   model->attention = nn::make_attention(options.attention, parameters, channels, ops::Activation::kRelu);
   const Pooling everywhere{{1, 1}};
+  if (options.head == config::HeadKind::kTokens) {
+    model->head = make_token_head(parameters, data_shape, options, *model->backbone);
+    return model;
+  }
   if (options.head == config::HeadKind::kLinear) {
     model->head = make_linear_head(parameters, data_shape, channels, everywhere, kSmoothing);
     return model;

@@ -25,6 +25,7 @@ class Head {
                                        const at::Tensor& labels) const = 0;
 
   std::string score_kind;
+  bool has_global_code = false;
   double floats_per_image = 0;
 };
 
@@ -43,6 +44,10 @@ config::Keys capsule_head_keys();
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const DataShape& data_shape,
                                         const ModelOptions& options, const Pooling& pooling, nn::ConvOptions primary,
                                         const CapsuleTraining& training = {});
+
+// Routes each position of the backbone's map to the classes, so that the couplings show where a class is.
+std::unique_ptr<Head> make_token_head(nn::Parameters& parameters, const DataShape& data_shape,
+                                      const ModelOptions& options, const Backbone& backbone);
 
 // One linear layer on the pooled map.
 std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const DataShape& data_shape, int64_t channels,

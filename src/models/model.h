@@ -68,6 +68,10 @@ class Model {
   }
   // The group of parameters that features() uses.
   virtual std::string backbone_group() const = 0;
+  // As Backbone::blocks.
+  virtual std::vector<std::string> backbone_blocks() const { return {}; }
+  // Of features(): what an image is like as a whole, whatever the classes. -> [B,dims]
+  virtual at::Tensor summary(const at::Tensor& features) const { return features.mean({2, 3}); }
 
   // Of features(), for images of the data's size. Larger images give a larger map.
   virtual ImageSize feature_size() const = 0;
@@ -75,6 +79,11 @@ class Model {
   // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
   at::Tensor best_window_scores(const at::Tensor& features) const;
 
+  // Whether its losses read the images.
+  bool reconstructs() const {
+    return std::ranges::any_of(parameters.all(),
+                               [](const nn::Parameter& of) { return of.name.starts_with("decoder."); });
+  }
   virtual bool has_global_code() const { return false; }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
 

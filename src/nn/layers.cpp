@@ -29,6 +29,20 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
 
 at::Tensor Linear::operator()(const at::Tensor& x) const { return at::linear(x, weight_.value, bias_.value); }
 
+LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, int64_t channels)
+    : weight_(parameters.declare({.name = name + ".weight", .shape = {channels}, .initial_mean = 1})),
+      bias_(parameters.declare({.name = name + ".bias", .shape = {channels}})) {}
+
+at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
+  constexpr double kLayerNormEpsilon = 1e-6;
+  return at::layer_norm(x, weight_.shape, weight_.value, bias_.value, kLayerNormEpsilon);
+}
+
+at::Tensor Mlp::operator()(const at::Tensor& x) const {
+  at::Tensor hidden = first_(x);
+  return second_(hidden.requires_grad() ? at::gelu(hidden) : at::gelu_(hidden));
+}
+
 LinearOptions hidden_linear(int64_t inputs) {
   return {.gain = std::sqrt(3), .lr_scale = std::sqrt(300 / static_cast<double>(inputs))};
 }
@@ -48,14 +62,15 @@ ConvOptions hidden_conv(int64_t inputs, int64_t outputs, int64_t kernel, Activat
 
 Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& options)
     : options_(options),
-      weight_(
-          parameters.declare({.name = name + ".weight",
-                              .shape = {options.outputs, options.inputs, options.kernel, options.kernel},
-                              .initial_std = options.gain / std::sqrt(options.inputs * options.kernel * options.kernel),
-                              .lr_scale = options.lr_scale,
-                              .layout = at::MemoryFormat::ChannelsLast,
-                              .uses_muon = options.uses_muon,
-                              .initialiser = options.initialiser})) {
+      weight_(parameters.declare(
+          {.name = name + ".weight",
+           .shape = {options.outputs, options.inputs / options.groups, options.kernel, options.kernel},
+           .initial_std =
+               options.gain / std::sqrt(options.inputs * options.kernel * options.kernel) * std::sqrt(options.groups),
+           .lr_scale = options.lr_scale,
+           .layout = at::MemoryFormat::ChannelsLast,
+           .uses_muon = options.uses_muon,
+           .initialiser = options.initialiser})) {
   if (options.batch_norm) {
     NormOptions norm{.gain = options.gain};
     if (options.uses_muon) norm.momentum = kQuickMomentum;
@@ -92,9 +107,10 @@ at::Tensor Conv::activated(const at::Tensor& x, Mode mode) const {
 
 at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                           Activation activation) const {
-  if (options_.dilation == 1) return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
-  return activate_in_place(at::conv2d(x, weight, bias, options_.stride, options_.padding, options_.dilation),
-                           activation);
+  if (options_.dilation == 1 && options_.groups == 1)
+    return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
+  return activate_in_place(
+      at::conv2d(x, weight, bias, options_.stride, options_.padding, options_.dilation, options_.groups), activation);
 }
 
 }  // namespace flashcaps::nn

@@ -27,6 +27,30 @@ class Linear {
   const Parameter& bias_;
 };
 
+// Over the last axis.
+class LayerNorm {
+ public:
+  LayerNorm(Parameters& parameters, const std::string& name, int64_t channels);
+  at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  const Parameter& weight_;
+  const Parameter& bias_;
+};
+
+// Two linear layers with GELU between them, four times as wide there. They are named NAME.fc1 and NAME.fc2.
+class Mlp {
+ public:
+  Mlp(Parameters& parameters, const std::string& name, int64_t channels)
+      : first_(parameters, name + ".fc1", channels, 4 * channels),
+        second_(parameters, name + ".fc2", 4 * channels, channels) {}
+  at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  Linear first_;
+  Linear second_;
+};
+
 // Where a convolution has a 2×2 max-pool. Before the norm, it leaves that a quarter of the work.
 enum class Pool : uint8_t { kNone, kBeforeNorm, kAfterActivation };
 
@@ -37,6 +61,7 @@ struct ConvOptions {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
+  int64_t groups = 1;
   ops::Activation activation = ops::Activation::kNone;
   bool bias = true;
   bool batch_norm = false;  // Before the activation, and in place of the bias. It is named NAME.norm.
@@ -78,6 +103,9 @@ class Conv {
   const Parameter* bias_ = nullptr;
   std::optional<BatchNorm> norm_;
 };
+
+// Along the last axis.
+inline at::Tensor unit_vectors(const at::Tensor& x) { return x.div(x.square().sum(-1, true).add(1e-12).sqrt()); }
 
 // The root mean square of what `average` takes the mean of. It gives a small object more weight than the mean does.
 template <class Average>

@@ -5,6 +5,7 @@
 
 #include "base/progress.h"
 #include "data/batches.h"
+#include "eval/evidence.h"
 #include "report/confusion.h"
 #include "report/pictures.h"
 #include "search/embedding.h"
@@ -25,17 +26,22 @@ class Examination {
     subject_.images.rows = Random(0).shuffled(subject.images.rows);  // So that the first ones are a sample.
     const search::Embedder embedder(subject.classifier, {}, subject.batch_size, subject.device);
     std::vector<at::Tensor> scores;
+    std::vector<at::Tensor> rankings;
     std::vector<at::Tensor> vectors;
     int64_t done = 0;
     Progress progress("report image", 0, count(), 3);
     data::for_each_batch(subject_.images, subject.batch_size, subject.classifier.preprocessing, subject.device,
                          [&](const data::Batch& batch) {
-                           const models::Output output = subject.classifier.model->forward(batch.images);
+                           const store::Verdict verdict = subject.classifier.judge(
+                               subject.classifier.model->features(batch.images, nn::Mode::kPredict));
+                           const models::Output& output = verdict.output;
+                           rankings.push_back(verdict.ranking().cpu());
                            scores.push_back(output.scores.cpu());
                            if (done < kMostSearched) vectors.push_back(embedder.vectors_of(output));
                            progress.advance(done += batch.images.size(0));
                          });
     scores_ = at::cat(scores);
+    ranking_ = at::cat(rankings);
     vectors_ = at::cat(vectors).slice(0, 0, kMostSearched);
     predicted_ = scores_.argmax(1);
   }
@@ -52,7 +58,7 @@ class Examination {
     std::vector<int64_t> labels(count());
     for (int64_t at = 0; at < count(); ++at) labels[at] = label(at);
     const tasks::Metrics metrics =
-        tasks::measure({scores_.const_data_ptr<float>(), static_cast<size_t>(scores_.numel())}, labels,
+        tasks::measure({ranking_.const_data_ptr<float>(), static_cast<size_t>(ranking_.numel())}, labels,
                        data::groups_of({subject_.images}));
     found["scores"] = metrics.to_json(classes());
     found["scores"].erase("confusion_matrix");
@@ -95,10 +101,14 @@ class Examination {
   void add_examples(const std::vector<int64_t>& chosen, Json& found) const {
     std::vector<at::Tensor> images(chosen.size());
     std::ranges::transform(chosen, images.begin(), [&](int64_t at) { return image(at); });
-    const nn::NamedTensors shown =
-        subject_.classifier.model->forward(at::stack(images).to(subject_.device), nn::Mode::kInspect).intermediates;
+    const models::Model& model = *subject_.classifier.model;
+    const at::Tensor features = model.features(at::stack(images).to(subject_.device), nn::Mode::kPredict);
+    const models::Output output = model.from_features(features, nn::Mode::kInspect);
+    const nn::NamedTensors& shown = output.intermediates;
+    const at::Tensor evidence = eval::evidence_maps(model, features, output.scores.argmax(1));
+    // A map of four cells or fewer says nothing of where a thing is.
+    const auto has_places = [](const at::Tensor& maps) { return maps.size(-1) * maps.size(-2) > 4; };
     found["examples"] = Json::array();
-    if (shown.empty()) return;
     for (int64_t row = 0; row < std::ssize(chosen); ++row) {
       Json example = describe(chosen[row]);
       const auto add_map = [&](const char* name, const at::Tensor& map) {
@@ -107,10 +117,11 @@ class Examination {
             {"range", fmt::format("{:.2g} to {:.2g}", map.min().item<double>(), map.max().item<double>())}};
       };
       if (shown.contains("reconstruction")) example["reconstruction"] = picture(shown.at("reconstruction")[row]);
-      // A head that pools the whole map has no places to show.
-      if (shown.contains("coupling_map") && shown.at("coupling_map")[row][0].numel() > 1)
+      if (shown.contains("coupling_map") && has_places(shown.at("coupling_map")))
         add_map("couplings", shown.at("coupling_map")[row][predicted(chosen[row])]);
-      if (shown.contains("attention")) add_map("attention", shown.at("attention")[row]);
+      if (labelled() && has_places(evidence)) add_map("evidence", evidence[row]);
+      if (!example.contains("reconstruction") && !example.contains("couplings") && !example.contains("evidence"))
+        return;
       found["examples"].push_back(example);
     }
     if (!shown.contains("variations")) return;
@@ -136,6 +147,7 @@ class Examination {
 
   Examined subject_;
   at::Tensor scores_;     // [images,classes]
+  at::Tensor ranking_;    // The same shape, as Verdict::ranking().
   at::Tensor predicted_;  // [images]
   at::Tensor vectors_;    // [searched,dims], of the first images
 };

@@ -40,11 +40,15 @@ std::string picture(const at::Tensor& image) { return as_url(thumbnails(image.un
 
 std::string strip(const at::Tensor& images) { return as_url(at::cat(thumbnails(images).unbind(), 2)); }
 
+at::Tensor overlaid(const at::Tensor& image, const at::Tensor& map) {
+  const at::Tensor grey = image.mean(0).clamp(0, 1);
+  return at::lerp(coloured(at::upsample_bilinear2d(map.unsqueeze(0).unsqueeze(0), grey.sizes(), false)[0][0]), grey,
+                  0.35);
+}
+
 std::string overlay(const at::Tensor& image, const at::Tensor& map) {
-  const at::Tensor grey = thumbnails(image.unsqueeze(0))[0].mean(0).clamp(0, 1);
-  const at::Tensor shares = ((map - map.min()) / (map.max() - map.min()).clamp_min(1e-12)).cpu();
-  const at::Tensor stretched = at::upsample_bilinear2d(shares.unsqueeze(0).unsqueeze(0), grey.sizes(), false)[0][0];
-  return as_url(at::lerp(coloured(stretched), grey, 0.35));
+  return as_url(overlaid(thumbnails(image.unsqueeze(0))[0],
+                         ((map - map.min()) / (map.max() - map.min()).clamp_min(1e-12)).cpu()));
 }
 
 std::string heat_map(const at::Tensor& shares) { return as_url(coloured(shares)); }

@@ -13,7 +13,9 @@ std::string picture(const at::Tensor& image);
 // images [count,channels,height,width], side by side.
 std::string strip(const at::Tensor& images);
 
-// map [H,W], stretched over the image, from dark blue at its least to yellow at its most.
+// map [H,W] in 0..1, stretched over the image, from dark blue to yellow. -> [3,height,width]
+at::Tensor overlaid(const at::Tensor& image, const at::Tensor& map);
+// The same for a map of any values, from its least to its most.
 std::string overlay(const at::Tensor& image, const at::Tensor& map);
 
 // shares [rows,columns] in 0..1, a pixel each, in the same colours.

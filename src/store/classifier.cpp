@@ -28,6 +28,7 @@ Classifier from_file(io::TensorFile file, at::Device device) {
   classifier.reading.axes = config::parse_layout_hints({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
   classifier.provenance = Provenance::take_from(file);
+  classifier.calibration = Calibration::take_from(file, device);
   classifier.learnt_deep_images = !range.empty() || file.metadata["deep_images"] == "true";
   if (file.metadata.contains("transferred")) {
     const Json layers = Json::parse(field("transferred"));
@@ -78,7 +79,17 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"step", std::to_string(steps_taken)}});
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
   provenance.add_to(file);
+  if (calibration) calibration->add_to(file);
   return file;
+}
+
+Verdict Classifier::judge(const at::Tensor& features) const {
+  Verdict verdict{model->from_features(features, nn::Mode::kPredict)};
+  if (!calibration) return verdict;
+  const at::Tensor likeness = calibration->likeness(model->summary(features));
+  verdict.logits = calibration->logits(Calibration::logits_of(verdict.output), likeness);
+  verdict.unknown = Calibration::distance(likeness) > calibration->farthest;
+  return verdict;
 }
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {

@@ -3,6 +3,7 @@
 #include "data/preprocess.h"
 #include "io/safetensors.h"
 #include "models/model.h"
+#include "store/calibration.h"
 #include "store/provenance.h"
 #include "store/run_records.h"
 #include "tasks/task.h"
@@ -10,6 +11,18 @@
 namespace flashcaps::store {
 
 inline constexpr int kModelFormat = 2;
+
+// What a model says of a batch. Without a calibration, the last two are undefined.
+struct Verdict {
+  models::Output output;
+  at::Tensor logits;   // [B,classes], whose softmax are the probabilities
+  at::Tensor unknown;  // [B], bool
+
+  // What metrics rank the images by: the logarithms of the probabilities, or else the scores. [B,classes]
+  at::Tensor ranking() const {
+    return logits.defined() ? logits.to(at::kDouble).log_softmax(1).to(at::kFloat) : output.scores;
+  }
+};
 
 // A network with all that is needed to use it: what a model file holds.
 struct Classifier {
@@ -22,6 +35,9 @@ struct Classifier {
   // `name` is for messages.
   static Classifier parse(const io::Bytes& contents, const std::string& name, at::Device device);
   io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
+
+  // From Model::features().
+  Verdict judge(const at::Tensor& features) const;
 
   const std::vector<std::string>& classes() const { return task->classes(); }
   // The options of its family, as JSON.
@@ -36,7 +52,8 @@ struct Classifier {
   data::Preprocessing preprocessing;
   data::LayoutHints reading;
   Provenance provenance;
-  bool learnt_deep_images = false;  // Of over eight bits. Its range then means something, even if it is empty.
+  std::optional<Calibration> calibration;  // Only in the best model of a finished run that had validation images.
+  bool learnt_deep_images = false;         // Of over eight bits. Its range then means something, even if it is empty.
   std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
   int64_t step = 0;                              // At which it was saved.
   std::unique_ptr<models::Model> model;

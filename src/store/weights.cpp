@@ -1,12 +1,11 @@
 #include "store/weights.h"
 
 #include <ATen/ATen.h>
-#include <fmt/ranges.h>
 
-#include <regex>
-
+#include "io/download.h"
 #include "io/hub.h"
 #include "io/shipped.h"
+#include "store/published.h"
 #include "store/run_folder.h"
 
 namespace flashcaps::store {
@@ -31,11 +30,32 @@ io::Path shipped_file(const std::string& name) {
                                   : "; a model on Hugging Face is written hf-hub:OWNER/NAME");
 }
 
+ReadBeside reader_of_hub(const std::string& repository) {
+  return [=](const char* file) {
+    try {
+      return io::read_json_object(io::hub_file(repository, file));
+    } catch (const io::NotOnServer&) {
+      return Json::object();
+    }
+  };
+}
+
+ReadBeside reader_beside(const io::Path& weights) {
+  return [=](const char* file) {
+    const io::Path path = weights.parent_path() / file;
+    return fs::exists(path) ? io::read_json_object(path) : Json::object();
+  };
+}
+
 io::Path locate(const std::string& name) {
-  if (name.starts_with(kHubPrefix)) return io::hub_weights(name.substr(kHubPrefix.size()));
+  if (name.starts_with(kHubPrefix)) {
+    const std::string repository = name.substr(kHubPrefix.size());
+    if (!io::cached_hub_file(repository, io::kHubWeights)) require_known_architecture(name, reader_of_hub(repository));
+    return io::hub_file(repository, io::kHubWeights);
+  }
   if (!fs::exists(name)) return shipped_file(name);
   if (!fs::is_directory(name)) return name;
-  const io::Path hub_copy = io::Path(name) / "model.safetensors";
+  const io::Path hub_copy = io::Path(name) / io::kHubWeights;
   return fs::exists(hub_copy) ? hub_copy : io::Path(name) / kBestModelFile;
 }
 
@@ -63,56 +83,6 @@ Weights from_shipped_file(const io::Path& path, io::TensorFile file) {
   }
 }
 
-// "layer1.0.bn2.running_var" -> "resnet.layer1.0.conv2.norm.variance"
-std::string our_name(std::string name) {
-  static const std::vector<std::pair<std::regex, const char*>> rules{
-      {std::regex(R"(bn(\d)\.)"), "conv$1.norm."},
-      {std::regex(R"(downsample\.0\.)"), "downsample."},
-      {std::regex(R"(downsample\.1\.)"), "downsample.norm."},
-      {std::regex("running_mean$"), "mean"},
-      {std::regex("running_var$"), "variance"}};
-  for (const auto& [pattern, replacement] : rules) name = std::regex_replace(name, pattern, replacement);
-  return name.starts_with("fc.") ? name : "resnet." + name;
-}
-
-// Part of another ResNet would fit too, and give poor features in silence. So the backbone must match exactly.
-Weights from_timm_file(const std::string& name, const io::TensorFile& file) {
-  Weights weights{.family = "resnet18",
-                  .options = {.backbone = "resnet18", .resnet_stem = config::ResnetStem::kImagenet, .pyramid = true},
-                  .suits =
-                      [](config::Options& options) {
-                        options.freeze = true;
-                        options.transfer_rate = 0.02;
-                        options.batch_size = 32;
-                        options.grid = 1;
-                        options.pooling = config::PoolingKind::kRms;
-                        options.decoder = false;
-                      },
-                  .input = {{3, 224, 224, "stretch"}}};
-  const auto refuse = [&](const std::string& why) {
-    return Error("{} holds neither a flashcaps model nor a ResNet-18 of timm's: {}", name, why);
-  };
-  const Classifier resnet(models::family_named(weights.family), weights.options, {""}, weights.input);
-  std::map<std::string, std::vector<int64_t>> missing;
-  for (const nn::Parameter& parameter : resnet.model->parameters.all()) {
-    if (parameter.name.starts_with("resnet.")) missing[parameter.name] = parameter.shape;
-  }
-  for (const auto& [theirs, tensor] : file.tensors) {
-    if (theirs.ends_with("num_batches_tracked")) continue;
-    const std::string ours = our_name(theirs);
-    weights.tensors[ours] = tensor;
-    if (ours.starts_with("fc.")) continue;
-    const auto expected = missing.extract(ours);
-    if (expected.empty()) throw refuse(fmt::format("it has a tensor {:?}", theirs));
-    if (tensor.sizes() != expected.mapped())
-      throw refuse(fmt::format("{} has the shape {}, expected {}", theirs, tensor.sizes().vec(), expected.mapped()));
-  }
-  if (!missing.empty()) throw refuse(fmt::format("it has nothing for {}", missing.begin()->first));
-  weights.tensors[models::kInputMean] = at::tensor({0.485, 0.456, 0.406});
-  weights.tensors[models::kInputStd] = at::tensor({0.229, 0.224, 0.225});
-  return weights;
-}
-
 }  // namespace
 
 // The extractor exists to start attention-capsnet.
@@ -136,7 +106,9 @@ Weights open_weights(const std::string& name) {
   const io::Path path = locate(name);
   const io::TensorFile file = io::read_safetensors(path);
   const auto stamp = file.metadata.find("flashcaps");
-  Weights weights = stamp == file.metadata.end() ? from_timm_file(name, file)
+  const ReadBeside read =
+      name.starts_with(kHubPrefix) ? reader_of_hub(name.substr(kHubPrefix.size())) : reader_beside(path);
+  Weights weights = stamp == file.metadata.end() ? from_published_file(name, file, read)
                     : stamp->second == "weights" ? from_shipped_file(path, file)
                                                  : from_model_file(path);
   weights.name = fs::exists(name) ? fs::absolute(name).lexically_normal().string() : name;

@@ -24,8 +24,8 @@ struct Weights {
   config::Defaults defaults_for(const std::string& model) const;
 };
 
-// `name` is a model file, a run folder, a shipped name, hf-hub:OWNER/NAME, or a copy of a timm ResNet-18's file or of
-// its folder.
+// `name` is a model file, a run folder, a shipped name, hf-hub:OWNER/NAME, or a copy of a published backbone's file or
+// of its folder.
 Weights open_weights(const std::string& name);
 
 }  // namespace flashcaps::store

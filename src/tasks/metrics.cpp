@@ -128,6 +128,22 @@ Metrics measure(std::span<const float> scores, std::span<const int64_t> labels, 
   return metrics;
 }
 
+double calibration_error(std::span<const float> log_probabilities, std::span<const int64_t> labels) {
+  constexpr size_t kBins = 15;
+  const size_t classes = log_probabilities.size() / labels.size();
+  std::array<double, kBins> gaps{};
+  for (size_t row = 0; row < labels.size(); ++row) {
+    const auto of_image = log_probabilities.subspan(row * classes, classes);
+    const auto best = std::ranges::max_element(of_image);
+    const double probability = std::exp(*best);
+    gaps.at(std::min(kBins - 1, static_cast<size_t>(probability * kBins))) +=
+        probability - (best - of_image.begin() == labels[row] ? 1 : 0);
+  }
+  double total = 0;
+  for (const double gap : gaps) total += std::abs(gap);
+  return total / static_cast<double>(labels.size());
+}
+
 std::optional<size_t> Metrics::only_prediction() const {
   const auto found = std::ranges::find(classes, count, &ClassMetrics::predicted);
   return found == classes.end() || majority_share == 1 ? std::nullopt : std::optional<size_t>(found - classes.begin());
@@ -157,6 +173,7 @@ Json Metrics::to_json(const std::vector<std::string>& names) const {
           {"balanced_accuracy", balanced_accuracy},
           {"macro_f1", f1},
           {"roc_auc", auc},
+          {"calibration_error", calibration_error},
           {"classes", names},
           {"per_class", per_class},
           {"confusion_matrix", matrix}};

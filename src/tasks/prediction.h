@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,9 +10,11 @@ struct Prediction {
   struct Candidate {
     std::string label;
     float score;
+    std::optional<float> probability;
   };
 
   std::vector<Candidate> best;  // The best first.
+  std::optional<bool> unknown;  // Like the probabilities, only from a calibrated model.
 };
 
 }  // namespace flashcaps::tasks

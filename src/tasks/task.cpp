@@ -48,14 +48,15 @@ void Task::require_supervised(std::string_view purpose) const {
       purpose);
 }
 
-Prediction Task::predict(std::span<const float> scores, int64_t topk) const {
+Prediction Task::predict(std::span<const float> scores, std::span<const float> probabilities, int64_t topk) const {
   std::vector<int64_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   const auto last = order.begin() + std::min(topk, std::ssize(order));
   std::ranges::partial_sort(order, last, {}, [&](int64_t output) { return std::pair(-scores[output], output); });
   Prediction prediction;
   for (const int64_t output : std::span(order.begin(), last))
-    prediction.best.push_back({output_name(output), scores[output]});
+    prediction.best.push_back({output_name(output), scores[output],
+                               probabilities.empty() ? std::nullopt : std::optional(probabilities[output])});
   return prediction;
 }
 

@@ -29,8 +29,8 @@ class Task {
   // What a model's output of this number stands for.
   virtual std::string output_name(int64_t output) const = 0;
 
-  // From one image's scores.
-  Prediction predict(std::span<const float> scores, int64_t topk) const;
+  // From one image's scores, and its probabilities unless those are empty.
+  Prediction predict(std::span<const float> scores, std::span<const float> probabilities, int64_t topk) const;
 
  private:
   std::vector<std::string> classes_;

@@ -17,36 +17,65 @@ constexpr double kSavedWeightsPerSecond = 15e6;
 // For the report's pictures.
 constexpr double kDrawingSeconds = 1;
 
+int64_t usual_steps(const Plan& plan) { return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps); }
+
 }  // namespace
+
+config::Options spend_time(Plan& plan, config::Options options, at::Device device, const Stopwatch& since_start) {
+  constexpr int64_t kMostViews = 4;
+  // In passes of the backbone over the images. An epoch with a third of it learning costs two, and fewer than three
+  // such epochs gain nothing.
+  constexpr double kPassesToUnfreeze = 8;
+  initialise(plan, options.seed, device);
+  const data::Subset few = data::sample(plan.division.train, 8, 0);
+  const double image_seconds =
+      median_seconds([&] { eval::evaluate(plan.classifier, few, {few.size(), device}); }, 2, 0) /
+      static_cast<double>(few.size());
+  const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds();
+  const double passes = plan.ranks.from_leader(
+      seconds / image_seconds / static_cast<double>(plan.division.train.size() + plan.division.val.size()));
+  const int64_t blocks = std::ssize(plan.classifier.model->backbone_blocks());
+  if (passes < kPassesToUnfreeze || blocks == 0) {
+    options.views = std::clamp<int64_t>(static_cast<int64_t>(0.7 * passes), 1, kMostViews);
+    return options;
+  }
+  options.unfreeze = std::clamp<int64_t>(blocks / 3, 1, 4);
+  options.head_steps =
+      (usual_steps(plan) + plan.steps_per_epoch() - 1) / plan.steps_per_epoch() * plan.steps_per_epoch();
+  return options;
+}
 
 int64_t count_steps(Plan& plan, const config::Config& config, at::Device device, const Stopwatch& since_start,
                     int64_t final_images) {
   if (config->steps) return *config->steps;
   if (config->epochs) return *config->epochs * plan.steps_per_epoch();
-  if (!config->time) return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
+  if (!config->time) return usual_steps(plan);
 
   const auto [budget_text, budget] = *config->time;
   Stepper stepper(plan, config, device);
+  if (keeps_features(plan, *config, 0)) keep_features(plan, *config, device);
+  const int64_t first = config->unfreeze > 0 ? config->head_steps : 0;
   eval::Tally tally;
-  // Step 0 of an endless run is always a full batch, at a rate too small to diverge.
-  const auto take_some = [&] {
+  // The first step of an endless schedule is a full batch, at a rate too small to diverge.
+  const auto take_some = [&](int64_t step) {
     check_interrupt();
     int64_t taken = 0;
     do {
-      stepper.take(0, INT32_MAX);
+      stepper.take(step, INT32_MAX);
       ++taken;
     } while (!stepper.should_synchronise());
     stepper.synchronise(tally);
     return taken;
   };
-  take_some();
+  const double head_seconds = first == 0 ? 0 : static_cast<double>(first) * median_seconds([&] { take_some(0); }, 3, 0);
+  take_some(first);
   const Stopwatch trial;
   int64_t trial_steps = 0;
   // Every rank must take the same steps, so the leader's clock decides for all.
   const auto needs_more = [&] {
     return plan.ranks.from_leader(trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0)) == true;
   };
-  while (needs_more()) trial_steps += take_some();
+  while (needs_more()) trial_steps += take_some(first);
   const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
 
   const data::Subset batch = data::sample(plan.division.train, plan.rank_batch_size(), 0);
@@ -57,16 +86,17 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
            static_cast<double>(batch.size());
   };
   const double validation =
-      image_seconds(plan.kept_features.lookup()) * static_cast<double>(plan.ranks.count_of(plan.division.val.size()));
+      image_seconds(keeps_features(plan, *config, first) ? plan.kept_features.lookup() : nullptr) *
+      static_cast<double>(plan.ranks.count_of(plan.division.val.size()));
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
       validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
   const double epoch_seconds =
       step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
-  const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending) / epoch_seconds;
+  const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending - head_seconds) / epoch_seconds;
   const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
-  return plan.ranks.from_leader(std::max<int64_t>(steps, 1));
+  return plan.ranks.from_leader(first + std::max<int64_t>(steps, 1));
 }
 
 }  // namespace flashcaps::train

@@ -1,27 +1,38 @@
 #pragma once
 
+#include "data/augment.h"
 #include "data/batches.h"
 #include "store/classifier.h"
 
 namespace flashcaps::train {
 
-// A frozen backbone's features of a run's images, so that each step computes only the head.
+// A frozen backbone's features of a run's images, so that each step computes only the head. They lie in a file of the
+// cache, where later runs and other folds on the same data find them.
 class KeptFeatures {
  public:
-  // In fp32. Stays empty, and says so, if they would take over half the memory.
-  void compute(const store::Classifier& classifier, const std::vector<data::Subset>& subsets, at::Device device);
+  struct Request {
+    std::string data;  // Its name or path.
+    data::Subset train, val;
+    int64_t views;  // Of each training image. All but the first are augmented.
+    data::Augmentation augment;
+  };
 
-  bool empty() const { return by_image_.empty(); }
-  // What Model::features would give for the batch, on its device.
-  at::Tensor of(const data::Split& split, const data::Batch& batch) const;
+  void compute(const store::Classifier& classifier, const Request& request, at::Device device);
+
+  bool empty() const { return offsets_.empty(); }
+  // What Model::features would give for these rows, each in a view that `random` chooses or else in the first.
+  at::Tensor of(const data::Split& split, std::span<const int64_t> rows, const Random* random = nullptr) const;
   // That, for an evaluation; null while it is empty.
-  std::function<at::Tensor(const data::Split&, const data::Batch&)> lookup() const {
-    if (empty()) return nullptr;
-    return std::bind_front(&KeptFeatures::of, this);
-  }
+  std::function<at::Tensor(const data::Split&, const data::Batch&)> lookup() const;
 
  private:
-  std::map<std::pair<const data::Split*, int64_t>, at::Tensor> by_image_;
+  void fill(const store::Classifier& classifier, const Request& request, const io::Path& path);
+
+  at::Tensor like_;  // One image's, [C,H,W] in the type of the file.
+  at::Device device_ = at::kCPU;
+  int64_t views_ = 1;
+  io::Bytes file_;
+  std::map<const data::Split*, std::vector<uint64_t>> offsets_;  // By row × views + view.
 };
 
 }  // namespace flashcaps::train

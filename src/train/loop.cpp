@@ -23,11 +23,13 @@ class Loop {
         device_(device),
         folder_(folder),
         steps_(config->steps.value_or(0)),
-        best_metric_(config->best_metric),
+        config_(config),
         stepper_(plan, config, device) {
     if (folder != nullptr && std::filesystem::exists(folder->path() / store::kStateFile))
       restore(folder->path() / store::kStateFile);
     if (!plan.ranks.alone()) follow_leader();
+    if (!finished() && keeps_features(plan, *config, std::max<int64_t>(step_ - 1, 0)))
+      keep_features(plan, *config, device);
   }
 
   Outcome run(const std::function<bool()>& should_stop) {
@@ -107,7 +109,11 @@ class Loop {
     const auto own = plan_.ranks.shard_of(plan_.division.val.rows);
     eval::Evaluation val =
         eval::evaluate(plan_.classifier, {plan_.division.val.split, {own.begin(), own.end()}},
-                       {plan_.rank_batch_size(), device_, {}, check_stop, plan_.kept_features.lookup()});
+                       {plan_.rank_batch_size(),
+                        device_,
+                        {},
+                        check_stop,
+                        keeps_features(plan_, *config_, step_ - 1) ? plan_.kept_features.lookup() : nullptr});
     if (!plan_.ranks.alone()) val = eval::Evaluation::joined(plan_.ranks.gather(val.to_json()));
     if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
     return val;
@@ -117,7 +123,7 @@ class Loop {
   std::pair<double, double> merit(const store::EpochMetrics& of) const {
     const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1, of.val_auc,
                                std::optional<double>()};
-    return {by_choice[static_cast<size_t>(best_metric_)].value_or(0), -of.val_loss.value_or(0)};
+    return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
   }
 
   // Weights can be finite and yet so large that the next loss is not.
@@ -194,9 +200,6 @@ class Loop {
       if (!saved.defined() || saved.sizes() != tensor.sizes()) {
         throw Error("{} does not fit the run's config.json: {} differs", path.string(), name);
       }
-      // Kept features were computed before this, from the weights as they are now.
-      if (!plan_.kept_features.empty() && plan_.transfer.frozen.contains(name) && !tensor.cpu().equal(saved))
-        throw Error("the frozen weights have changed since {} was saved", path.string());
       tensor.copy_(saved);
     }
     note(finished() ? "the run has already finished" : fmt::format("resuming after step {}", step_));
@@ -218,7 +221,7 @@ class Loop {
   at::Device device_;
   const store::RunFolder* folder_;
   int64_t steps_;
-  config::BestMetric best_metric_;
+  const config::Config& config_;
   Stepper stepper_;
 
   int64_t step_ = 0;   // Steps taken.

@@ -207,12 +207,29 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
   return plan.classifier.model->parameters;
 }
 
+data::Augmentation augmentation(const config::Options& options, const data::Preprocessing& input) {
+  if (options.augment == config::Augment::kNone) return {};
+  const auto pixels = [&](double fraction) -> int64_t {
+    const double exact = fraction * static_cast<double>(std::min(input.height, input.width));
+    return exact > 0 ? std::max<int64_t>(1, std::llround(exact)) : 0;
+  };
+  return {pixels(options.shift), options.augment == config::Augment::kFlip, pixels(options.erase)};
+}
+
+bool keeps_features(const Plan& plan, const config::Options& options, int64_t step) {
+  return plan.transfer.backbone_is_frozen && (options.unfreeze == 0 || step < options.head_steps) &&
+         (options.views || options.augment == config::Augment::kNone) && options.decoys == 0 &&
+         plan.training.extra.size() == 0;
+}
+
 void keep_features(Plan& plan, const config::Options& options, at::Device device) {
-  if (!plan.transfer.backbone_is_frozen || options.augment != config::Augment::kNone || options.decoys > 0 ||
-      plan.training.extra.size() > 0)
-    return;
-  initialise(plan, options.seed, device);
-  plan.kept_features.compute(plan.classifier, {plan.division.train, plan.division.val}, device);
+  // A decoder must draw the very image that its features are of.
+  const bool has_views = options.augment != config::Augment::kNone && !plan.classifier.model->reconstructs();
+  plan.kept_features.compute(
+      plan.classifier,
+      {options.data.value_or(""), plan.division.train, plan.division.val, has_views ? options.views.value_or(1) : 1,
+       augmentation(options, plan.classifier.preprocessing)},
+      device);
 }
 
 }  // namespace flashcaps::train

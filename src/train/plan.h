@@ -44,7 +44,11 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);
 void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& unlabelled,
                     const config::Options& options);
 
-// Computes the backbone's features once, if they cannot change during the run and there is room for them.
+data::Augmentation augmentation(const config::Options& options, const data::Preprocessing& input);
+
+// Whether this step can take the backbone's features from those that are kept.
+bool keeps_features(const Plan& plan, const config::Options& options, int64_t step);
+// Computes or finds them, for the model's present weights.
 void keep_features(Plan& plan, const config::Options& options, at::Device device);
 
 }  // namespace flashcaps::train

@@ -39,21 +39,74 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   return obstacles;
 }
 
-}  // namespace
+constexpr const char* kBestBackbone = "hf-hub:facebook/dinov2-small";
+constexpr int64_t kBestBackboneSide = 224;
 
-Start resolve_start(const config::Asked& asked, bool opens_weights) {
-  const config::Options run = asked.of_run();
-  std::optional<store::Weights> weights;
-  if (run.weights && opens_weights) weights = store::open_weights(*run.weights);
-  const std::string model = weights && !asked.names(Key::model) ? weights->usual_model() : run.model;
+bool names_any(const config::Asked& asked, const config::Keys& keys) {
+  return std::ranges::any_of(keys, [&](Key key) { return asked.names(key); });
+}
+
+Start start_from(const config::Asked& asked, std::optional<store::Weights> weights) {
+  const std::string model = weights && !asked.names(Key::model) ? weights->usual_model() : asked.of_run().model;
   const models::Family& family = models::family_named(model);
-  config::Options options =
-      asked.resolve(family.schema, weights ? weights->defaults_for(model) : nullptr, models::schemas());
+  const auto suggestion = [&](config::Options& options) {
+    if (!weights) return;
+    weights->defaults_for(model)(options);
+    // What the user asks for must be able to act.
+    if (options.views && asked.names(Key::augment) && asked.of_run().augment != config::Augment::kNone)
+      options.views = 4;
+    if (options.views &&
+        names_any(asked, {Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder}))
+      options.head = config::HeadKind::kCapsules;
+  };
+  config::Options options = asked.resolve(family.schema, suggestion, models::schemas());
   if ((options.unlabeled || options.label_fraction == 0) && !family.learns_without_labels)
     throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", model);
   find_named("backbone", options.backbone, models::backbones());
   nn::require_routing_rule(options.routing);
+  if (options.weights == config::kAutoWeights) options.weights = weights ? config::Text(weights->name) : std::nullopt;
   return {std::move(options), std::move(weights)};
+}
+
+}  // namespace
+
+Start resolve_start(const config::Asked& asked, bool opens_weights) {
+  const config::Text name = asked.of_run().weights;
+  if (name != config::kAutoWeights)
+    return start_from(asked, name && opens_weights ? std::optional(store::open_weights(*name)) : std::nullopt);
+  Start start = start_from(asked, std::nullopt);
+  start.may_choose_weights = !names_any(asked, {Key::model, Key::image_size}) &&
+                             std::ranges::none_of(models::backbones(), [&](const models::BackboneKind& of) {
+                               return names_any(asked, of.keys);
+                             });
+  return start;
+}
+
+data::Geometry geometry_for_auto(const config::Options& options) {
+  return {{kBestBackboneSide, kBestBackboneSide}, options.resize};
+}
+
+Start choose_weights(const config::Asked& asked, Start start, const data::Dataset& dataset) {
+  int64_t photographs = 0;
+  for (const auto& [name, split] : dataset.splits) {
+    photographs += std::ranges::count_if(split.samples, [](const data::Sample& sample) {
+      return data::is_grey_or_rgb(sample.facts().channels) &&
+             std::max(sample.facts().height, sample.facts().width) > data::kLargestKeptSide;
+    });
+  }
+  if (2 * photographs <= dataset.size()) return start;
+  try {
+    start = start_from(asked, store::open_weights(kBestBackbone));
+    start.reason =
+        fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
+                    data::kLargestKeptSide);
+  } catch (const SystemError& error) {
+    warn(
+        fmt::format("training from scratch on shrunken images, which is far less accurate on photographs, since the "
+                    "pretrained backbone {} cannot be had: {}",
+                    kBestBackbone, error.what()));
+  }
+  return start;
 }
 
 config::Config settle(const Start& start, at::Device device, const ProcessGroup& ranks) {

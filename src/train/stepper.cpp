@@ -10,15 +10,6 @@
 namespace flashcaps::train {
 namespace {
 
-data::Augmentation augmentation(const config::Options& options, const data::Preprocessing& input) {
-  if (options.augment == config::Augment::kNone) return {};
-  const auto pixels = [&](double fraction) -> int64_t {
-    const double exact = fraction * static_cast<double>(std::min(input.height, input.width));
-    return exact > 0 ? std::max<int64_t>(1, std::llround(exact)) : 0;
-  };
-  return {pixels(options.shift), options.augment == config::Augment::kFlip, pixels(options.erase)};
-}
-
 // Least where all scores are zero or, if they sum to one, equal.
 models::LossTerm decoy_loss(const at::Tensor& scores, const at::Tensor& decoys) {
   constexpr double kWeight = 3;
@@ -34,7 +25,19 @@ Stepper::Stepper(Plan& plan, const config::Config& config, at::Device device)
       random_(config->seed),
       augment_(augmentation(*config, plan.classifier.preprocessing)),
       optimizer_(initialise(plan, config->seed, device), config->weight_decay),
-      batches_([this](int64_t step) { return plan_.training.load(rows_of(step), plan_.classifier.preprocessing); }) {}
+      batches_([this](int64_t step) { return load(step); }) {}
+
+double Stepper::lr(int64_t step, int64_t steps) const {
+  const int64_t first = config_->unfreeze > 0 ? std::min(config_->head_steps, steps) : 0;
+  return config_->lr * (step < first ? schedule(step, first, config_->warmup)
+                                     : schedule(step - first, steps - first, config_->warmup));
+}
+
+data::Batch Stepper::load(int64_t step) {
+  if (keeps_features(plan_, *config_, step) && !plan_.classifier.model->reconstructs())
+    return plan_.training.labels_of(rows_of(step));
+  return plan_.training.load(rows_of(step), plan_.classifier.preprocessing);
+}
 
 int64_t Stepper::images_in(int64_t step) const {
   return std::min(plan_.batch_size, plan_.training.size() - step % plan_.steps_per_epoch() * plan_.batch_size);
@@ -68,7 +71,9 @@ void Stepper::take(int64_t step, int64_t steps) {
   const double fraction = static_cast<double>(own_images) / static_cast<double>(images_in(step));
 
   data::Batch batch = batches_.take(step, steps, device_);
-  batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
+  const bool is_kept = keeps_features(plan_, *config_, step);
+  const Random views = random_["view"][step];
+  if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
   const at::Tensor decoys =
       config_->decoys > 0 ? data::make_decoys(batch, config_->decoys, random_["decoys"][step]) : at::Tensor();
   const at::Tensor& images = batch.images;
@@ -82,8 +87,8 @@ void Stepper::take(int64_t step, int64_t steps) {
   {
     const devices::Autocast autocast(device_, config_->precision == config::Precision::kBf16);
     const models::Output output =
-        model.in_training(plan_.kept_features.empty() ? model.features(images, nn::Mode::kTrain)
-                                                      : plan_.kept_features.of(*plan_.division.train.split, batch),
+        model.in_training(is_kept ? plan_.kept_features.of(*plan_.division.train.split, batch.rows, &views)
+                                  : model.features(images, nn::Mode::kTrain),
                           draws);
     terms_ = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));

@@ -22,7 +22,8 @@ class Stepper {
   // Gives the plan's model its first weights.
   Stepper(Plan& plan, const config::Config& config, at::Device device);
 
-  double lr(int64_t step, int64_t steps) const { return config_->lr * schedule(step, steps, config_->warmup); }
+  // The steps of the head alone, and those after them, each have a whole schedule.
+  double lr(int64_t step, int64_t steps) const;
 
   // Takes step number `step` of `steps`, with every rank. It reads nothing back, so a GPU may still be at work after
   // it.
@@ -38,6 +39,7 @@ class Stepper {
   const StepTimes& times() const { return times_; }
 
  private:
+  data::Batch load(int64_t step);
   int64_t images_in(int64_t step) const;
   std::span<const int64_t> rows_of(int64_t step);
   // `fraction` is this rank's part of the batch.

@@ -91,13 +91,19 @@ std::string summary_of(const std::vector<std::string>& layers) {
 Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::string>& loaded, models::Model& model,
                      const config::Options& options) {
   Transfer result{.backbone_is_frozen = options.freeze};
+  const std::vector<std::string> blocks = model.backbone_blocks();
+  if (options.freeze && options.unfreeze > std::ssize(blocks))
+    throw UsageError("unfreeze must be at most {} for this backbone", blocks.size());
+  bool is_thawed = false;
   for (const Layer& layer : layers_of(model.parameters)) {
+    is_thawed |= options.freeze && options.unfreeze > 0 &&
+                 (layer.name + ".").starts_with(blocks[blocks.size() - options.unfreeze]);
     const bool in_backbone = group_of(layer.name) == model.backbone_group();
     if (std::ranges::count(loaded, layer.name) == 0) {
       result.backbone_is_frozen &= !in_backbone;
       continue;
     }
-    const bool frozen = in_backbone && options.freeze;
+    const bool frozen = in_backbone && options.freeze && !is_thawed;
     for (const nn::Parameter* parameter : layer.parameters) {
       if (!tensors.contains(parameter->name))
         throw Error("the run's model does not fit its config.json: it has no {}", parameter->name);

@@ -10,7 +10,7 @@ namespace flashcaps::train {
 struct Transfer {
   nn::NamedTensors tensors;
   std::set<std::string> frozen;     // Of those tensors.
-  bool backbone_is_frozen = false;  // All of it.
+  bool backbone_is_frozen = false;  // All of it, but for the blocks that `unfreeze` names.
 };
 
 // Finds the layers that fit, and notes them in the classifier. Lowers or zeroes their rates in the unallocated model as

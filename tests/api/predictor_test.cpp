@@ -32,6 +32,7 @@ TEST_P(StoredPredictor, AgreesOnFileBytesAndPixelsFromManyThreads) {
   for (auto& future : pending) {
     const Prediction prediction = future.get();
     EXPECT_EQ(prediction.label, expected.begin().key());
+    EXPECT_TRUE(prediction.probabilities.empty() && !prediction.unknown);
     ASSERT_EQ(prediction.scores.size(), expected.size());
     for (size_t label = 0; label < expected.size(); ++label)
       EXPECT_NEAR(prediction.scores[label], expected[predictor.classes()[label]].get<double>(), 1e-5);

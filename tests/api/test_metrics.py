@@ -18,7 +18,7 @@ def test_equal_to_scikit_learn_s(fashion_run, tmp_path):
     data = write_npz(tmp_path / "data.npz", x=images, y=np.array(names)[labels])
     one_by_one = ["--batch-size", 1]  # So that equal images get exactly equal scores.
     predictions = succeed("predict", fashion_run, data, "--topk", 10, *one_by_one)
-    scores = np.array([[row["scores"][name] for name in names] for row in predictions])
+    scores = np.array([[row["probabilities"][name] for name in names] for row in predictions])
     guesses = scores.argmax(1)
     score = succeed("eval", fashion_run, "--data", data, *one_by_one)
 

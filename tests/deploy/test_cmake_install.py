@@ -27,7 +27,9 @@ def test_find_package_serves_the_example(fashion_run, data, tmp_path):
     paths = [tmp_path / path for path in write_folders(tmp_path, images[:8], labels[:8])]
     lines = output_of(tmp_path / "build/classify", fashion_run, *paths).splitlines()
     for line, ours in zip(lines, succeed("predict", fashion_run, *paths), strict=True):
-        label, score = line.split("\t")
+        label, score, probability, unknown = line.split("\t")
+        assert float(probability) == pytest.approx(ours["probabilities"][label], abs=1e-4)
+        assert int(unknown) == ours["unknown"]
         assert (label, float(score)) == (ours["label"], pytest.approx(ours["scores"][label], abs=1e-5))
 
     shipped = ["--weights", "tiny-imagenet", "--steps", 1, "--limit", 20]

@@ -33,6 +33,7 @@ VARIANTS = [
     {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
     {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
     {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},
+    {"model": "attention-capsnet", "backbone": "dinov2", "blocks": 1, "head": "tokens", "image_size": 42},
     {"model": "vb-capsnet", "hidden": "routed", "coordinates": True, "iterations": 3, **MATRICES},
     {"model": "em-capsnet", **MATRICES},
     {"model": "infomax-capsnet", "width": 8},
@@ -52,11 +53,17 @@ def test_scores_match_for_any_batch(variant, tmp_path):
     flashcaps.train((images, labels), out=tmp_path, steps=12, batch_size=8, **variant)
     (tmp_path / "model.onnx").write_bytes(export_onnx(tmp_path))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    ours = score_table(flashcaps.load(tmp_path).predict(images))
+    images[1] = 0
+    predictions = flashcaps.load(tmp_path).predict(images)
+    ours = score_table(predictions)
     assert ours.std(0).min() > 1e-3
     for count in (1, 37):
-        (scores,) = session.run(None, {"images": images[:count].transpose(0, 3, 1, 2) / np.float32(255)})
+        scores, probabilities, unknown = session.run(
+            None, {"images": images[:count].transpose(0, 3, 1, 2) / np.float32(255)}
+        )
         np.testing.assert_allclose(scores, ours[:count], rtol=0, atol=1e-4)
+        np.testing.assert_allclose(probabilities, score_table(predictions[:count], "probabilities"), rtol=0, atol=1e-3)
+        assert list(unknown) == [row["unknown"] for row in predictions[:count]]
 
 
 @pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])

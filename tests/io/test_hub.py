@@ -25,6 +25,8 @@ def files(folder):
 def cache(server, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    server.absent = ["/owner/net/resolve/main/config.json"]
     return tmp_path / "home/hub"
 
 
@@ -47,6 +49,12 @@ def test_downloads_once_into_the_usual_cache(server, cache, train, timm_file, tm
     monkeypatch.setenv("HF_HUB_CACHE", str(cache))
     succeed(*train, "--out", tmp_path / "second")
     assert len(server.asked) == 2
+
+
+def test_an_unknown_architecture_is_refused_before_its_weights_come(server, train):
+    server.absent, server.replies = [], [(200, b'{"architecture": "swin_tiny"}', None)]
+    assert '"swin_tiny" of a kind that flashcaps does not have' in fail(*train)
+    assert server.asked == ["/owner/net/resolve/main/config.json"]
 
 
 def test_a_mirror_may_name_the_commit_only_for_head(server, cache, train):
@@ -83,7 +91,7 @@ def test_without_a_network(cache, train, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        assert "the network, or give a copy of its model.safetensors" in fail(*train)
+        assert "the network, or give a folder with a copy of its model.safetensors" in fail(*train)
     assert files(cache) == []
 
 

@@ -1,15 +1,48 @@
 """Any backbone joins any head."""
 
+import math
+
 import pytest
+from safetensors import safe_open
 
-from helpers import settings, succeed
+from helpers import patterns, settings, succeed, write_npz
 
-NARROWED = {"extractor": {"width": 8, "batch_norm": "on"}, "resnet18": {}, "cnn": {"width": 8}, "residual": {"width": 8}}
+NARROWED = {
+    "extractor": {"width": 8, "batch_norm": "on"},
+    "resnet18": {"stem": "imagenet", "image_size": 32},
+    "cnn": {"width": 8},
+    "residual": {"width": 8},
+    "dinov2": {"blocks": 1, "image_size": 56},
+}
 
 
-@pytest.mark.parametrize("head", ["capsules", "linear"])
+@pytest.mark.parametrize("head", ["capsules", "linear", "tokens"])
 @pytest.mark.parametrize("backbone", NARROWED)
 def test_learns(data, tmp_path, backbone, head):
     chosen = settings(backbone=backbone, head=head, decoder="off", steps=30, batch_size=16, **NARROWED[backbone])
     summary = succeed("train", "--data", data, "--out", tmp_path, "--model", "attention-capsnet", *chosen)
     assert summary["best"]["val_accuracy"] > 0.6
+
+
+@pytest.mark.parametrize("variant", ["convnext_tiny", "mobilenetv3_large_100", "resnet50"])
+def test_a_large_backbone_has_its_published_size(tmp_path, variant):
+    """timm's counts, without the classifier and what only that uses."""
+    published = {"convnext_tiny": 27_818_592, "mobilenetv3_large_100": 2_971_952, "resnet50": 23_508_032}[variant]
+    backbone = variant.split("_")[0].removesuffix("50")
+    chosen = settings(backbone=backbone, variant=variant, head="tokens", attention="none", steps=1, val_fraction=0)
+    images, labels = patterns(4, side=66, channels=3)
+    succeed(
+        "train",
+        "--data",
+        write_npz(tmp_path / "data.npz", x=images, y=labels),
+        "--out",
+        tmp_path / "run",
+        "--model",
+        "attention-capsnet",
+        *chosen,
+    )
+    with safe_open(tmp_path / "run/best.safetensors", "pt") as file:
+        names = [
+            name for name in file.keys() if name.startswith(backbone[:6]) and not name.endswith(("mean", "variance"))
+        ]  # noqa: SIM118
+        assert sum(math.prod(file.get_slice(name).get_shape()) for name in names) == published

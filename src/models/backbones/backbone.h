@@ -22,7 +22,9 @@ class Backbone {
 
   std::string group;  // Of its parameters.
   MapShape shape;
-  double floats_per_image = 0;  // Of its layers' outputs.
+  int64_t global_channels = 0;      // Of those, the last ones that describe the whole image, and are equal everywhere.
+  std::vector<std::string> blocks;  // How the names of each block's parameters start, if it can be unfrozen by blocks.
+  double floats_per_image = 0;      // Of its layers' outputs.
 };
 
 // What `backbone=` can name. Each file of this folder gives one, and table.inc lists them.
@@ -31,7 +33,25 @@ struct BackboneKind {
   config::Keys keys;  // The options that it reads.
   std::unique_ptr<Backbone> (*make)(nn::Parameters& parameters, const DataShape& data_shape,
                                     const ModelOptions& options);
+
+  // For weights that others have published. Sets the options, if their config.json describes this backbone.
+  bool (*recognise)(const Json& config, ModelOptions& options) = nullptr;
+  // Rewrite the name of one of their tensors, in turn, as ours. One that then lacks the backbone's group is not used.
+  std::vector<std::pair<const char*, const char*>> renames;
 };
+
+// The row of a table of sizes that the options name, by default the first.
+template <class Table>
+const auto& variant_in(const Table& table, const ModelOptions& options) {
+  return options.variant.empty() ? table.front() : find_named("variant", options.variant, table);
+}
+
+// The `recognise` of a backbone with such a table.
+template <const auto& kTable>
+bool recognise_timm(const Json& config, ModelOptions& options) {
+  options.variant = config.value("architecture", "");
+  return std::ranges::any_of(kTable, [&](const auto& row) { return row.name == options.variant; });
+}
 
 // The `make` of a backbone whose constructor takes those arguments.
 template <class Kind>
