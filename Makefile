@@ -6,7 +6,7 @@ demo:
 
 test:
 	scripts/env ctest --preset release --parallel --no-tests=error
-	scripts/env --with test pytest --numprocesses auto --maxprocesses 8
+	scripts/env --with test pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 # make wheel PYTHON=3.12 TORCH=2.11
 wheel:

@@ -30,7 +30,7 @@ def executable_is_enough() -> bool:
 
 def main() -> None:
     if executable_is_enough():
-        executable = PACKAGES / "flashcaps/bin/flashcaps"
+        executable = str(PACKAGES / "flashcaps/bin/flashcaps")
         os.execve(executable, [executable, *sys.argv[1:]], os.environ | {"FLASHCAPS_PYTHON": sys.executable})
     try:
         import flashcaps

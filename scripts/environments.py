@@ -1,6 +1,6 @@
 """Creates the conda environments that the project's files describe, without a conda client.
 
-    python scripts/environments.py NAME      prints the prefix of environments/NAME.yml, or of environment.yml for "main"
+    python scripts/environments.py NAME      prints the prefix of environments/NAME.yml ("main": environment.yml)
 
 Each is a folder of the cache, named after its definition, so that checkouts share one only when they agree on it.
 """

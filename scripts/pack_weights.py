@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
-    with safe_open(arguments.run / "best.safetensors", "pt") as model:  # type: ignore[no-untyped-call]
+    with safe_open(arguments.run / "best.safetensors", "pt") as model:
         names = [name for name in model.keys() if name.startswith(KEPT)]  # noqa: SIM118, since it is no dict
         tensors = {name: model.get_tensor(name).half() for name in names}
         metadata = {key: model.metadata()[key] for key in ("model", "settings", "preprocessing")}

@@ -34,17 +34,31 @@ def clang_flags(command: str) -> list[str]:
     flags += [f"-isystem{words[at + 1]}" for at, word in enumerate(words) if word == "-isystem"]
     # Clang is in an environment of its own, without a C++ library.
     prefix = os.environ["CONDA_PREFIX"]
-    flags += [f"--gcc-toolchain={prefix}", f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot", f"-isystem{prefix}/include"]
+    flags += [
+        f"--gcc-toolchain={prefix}",
+        f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
+        f"-isystem{prefix}/include",
+    ]
     # Highway would otherwise have each kernel parsed once for every instruction set.
     return [*flags, "-DHWY_COMPILE_ONLY_STATIC"]
 
 
 def passes(source: Path, flags: list[str]) -> bool:
-    inputs = [ROOT / ".clang-tidy", ROOT / "environment.yml", ROOT / "environments/lint.yml", Path(__file__), *reached_files(source)]
+    inputs = [
+        ROOT / ".clang-tidy",
+        ROOT / "environment.yml",
+        ROOT / "environments/lint.yml",
+        Path(__file__),
+        *reached_files(source),
+    ]
     mark = PASSED / hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     if mark.exists():
         return True
-    result = subprocess.run(["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *flags], capture_output=True, text=True)
+    result = subprocess.run(
+        ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", source, "--", *flags],
+        capture_output=True,
+        text=True,
+    )
     print(f"clang-tidy {source.relative_to(ROOT)}", flush=True)
     if result.returncode != 0:
         print(result.stdout, result.stderr, flush=True)

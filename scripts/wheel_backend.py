@@ -61,7 +61,7 @@ def gather_licences(prefixes: list[Path], folder: Path) -> None:
 def give_highway_its_own_libgcc(libraries: Path, folder: Path) -> None:
     """Highway prints half floats by a function that only the libgcc of GCC 12 or later has.
 
-    auditwheel takes that library, and symbol versions called GCC, for the system's. So the bundled copy gets other names.
+    auditwheel takes that library, and symbol versions called GCC, for the system's. So our copy gets other names.
     """
     for name, copy in {"libhwy.so.1": "libhwy.so.1", "libgcc_s.so.1": "libgcc_hwy.so.1"}.items():
         (folder / copy).write_bytes((libraries / name).read_bytes().replace(b"GCC_12.0.0\0", b"OWN_12.0.0\0"))

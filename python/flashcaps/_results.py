@@ -42,7 +42,7 @@ class TransferredLayers(TypedDict):
 
 
 class TrainResult(TypedDict):
-    """Of a finished run. `best` is the epoch that the validation images chose, and `result` the record, if one was asked for."""
+    """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for."""
 
     run: str
     device: str

@@ -182,7 +182,8 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const config::Config settled = train::settle(start, device, ranks);
   request.on_start();
   if (ranks.leads() && !folder) {
-    folder.emplace(RunFolder::create(request.out, options.model));
+    // A run that names no model has one name, whatever its data chooses.
+    folder.emplace(RunFolder::create(request.out, start.reason.empty() ? options.model : asked.of_run().model));
     folder->write_config(settled);  // From here on the run can be resumed.
   }
   if (folder) print_banner(dataset, plan, *settled, start.reason, device, folder->path());

@@ -29,7 +29,7 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   initialise(plan, options.seed, device);
   const data::Subset few = data::sample(plan.division.train, 8, 0);
   const double image_seconds =
-      median_seconds([&] { eval::evaluate(plan.classifier, few, {few.size(), device}); }, 2, 0) /
+      median_seconds([&] { eval::evaluate(plan.classifier, few, {few.size(), device}); }, 3, 0) /
       static_cast<double>(few.size());
   const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds();
   const double passes = plan.ranks.from_leader(
@@ -94,7 +94,10 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   const double epoch_seconds =
       step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending - head_seconds) / epoch_seconds;
-  const auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
+  auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
+  // A head has soon learnt all that a few fixed views can teach.
+  if (config->views && keeps_features(plan, *config, first))
+    steps = std::min(steps, 2 * *config->views * usual_steps(plan));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
   return plan.ranks.from_leader(first + std::max<int64_t>(steps, 1));
 }

@@ -26,7 +26,7 @@ def test_the_peak_lies_on_the_object(tmp_path, head):
     found = succeed("explain", tmp_path / "run", tmp_path / "new.npy", "--out", tmp_path / "where.png")
     assert [int(row["label"]) for row in found] == list(labels[:20])
     offsets = 40 * np.array([row["peak"][::-1] for row in found]) - (corners[:20] + 6)
-    assert (np.abs(offsets).max(1) <= 8).mean() >= 0.9
+    assert (np.abs(offsets).max(1) <= 6 + 4).mean() >= 0.9  # Within a cell of the map from the square.
     assert Image.open(tmp_path / "where.png").height == 20 * (80 + 4)
 
 

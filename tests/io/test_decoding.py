@@ -85,9 +85,7 @@ def test_forms_that_pillow_reads_but_does_not_write(tmp_path, name):
 def test_heif(tmp_path, name):
     smooth = PHOTO.resize((4, 3)).resize((128, 96), Image.Resampling.BICUBIC)
     smooth.save(tmp_path / "photo.png")
-    subprocess.run(
-        ["vips", "heifsave", tmp_path / "photo.png", tmp_path / name, "--Q=95", "--bitdepth=8"], check=True
-    )
+    subprocess.run(["vips", "heifsave", tmp_path / "photo.png", tmp_path / name, "--Q=95", "--bitdepth=8"], check=True)
     assert np.abs(decoded(tmp_path / name).astype(int) - np.array(smooth)).mean() < 2
 
 

@@ -43,6 +43,8 @@ def test_a_large_backbone_has_its_published_size(tmp_path, variant):
     )
     with safe_open(tmp_path / "run/best.safetensors", "pt") as file:
         names = [
-            name for name in file.keys() if name.startswith(backbone[:6]) and not name.endswith(("mean", "variance"))
-        ]  # noqa: SIM118
+            name
+            for name in file.offset_keys()
+            if name.startswith(backbone[:6]) and not name.endswith(("mean", "variance"))
+        ]
         assert sum(math.prod(file.get_slice(name).get_shape()) for name in names) == published

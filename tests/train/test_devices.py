@@ -88,5 +88,8 @@ def test_an_unused_driver_is_explained(data, tmp_path, variables, cause):
 
 def test_a_run_resumes_in_another_precision(tmp_path):
     stopped = shutil.copytree(Path(__file__).parent.parent / "formats/v1", tmp_path / "run")
-    assert succeed("train", "--resume", stopped, "--data", SAMPLE, "--precision", "bf16", "--device", "cpu")["device"] == "cpu"
+    assert (
+        succeed("train", "--resume", stopped, "--data", SAMPLE, "--precision", "bf16", "--device", "cpu")["device"]
+        == "cpu"
+    )
     assert json.loads((stopped / "config.json").read_text())["precision"] == "bf16"

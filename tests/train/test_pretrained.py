@@ -66,6 +66,10 @@ def test_photographs_get_the_backbone(photos, backbone, tmp_path):
     assert relative_error(ours, torch.cat([patches, whole[..., None, None].expand_as(patches)], 1).double()) < 1e-4
 
 
+def test_a_plain_run_keeps_its_name(photos, backbone, tmp_path):
+    assert succeed("train", "--data", photos, "--steps", 1, cwd=tmp_path)["run"] == "runs/deep-capsnet-1"
+
+
 @pytest.mark.parametrize(
     "named", [["--model", "deep-capsnet"], ["--image-size", 16], ["--set", "width=4"], ["--weights", "none"]]
 )
