@@ -55,7 +55,8 @@ def measure(name: str, arrays: Any, folder: Path) -> str:
     flashcaps("train", "--data", folder / "train.npz", "--out", folder / "run", *small)
     cells = [name, f"{seen(arrays['x_test'], arrays['y_test'])} of {len(arrays['y_test']):,}"]
     for convert in CONVERSIONS.values():
-        converted, of = np.stack([convert(Image.fromarray(x)) for x in images[:CONVERTED]]), labels[:CONVERTED]
+        converted = np.stack([np.asarray(convert(Image.fromarray(x))) for x in images[:CONVERTED]])
+        of = labels[:CONVERTED]
         # An array's image is named by its index, so reversing renames them.
         found = seen(converted, of), seen(converted[::-1], of[::-1])
         cells.append(" / ".join(f"{count / len(of):.1%}" for count in found))

@@ -41,7 +41,7 @@ enum class Key : uint8_t {
 #undef OPTION
 };
 
-#define OPTION(type, key, value, ...) type key = value;
+#define OPTION(type, key, value, ...) type key = value;  // NOLINT(readability-redundant-*-init)
 struct ModelOptions {
 #include "config/model_options.inc"
 };

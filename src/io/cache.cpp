@@ -138,7 +138,7 @@ CacheUse::CacheUse()
       descriptor_(take_lock(lock_, LOCK_SH)),
       start_(fs::last_write_time(lock_)) {}
 
-CacheUse::~CacheUse() {
+CacheUse::~CacheUse() {  // NOLINT(bugprone-exception-escape): only if there is no memory for the warning.
   try {
     if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) prune(limit_, start_);
   } catch (const std::exception& error) {

@@ -50,7 +50,7 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
       transfer->progress.emplace("MiB", transfer->had >> 20, (static_cast<int64_t>(transfer->had) + total) >> 20);
     }
     transfer->file->write({bytes, count});
-    transfer->progress->advance(static_cast<int64_t>((transfer->had + transfer->file->size()) >> 20));
+    transfer->progress.value().advance(static_cast<int64_t>((transfer->had + transfer->file->size()) >> 20));
     return count;
   } catch (...) {
     transfer->failure = std::current_exception();

@@ -38,7 +38,7 @@ void Output::write(const std::vector<std::string_view>& pieces) const {
   write_atomically(path_, pieces);
 }
 
-const Path& with_extension(const Path& path, const char* flag, const char* extension) {
+Path with_extension(const Path& path, const char* flag, const char* extension) {
   if (path.extension() != extension) throw UsageError("{} must end in {}", flag, extension);
   return path;
 }

@@ -31,6 +31,6 @@ class Output {
 };
 
 // Throws a UsageError that names `flag` unless the path ends so. Returns the path.
-const Path& with_extension(const Path& path, const char* flag, const char* extension);
+Path with_extension(const Path& path, const char* flag, const char* extension);
 
 }  // namespace flashcaps::io

@@ -202,8 +202,8 @@ class Unpickler {
     }
     if (calls(value, "_frombuffer")) {
       const Value& arguments = part(value, {0});
-      const Array array = numpy_array(part(arguments, {2}), part(arguments, {1}), part(arguments, {0}),
-                                      part(arguments, {3}).text == "F");
+      Array array = numpy_array(part(arguments, {2}), part(arguments, {1}), part(arguments, {0}),
+                                part(arguments, {3}).text == "F");
       if (arguments.items.size() == 4) return array;
       // A transposed array is stored as it lies in memory, with the order of its axes.
       std::vector<int64_t> axes;

@@ -31,7 +31,7 @@ class Chain final : public Model {
   std::vector<std::string> backbone_blocks() const override { return backbone->blocks; }
   bool has_global_code() const override { return head->has_global_code; }
   at::Tensor summary(const at::Tensor& features) const override {
-    const at::Tensor mean = Model::summary(features);
+    at::Tensor mean = Model::summary(features);
     if (backbone->global_channels == 0) return mean;
     const int64_t local = backbone->shape.channels - backbone->global_channels;
     return at::cat({nn::unit_vectors(mean.slice(1, 0, local)), nn::unit_vectors(mean.slice(1, local))}, 1);

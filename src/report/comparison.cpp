@@ -85,6 +85,7 @@ std::vector<RunGroup> compare(const std::vector<Record>& records) {
   std::vector<Json> designs(sets.size());
   std::ranges::transform(sets, designs.begin(), [](const Repeats& runs) { return design_of(runs); });
   std::vector<RunGroup> groups;
+  groups.reserve(sets.size());
   for (size_t at = 0; at < sets.size(); ++at)
     groups.push_back(describe(sets[at], distinguishing(designs[at], designs)));
   return groups;

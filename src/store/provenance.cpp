@@ -26,7 +26,8 @@ std::vector<Value> take_rows(io::TensorFile& file, const char* name, at::ScalarT
   if (node.empty() || node.mapped().scalar_type() != type || node.mapped().nbytes() % sizeof(Value) != 0)
     throw Error("the tensor {} is missing, or of another type", name);
   const auto* values = static_cast<const Value*>(node.mapped().const_data_ptr());
-  return {values, values + node.mapped().nbytes() / sizeof(Value)};
+  const size_t count = node.mapped().nbytes() / sizeof(Value);
+  return {values, values + count};
 }
 
 at::Tensor as_tensor(const auto& rows, at::ScalarType type) {

@@ -33,7 +33,7 @@ VARIANTS = [
     {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
     {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
     {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},
-    {"model": "attention-capsnet", "backbone": "dinov2", "blocks": 1, "head": "tokens", "image_size": 42},
+    {"model": "attention-capsnet", "backbone": "dinov2", "blocks": 1, "head": "tokens"},
     {"model": "vb-capsnet", "hidden": "routed", "coordinates": True, "iterations": 3, **MATRICES},
     {"model": "em-capsnet", **MATRICES},
     {"model": "infomax-capsnet", "width": 8},

@@ -29,8 +29,10 @@ def test_a_large_backbone_has_its_published_size(tmp_path, variant):
     """timm's counts, without the classifier and what only that uses."""
     published = {"convnext_tiny": 27_818_592, "mobilenetv3_large_100": 2_971_952, "resnet50": 23_508_032}[variant]
     backbone = variant.split("_")[0].removesuffix("50")
-    chosen = settings(backbone=backbone, variant=variant, head="tokens", attention="none", steps=1, val_fraction=0)
-    images, labels = patterns(4, side=66, channels=3)
+    chosen = settings(
+        backbone=backbone, variant=variant, stem="imagenet", head="tokens", attention="none", steps=1, val_fraction=0
+    )
+    images, labels = patterns(4, side=32, channels=3)
     succeed(
         "train",
         "--data",

@@ -172,3 +172,17 @@ def test_the_decoder_sees_one_capsule():
 def test_names_what_is_wrong(name, inputs, cause):
     with pytest.raises(ValueError, match=cause):
         make(name)[0](*inputs)
+
+
+@pytest.mark.parametrize("classes", [2, 100])
+def test_the_first_vote_weights_learn(classes):
+    torch.manual_seed(0)
+    templates, layer = torch.randn(classes, 128, 8), nn.DynamicRouting(128, 8, classes, 16)
+    optimiser = torch.optim.Adam(layer.parameters(), 0.03)
+    for _ in range(60):
+        labels = torch.randint(classes, [32])
+        lengths = layer(nn.Squash()(templates[labels] + torch.randn(32, 128, 8))).norm(dim=-1)
+        optimiser.zero_grad()
+        nn.MarginLoss()(lengths, labels).backward()
+        optimiser.step()
+    assert (lengths.argmax(1) == labels).float().mean() > 0.8

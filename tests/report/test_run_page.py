@@ -64,7 +64,11 @@ def test_mistakes_are_the_most_confident(fashion_run, show):
 @pytest.mark.parametrize(
     ("arguments", "pictures", "dimensions"),
     [
-        (settings(model="attention-capsnet", width=8, class_dims=5), ["reconstruction", "couplings", "evidence"], 5),
+        (
+            settings(model="attention-capsnet", width=8, class_dims=5, image_size=32),
+            ["reconstruction", "couplings", "evidence"],
+            5,
+        ),
         (
             settings(model="em-capsnet", primary_types=2, hidden_types=2, decoder="on", image_size=28),
             ["reconstruction", "couplings", "evidence"],

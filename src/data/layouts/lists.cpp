@@ -36,7 +36,7 @@ Words words_of(std::string_view line) {
 
 // Joins words[first] to words[last], with the spaces between them.
 void join(Words& words, size_t first, size_t last) {
-  words[first] = {words[first].data(), words[last].data() + words[last].size()};
+  words[first] = {words[first].begin(), words[last].end()};
   words.erase(words.begin() + static_cast<int64_t>(first) + 1, words.begin() + static_cast<int64_t>(last) + 1);
 }
 

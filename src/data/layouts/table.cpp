@@ -237,7 +237,7 @@ std::optional<Table::Columns> Table::named_columns(const Cells& cells, io::CsvRe
   const bool is_header = std::ranges::none_of(cells, holds_pixels);
   if (const auto cell = find_value(holds_pixels); cell && is_header && !columns.path) columns.pixels = {*cell};
   if (columns.path && *columns.path < first.size() && holds_pixels(first[*columns.path]))
-    columns.pixels = {*std::exchange(columns.path, std::nullopt)};
+    columns.pixels = {std::exchange(columns.path, std::nullopt).value()};
   if (columns.path || !columns.pixels.empty()) return columns;
   const std::vector<std::string> identifiers{"imageid", "id", "name", "index", "unnamed0"};
   for (size_t column = 0; column < names.size(); ++column) {
