@@ -24,7 +24,7 @@ int64_t usual_steps(const Plan& plan) { return std::max(kUsualEpochs * plan.step
 config::Options spend_time(Plan& plan, config::Options options, at::Device device, const Stopwatch& since_start) {
   constexpr int64_t kMostViews = 4;
   // In passes of the backbone over the images. An epoch with a third of it learning costs two, and fewer than three
-  // such epochs gain nothing.
+  // such epochs are not worth starting.
   constexpr double kPassesToUnfreeze = 8;
   initialise(plan, options.seed, device);
   const data::Subset few = data::sample(plan.division.train, 8, 0);
