@@ -15,9 +15,10 @@ add_library(flashcaps_kernels OBJECT ${kernel_sources})
 target_include_directories(flashcaps_kernels PUBLIC . ../include)
 target_link_libraries(flashcaps_kernels PUBLIC dep::hwy)
 # Every target is compiled separately, so keep those that differ for floating point. Kernels hold vectors in arrays,
-# which rules out the instruction sets whose vectors have no fixed size.
+# which rules out the instruction sets whose vectors have no fixed size. The 8 is HWY_AVX10_2, a name that Highway
+# 1.2 lacks.
 target_compile_definitions(flashcaps_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|8|HWY_ALL_SVE|HWY_RVV)")
 
 add_subdirectory(ops)
 
