@@ -28,6 +28,13 @@ struct nlohmann::adl_serializer<std::filesystem::path> {
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))           \
   }
 
+// Before version 3.12, nlohmann's own macros write only the JSON whose keys are sorted.
+#if NLOHMANN_JSON_VERSION_MINOR < 12
+#define FLASHCAPS_ALSO_ORDERED FLASHCAPS_JSON_FIELDS
+#else
+#define FLASHCAPS_ALSO_ORDERED(...)
+#endif
+
 namespace flashcaps {
 
 // Keys keep their order, which carries meaning in ranked scores and in the columns of metrics.

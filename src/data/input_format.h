@@ -14,5 +14,6 @@ struct InputFormat {
   std::vector<double> range;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputFormat, channels, height, width, resize, range)
+FLASHCAPS_ALSO_ORDERED(InputFormat, channels, height, width, resize, range)
 
 }  // namespace flashcaps::data

@@ -21,6 +21,7 @@ struct LayoutHints {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
                                                 image_values)
+FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values)
 
 struct ReadOptions {
   LayoutHints given;

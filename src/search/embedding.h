@@ -15,6 +15,7 @@ struct Origin {
   std::map<std::string, std::string> reading;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, data, split, limit, reading)
+FLASHCAPS_ALSO_ORDERED(Origin, data, split, limit, reading)
 
 struct Embedding {
   at::Tensor vectors;    // [images,dims], fp32, on the CPU
