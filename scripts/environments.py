@@ -30,6 +30,8 @@ UNUSED_FILES = [
     *("lib/libmkl_*ilp64*", "lib/libmkl_tbb_thread*", "lib/libarcher*", "lib/libompd*", "bin/ccmake", "bin/cpack"),
     *(f"share/{folder}/**/*.*" for folder in ("gir-1.0", "locale", "man", "info")),
 ]
+# A wheel that is imported before PyTorch would otherwise load the system's C++ library, which may be too old for it.
+LOAD_LIBSTDCXX = 'import ctypes, sys; ctypes.CDLL(sys.base_prefix + "/lib/libstdc++.so.6")\n'
 
 
 def definition_of(name: str) -> Path:
@@ -114,6 +116,9 @@ def main(name: str) -> None:
                 if subprocess.run(command, cwd=ROOT / "scripts", stdout=sys.stderr).returncode != 0:
                     sys.exit(f"flashcaps: could not install {definition_of(name).name}; the reason is above")
         ready.touch()
+    for packages in prefix_of("main").glob("lib/python3.??/site-packages"):
+        if not (packages / "libstdcxx.pth").exists():
+            (packages / "libstdcxx.pth").write_text(LOAD_LIBSTDCXX)
     print(prefix_of(name))
 
 
