@@ -54,7 +54,7 @@ EvalResult evaluate(const EvalRequest& request) {
   if (labelled && !request.probes && !request.features) return result;
   const eval::Probes probes = eval::score_probes(embedder, dataset, selection, request.limit);
   if (!labelled) {
-    note("the model was trained without labels, so the scores are a linear subject's");
+    note("the model was trained without labels, so the scores are a linear probe's");
     result.metrics = probes.linear;
   }
   result.probes = probes.scores;

@@ -110,17 +110,16 @@ bool can_calibrate(const Plan& plan) { return plan.classifier.task->is_supervise
 // Those that must pass through the backbone.
 int64_t images_to_calibrate(const Plan& plan, const config::Options& options) {
   if (!can_calibrate(plan) || train::keeps_features(plan, options, options.head_steps)) return 0;
-  return plan.division.val.size() +
-         eval::images_for_class_means(plan.training.labelled, std::ssize(plan.classifier.classes())).size();
+  return plan.division.val.size() + eval::images_for_class_means(plan.classifier, plan.training.labelled).size();
 }
 
 // Also stores the calibration in the run's best model.
 store::Classifier calibrated_best(const RunFolder& folder, const Plan& plan, const config::Options& options,
-                                  at::Device device) {
+                                  double luck, at::Device device) {
   store::Classifier best = store::Classifier::load(folder.path(), device);
   if (best.calibration || !can_calibrate(plan)) return best;
   best.calibration =
-      eval::calibrate(best, plan.training.labelled, plan.division.val,
+      eval::calibrate(best, plan.training.labelled, plan.division.val, luck,
                       {plan.rank_batch_size(),
                        device,
                        {},
@@ -214,7 +213,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
     const InterruptScope after_training(request.should_stop);
     const Stopwatch scoring;
     TrainResult summary{folder->path(), device.str(), steps, outcome.best, plan.classifier.transferred};
-    const store::Classifier best = calibrated_best(*folder, plan, *config, device);
+    const store::Classifier best = calibrated_best(*folder, plan, *config, outcome.luck, device);
     if (record) {
       summary.record = result_record(request, *config, plan, best, dataset, scored,
                                      [&] { return seconds_before + outcome.seconds + scoring.seconds(); });

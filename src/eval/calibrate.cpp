@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "nn/capsules.h"
+
 namespace flashcaps::eval {
 namespace {
 
@@ -24,23 +26,48 @@ double argmin_of(const std::function<double(double)>& loss) {
 }
 
 // As in Platt's scaling, the targets allow for one mistake more than was seen. A few images that are all right would
-// otherwise ask for certainty. logits and likeness [N,classes], labels [N,1]
-void fit_weights(Calibration& calibration, const at::Tensor& logits, const at::Tensor& likeness,
-                 const at::Tensor& labels, bool uses_likeness) {
+// otherwise ask for certainty. Both kinds of logits are [N,classes], and labels [N,1].
+void fit_weights(Calibration& calibration, const at::Tensor& logits, const at::Tensor& second_opinion,
+                 const at::Tensor& labels, double luck) {
   const at::Tensor rivals = logits.scatter(1, labels, -INFINITY).argmax(1, true);
-  const auto loss_at = [&](double output_weight, double likeness_weight) {
-    const at::Tensor logs = Calibration{output_weight, likeness_weight}.logits(logits, likeness).log_softmax(1);
-    return -at::lerp(logs.gather(1, labels), logs.gather(1, rivals), 1 / static_cast<double>(labels.size(0) + 2))
-                .mean()
-                .item<double>();
+  const at::Tensor right = logits.argmax(1, true).eq(labels).to(at::kFloat);
+  const at::Tensor doubt =
+      right * (luck / (right.mean() + 1e-9)).clamp_max(0.5) + 1 / static_cast<double>(labels.size(0) + 2);
+  const auto loss_at = [&](double output_weight, double second_weight) {
+    const at::Tensor logs = Calibration{output_weight}.logits(logits, second_weight * second_opinion).log_softmax(1);
+    return -at::lerp(logs.gather(1, labels), logs.gather(1, rivals), doubt).mean().item<double>();
   };
-  const auto output_weight_for = [&](double likeness_weight) {
-    return argmin_of([&](double weight) { return loss_at(weight, likeness_weight); });
+  const auto output_weight_for = [&](double second_weight) {
+    return argmin_of([&](double weight) { return loss_at(weight, second_weight); });
   };
-  if (uses_likeness)
-    calibration.likeness_weight = argmin_of([&](double weight) { return loss_at(output_weight_for(weight), weight); });
-  calibration.output_weight = output_weight_for(calibration.likeness_weight);
+  double second_weight = 0;
+  if (calibration.discriminant.defined()) {
+    second_weight = argmin_of([&](double weight) { return loss_at(output_weight_for(weight), weight); });
+    calibration.discriminant *= second_weight;
+  }
+  calibration.output_weight = output_weight_for(second_weight);
 }
+
+// Fisher's, with the covariance shrunk hard: the model has learnt these images, so their classes look too compact.
+// directions [N,dims], present [N,classes] -> [classes,dims + 1], whose logits spread by about one
+at::Tensor linear_discriminant(const at::Tensor& directions, const at::Tensor& present) {
+  constexpr double kShrinkage = 10;
+  const at::Tensor x = directions.to(at::kCPU, at::kDouble);
+  const at::Tensor members = present.to(at::kCPU, at::kDouble);
+  const at::Tensor centre = x.mean(0);
+  const at::Tensor counts = members.sum(0);
+  const at::Tensor means = members.t().mm(x - centre) / counts.clamp_min(1).unsqueeze(1);
+  const at::Tensor residuals = x - centre - members.mm(means);
+  const at::Tensor covariance = residuals.t().mm(residuals) / x.size(0);
+  covariance.diagonal().add_(kShrinkage * covariance.diagonal().mean() + 1e-12);
+  const at::Tensor weights = at::linalg_solve(covariance, means.t()).t();
+  const at::Tensor biases = -((0.5 * means + centre) * weights).sum(1);
+  const at::Tensor spread = at::linear(x, weights, biases).std(at::IntArrayRef{1}, false).mean() + 1e-9;
+  const at::Tensor of_absent = -10 * (counts == 0);
+  return at::cat({weights / spread, (biases / spread + of_absent).unsqueeze(1)}, 1).to(directions.options());
+}
+
+bool has_own_logits(const store::Classifier& classifier) { return classifier.model->score_kind() == "softmax"; }
 
 // New images should pass at least 95 times in 100, whatever the luck of the held-out ones. Where those are too few to
 // show their own tail, the log-odds of a distance are taken to be normal.
@@ -57,12 +84,13 @@ double distance_limit(const at::Tensor& distances) {
 
 }  // namespace
 
-data::Subset images_for_class_means(const data::Subset& labelled, int64_t classes) {
-  return data::stratified_sample(labelled, std::max<int64_t>(256, 4 * classes), 0);
+data::Subset images_for_class_means(const store::Classifier& classifier, const data::Subset& labelled) {
+  const int64_t least = has_own_logits(classifier) ? 256 : 768;
+  return data::stratified_sample(labelled, std::max(least, 4 * std::ssize(classifier.classes())), 0);
 }
 
 Calibration calibrate(const store::Classifier& classifier, const data::Subset& labelled, const data::Subset& held_out,
-                      const EvalOptions& options) {
+                      double luck, const EvalOptions& options) {
   // The fit passes over their scores a thousand times.
   constexpr int64_t kMostScores = 200'000;
   const at::NoGradGuard no_grad;
@@ -76,26 +104,25 @@ Calibration calibrate(const store::Classifier& classifier, const data::Subset& l
   };
 
   const int64_t classes = std::ssize(classifier.classes());
-  at::Tensor sums;
-  for_features(images_for_class_means(labelled, classes), [&](const at::Tensor& features, const at::Tensor& labels) {
-    const at::Tensor directions = nn::unit_vectors(model.summary(features));
-    if (!sums.defined()) sums = directions.new_zeros({classes, directions.size(1)});
-    sums.index_add_(0, labels, directions);
+  std::vector<at::Tensor> directions, logits, all_labels;
+  for_features(images_for_class_means(classifier, labelled), [&](const at::Tensor& features, const at::Tensor& labels) {
+    directions.push_back(nn::unit_vectors(model.summary(features)));
+    all_labels.push_back(labels);
   });
-  Calibration calibration{.class_means = nn::unit_vectors(sums)};
+  const at::Tensor learnt = at::cat(std::exchange(directions, {}));
+  const at::Tensor present = nn::indicators(at::cat(std::exchange(all_labels, {})), classes);
+  Calibration calibration{.class_means = nn::unit_vectors(present.t().mm(learnt))};
+  if (!has_own_logits(classifier)) calibration.discriminant = linear_discriminant(learnt, present);
 
-  std::vector<at::Tensor> logits, likeness, all_labels;
-  bool has_own_logits = false;
   for_features(data::sample(held_out, std::max<int64_t>(200, kMostScores / classes), 0),
                [&](const at::Tensor& features, const at::Tensor& labels) {
-                 const models::Output output = model.from_features(features, nn::Mode::kPredict);
-                 has_own_logits = output.logits.defined();
-                 logits.push_back(Calibration::logits_of(output));
-                 likeness.push_back(calibration.likeness(model.summary(features)));
+                 logits.push_back(Calibration::logits_of(model.from_features(features, nn::Mode::kPredict)));
+                 directions.push_back(nn::unit_vectors(model.summary(features)));
                  all_labels.push_back(labels);
                });
-  calibration.farthest = distance_limit(Calibration::distance(at::cat(likeness)));
-  fit_weights(calibration, at::cat(logits), at::cat(likeness), at::cat(all_labels).unsqueeze(1), !has_own_logits);
+  const at::Tensor unseen = at::cat(directions);
+  calibration.farthest = distance_limit(calibration.distance(unseen));
+  fit_weights(calibration, at::cat(logits), calibration.second_opinion(unseen), at::cat(all_labels).unsqueeze(1), luck);
   return calibration;
 }
 

@@ -5,10 +5,11 @@
 namespace flashcaps::eval {
 
 // The training images that calibrate() passes through the model.
-data::Subset images_for_class_means(const data::Subset& labelled, int64_t classes);
+data::Subset images_for_class_means(const store::Classifier& classifier, const data::Subset& labelled);
 
-// Fits on `held_out`, whose classes must be the model's.
+// Fits on `held_out`, whose classes must be the model's. `luck` is the part of its accuracy there that comes from
+// choosing the best epoch on the same images.
 store::Calibration calibrate(const store::Classifier& classifier, const data::Subset& labelled,
-                             const data::Subset& held_out, const EvalOptions& options);
+                             const data::Subset& held_out, double luck, const EvalOptions& options);
 
 }  // namespace flashcaps::eval

@@ -6,6 +6,7 @@ namespace flashcaps::store {
 namespace {
 
 constexpr const char* kClassMeans = "calibration.class_means";
+constexpr const char* kDiscriminant = "calibration.discriminant";
 
 }  // namespace
 
@@ -14,22 +15,29 @@ at::Tensor Calibration::logits_of(const models::Output& output) {
   return output.logits.defined() ? output.logits : (output.scores + 1e-9).sqrt();
 }
 
-at::Tensor Calibration::likeness(const at::Tensor& summaries) const {
-  return at::linear(nn::unit_vectors(summaries), class_means);
+at::Tensor Calibration::distance(const at::Tensor& directions) const {
+  return at::linear(directions, class_means).amax(1).neg().add(1);
 }
 
-at::Tensor Calibration::logits(const at::Tensor& own_logits, const at::Tensor& likeness) const {
+at::Tensor Calibration::second_opinion(const at::Tensor& directions) const {
+  if (!discriminant.defined()) return at::zeros_like(at::linear(directions, class_means));
+  return at::linear(directions, discriminant.slice(1, 0, -1), discriminant.select(1, -1));
+}
+
+at::Tensor Calibration::logits(const at::Tensor& own_logits, const at::Tensor& second_opinion) const {
   constexpr double kLeastLead = 1e-3;
-  const at::Tensor mixed = output_weight * own_logits + likeness_weight * likeness;
+  const at::Tensor mixed = output_weight * own_logits + second_opinion;
   return at::where(own_logits == own_logits.amax(1, true), mixed.amax(1, true) + kLeastLead, mixed);
 }
 
 std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Device device) {
-  const auto means = file.tensors.extract(kClassMeans);
-  if (means.empty()) return std::nullopt;
+  const auto take = [&](const char* name) {
+    const auto found = file.tensors.extract(name);
+    return found.empty() ? at::Tensor() : found.mapped().to(device, at::kFloat, false, true);
+  };
+  if (!file.tensors.contains(kClassMeans)) return std::nullopt;
   const Json fields = Json::parse(file.metadata["calibration"]);
-  Calibration calibration{fields.at("output_weight"), fields.at("likeness_weight"),
-                          means.mapped().to(device, at::kFloat, false, true), fields.at("farthest")};
+  Calibration calibration{fields.at("output_weight"), take(kDiscriminant), take(kClassMeans), fields.at("farthest")};
   if (!(calibration.output_weight > 0) || calibration.class_means.dim() != 2)
     throw Error("its calibration is impossible");
   return calibration;
@@ -37,8 +45,8 @@ std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Devi
 
 void Calibration::add_to(io::TensorFile& file) const {
   file.tensors[kClassMeans] = class_means;
-  file.metadata["calibration"] =
-      to_text({{"output_weight", output_weight}, {"likeness_weight", likeness_weight}, {"farthest", farthest}});
+  if (discriminant.defined()) file.tensors[kDiscriminant] = discriminant;
+  file.metadata["calibration"] = to_text({{"output_weight", output_weight}, {"farthest", farthest}});
 }
 
 }  // namespace flashcaps::store

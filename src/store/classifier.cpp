@@ -86,9 +86,9 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
 Verdict Classifier::judge(const at::Tensor& features) const {
   Verdict verdict{model->from_features(features, nn::Mode::kPredict)};
   if (!calibration) return verdict;
-  const at::Tensor likeness = calibration->likeness(model->summary(features));
-  verdict.logits = calibration->logits(Calibration::logits_of(verdict.output), likeness);
-  verdict.unknown = Calibration::distance(likeness) > calibration->farthest;
+  const at::Tensor directions = nn::unit_vectors(model->summary(features));
+  verdict.logits = calibration->logits(Calibration::logits_of(verdict.output), calibration->second_opinion(directions));
+  verdict.unknown = calibration->distance(directions) > calibration->farthest;
   return verdict;
 }
 

@@ -38,7 +38,7 @@ class Loop {
       check_interrupt();
       if (plan_.ranks.alone() && should_stop()) throw Interrupted();
     };
-    if (finished()) return {step_, true, earlier_seconds_, best_};
+    if (finished()) return {step_, true, earlier_seconds_, best_, luck()};
     Progress progress("step", step_, steps_);
     double images = 0;
     try {
@@ -63,7 +63,7 @@ class Loop {
     }
     save();
     plan_.ranks.gather(nullptr);  // A launcher may end the leader as soon as another rank exits.
-    return {step_, finished(), seconds(), best_};
+    return {step_, finished(), seconds(), best_, luck()};
   }
 
  private:
@@ -124,6 +124,14 @@ class Loop {
     const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1, of.val_auc,
                                std::optional<double>()};
     return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
+  }
+
+  double luck() const {
+    if (!best_ || !best_->val_accuracy) return 0;
+    double excess = 0;
+    const auto later = std::span(metrics_).subspan(best_->epoch - 1);
+    for (const store::EpochMetrics& row : later) excess += *best_->val_accuracy - row.val_accuracy.value_or(0);
+    return std::max(0.0, excess / static_cast<double>(later.size()));
   }
 
   // Weights can be finite and yet so large that the next loss is not.

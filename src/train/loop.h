@@ -10,6 +10,7 @@ struct Outcome {
   bool finished;
   double seconds;                           // Of training and validation, over all sittings.
   std::optional<store::EpochMetrics> best;  // None if it was stopped before an epoch ended.
+  double luck = 0;                          // By how much its validation accuracy exceeds the mean from that epoch on.
 };
 
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
