@@ -29,8 +29,11 @@ Stepper::Stepper(Plan& plan, const config::Config& config, at::Device device)
 
 double Stepper::lr(int64_t step, int64_t steps) const {
   const int64_t first = config_->unfreeze > 0 ? std::min(config_->head_steps, steps) : 0;
-  return config_->lr * (step < first ? schedule(step, first, config_->warmup)
-                                     : schedule(step - first, steps - first, config_->warmup));
+  if (step < first) return config_->lr * schedule(step, first, config_->warmup);
+  // The blocks' moments start from nothing beside a trained head, and full steps at once would undo what it has learnt.
+  constexpr double kUnfreezingWarmup = 0.3;
+  return config_->lr *
+         schedule(step - first, steps - first, std::max(config_->warmup, first > 0 ? kUnfreezingWarmup : 0));
 }
 
 data::Batch Stepper::load(int64_t step) {
