@@ -6,8 +6,35 @@
 
 namespace flashcaps {
 
-// Routing by agreement: u [B,N,Din], weight [N,K,Dout,Din] -> parent capsules [B,K,Dout].
-at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3);
+// Below, weight is [T,K,Dout,Din], and child n votes with the matrices of set n % T. So T = N shares nothing, and T = 1
+// shares one set among all children.
+
+// Routing by agreement: u [B,N,Din] -> parent capsules [B,K,Dout]. `mask` [B,N] is false for padding. `logits` [B,K,N]
+// replace the first zeros; with them, the weight's K may be 1.
+at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3,
+                           const std::optional<at::Tensor>& mask = {}, const std::optional<at::Tensor>& logits = {});
+
+// The same in each window of a map: u [B,H,W,types,Din], weight [k,k,types,K,Dout,Din] -> [B,OH,OW,K,Dout].
+at::Tensor conv_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3, int64_t stride = 1,
+                        int64_t padding = 0);
+
+// The two contractions of the votes. couplings [B,K,N] -> each parent's weighted sum of votes, [B,K,Dout].
+at::Tensor vote_sums(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings);
+// parents [B,K,Dout] -> each vote's dot product with its parent, [B,K,N].
+at::Tensor vote_agreement(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& parents);
+
+struct SelfRouted {
+  at::Tensor pose;        // [B,K,Dout]
+  at::Tensor activation;  // [B,K]; a sample's add up to one
+};
+
+// Each child chooses its couplings by a linear layer. activation [B,N], route [N,K,Din], bias [N,K]
+SelfRouted self_routing(const at::Tensor& u, const at::Tensor& activation, const at::Tensor& weight,
+                        const at::Tensor& route, const at::Tensor& bias);
+
+// Inverted dot-product routing -> [B,K,Dout]. `gain` and `bias` [Dout] belong to its layer norm.
+at::Tensor inverted_routing(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& gain,
+                            const at::Tensor& bias, int64_t iterations = 2);
 
 struct EmRouted {
   at::Tensor pose;        // [B,K,4,4]

@@ -9,13 +9,18 @@ from torch import Tensor
 from flashcaps._libraries import ops
 
 
-def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
+def dynamic_routing(
+    u: Tensor, weight: Tensor, iterations: int = 3, *, mask: Tensor | None = None, logits: Tensor | None = None
+) -> Tensor:
     """Route child capsules to their parents by agreement, without storing the votes.
 
     Args:
         u: The children, [batch, children, in_dims].
-        weight: One matrix for each child and parent, [children, parents, out_dims, in_dims].
+        weight: The matrices, [sets, parents, out_dims, in_dims]. Child n votes with set n % sets, so one set is shared
+            by all children, and as many sets as children share nothing.
         iterations: At least 1, which couples every child equally to all parents.
+        mask: Booleans, [batch, children], false for padding.
+        logits: In place of the first zeros, [batch, parents, children]. With them, the weight's `parents` may be 1.
 
     Returns:
         The squashed parents, [batch, parents, out_dims]. Gradients pass through all iterations.
@@ -23,7 +28,86 @@ def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    output: Tensor = ops.dynamic_routing(u, weight, iterations)
+    output: Tensor = ops.dynamic_routing(u, weight, iterations, mask=mask, logits=logits)
+    return output
+
+
+def conv_routing(u: Tensor, weight: Tensor, iterations: int = 3, *, stride: int = 1, padding: int = 0) -> Tensor:
+    """`dynamic_routing` in each window of a map.
+
+    Args:
+        u: The children, [batch, height, width, types, in_dims].
+        weight: The matrices, [kernel, kernel, types, parents, out_dims, in_dims].
+        iterations: As in `dynamic_routing`.
+        stride, padding: As in a convolution. Padding casts no votes.
+
+    Returns:
+        The squashed parents, [batch, out_height, out_width, parents, out_dims].
+    """
+    output: Tensor = ops.conv_routing(u, weight, iterations, stride, padding)
+    return output
+
+
+def vote_sums(u: Tensor, weight: Tensor, couplings: Tensor) -> Tensor:
+    """Each parent's weighted sum of votes. A rule that is made of this and `vote_agreement` stores no votes.
+
+    Args:
+        u, weight: As in `dynamic_routing`.
+        couplings: [batch, parents, children]
+
+    Returns:
+        [batch, parents, out_dims]
+    """
+    sums: Tensor = ops.vote_sums(u, weight, couplings)
+    return sums
+
+
+def vote_agreement(u: Tensor, weight: Tensor, parents: Tensor) -> Tensor:
+    """Each vote's dot product with its parent.
+
+    Args:
+        u, weight: As in `dynamic_routing`.
+        parents: [batch, parents, out_dims]
+
+    Returns:
+        [batch, parents, children]
+    """
+    agreement: Tensor = ops.vote_agreement(u, weight, parents)
+    return agreement
+
+
+class SelfRouted(NamedTuple):
+    """The parents that `self_routing` finds."""
+
+    pose: Tensor
+    """The weighted mean of the votes, [batch, parents, out_dims]."""
+    activation: Tensor
+    """[batch, parents]. A sample's add up to one."""
+
+
+def self_routing(u: Tensor, activation: Tensor, weight: Tensor, route: Tensor, bias: Tensor) -> SelfRouted:
+    """Route without iterations: each child chooses its couplings by a linear layer (Hahn et al., 2019).
+
+    Args:
+        u, weight: As in `dynamic_routing`.
+        activation: The children's, [batch, children].
+        route, bias: Those linear layers, [children, parents, in_dims] and [children, parents]. Their first axis may
+            also be the weight's `sets`.
+    """
+    return SelfRouted(*ops.self_routing(u, activation, weight, route, bias))
+
+
+def inverted_routing(u: Tensor, weight: Tensor, gain: Tensor, bias: Tensor, iterations: int = 2) -> Tensor:
+    """Route by inverted dot-product attention (Tsai et al., 2020).
+
+    Args:
+        u, weight, iterations: As in `dynamic_routing`.
+        gain, bias: Of the layer norm that takes the place of the squash, [out_dims].
+
+    Returns:
+        The parents, [batch, parents, out_dims].
+    """
+    output: Tensor = ops.inverted_routing(u, weight, gain, bias, iterations)
     return output
 
 
@@ -105,7 +189,7 @@ def routing_rule(rule: Rule) -> Rule:
     name replaces it.
     """
     name = rule.__name__
-    if name == "dynamic" or not (name.isidentifier() and name.isascii()):
+    if name in ("dynamic", "self", "inverted") or not (name.isidentifier() and name.isascii()):
         raise ValueError(f"a routing rule cannot be named {name!r}")
     if name not in _rules:
         _rule_library.define(f"{name}(Tensor u, Tensor weight, int iterations) -> Tensor")

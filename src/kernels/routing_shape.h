@@ -4,7 +4,7 @@
 
 namespace flashcaps::kernels {
 
-// Sizes of one dynamic-routing call; comments abbreviate them as B, N, K, I, O and R.
+// Sizes of one routing call; comments abbreviate them as B, N, K, I, O, R and T.
 struct RoutingShape {
   int64_t batch;
   int64_t children;
@@ -12,9 +12,14 @@ struct RoutingShape {
   int64_t in_dims;
   int64_t out_dims;
   int64_t iterations;
+  int64_t sets = children;  // Of matrices. Child n votes with set n % T.
 };
+
+// Whether enough children share a matrix that it is quicker to form no vote. The sizes may be symbolic.
+constexpr bool sharing_pays(const auto& children, const auto& sets) { return sets > 0 && children >= 4 * sets; }
 
 // Keeps the gradient of squash finite at the zero vector.
 inline constexpr double kSquashEpsilon = 1e-8;
+inline constexpr double kLayerNormEpsilon = 1e-5;
 
 }  // namespace flashcaps::kernels

@@ -2,17 +2,14 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/conv2d/inference.h"
 #include "ops/feature_maps/feature_maps.h"
 
 namespace flashcaps::nn {
 namespace {
 
+using ops::activate_in_place;
 using ops::Activation;
-
-at::Tensor activate_in_place(at::Tensor x, Activation activation) {
-  if (activation == Activation::kNone) return x;
-  return activation == Activation::kRelu ? at::relu_(x) : at::elu_(x);
-}
 
 }  // namespace
 
@@ -27,7 +24,9 @@ Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, 
           {.name = name + ".bias", .shape = {outputs}, .lr_scale = options.lr_scale, .per_class = options.per_class})) {
 }
 
-at::Tensor Linear::operator()(const at::Tensor& x) const { return at::linear(x, weight_.value, bias_.value); }
+at::Tensor Linear::operator()(const at::Tensor& x, Activation activation) const {
+  return ops::linear(x, weight_.value, bias_.value, activation);
+}
 
 LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, int64_t channels)
     : weight_(parameters.declare({.name = name + ".weight", .shape = {channels}, .initial_mean = 1})),
@@ -36,11 +35,6 @@ LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, int64_t ch
 at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
   constexpr double kLayerNormEpsilon = 1e-6;
   return at::layer_norm(x, weight_.shape, weight_.value, bias_.value, kLayerNormEpsilon);
-}
-
-at::Tensor Mlp::operator()(const at::Tensor& x) const {
-  at::Tensor hidden = first_(x);
-  return second_(hidden.requires_grad() ? at::gelu(hidden) : at::gelu_(hidden));
 }
 
 LinearOptions hidden_linear(int64_t inputs) {
@@ -109,6 +103,8 @@ at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const s
                           Activation activation) const {
   if (options_.dilation == 1 && options_.groups == 1)
     return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
+  if (options_.dilation == 1 && options_.groups == options_.inputs && options_.groups == options_.outputs)
+    return ops::depthwise_conv2d(x, weight, bias, options_.stride, options_.padding, activation);
   return activate_in_place(
       at::conv2d(x, weight, bias, options_.stride, options_.padding, options_.dilation, options_.groups), activation);
 }

@@ -20,7 +20,7 @@ class Linear {
          const LinearOptions& options = LinearOptions());
 
   // [B,inputs] -> [B,outputs]
-  at::Tensor operator()(const at::Tensor& x) const;
+  at::Tensor operator()(const at::Tensor& x, ops::Activation activation = ops::Activation::kNone) const;
 
  private:
   const Parameter& weight_;
@@ -44,7 +44,7 @@ class Mlp {
   Mlp(Parameters& parameters, const std::string& name, int64_t channels)
       : first_(parameters, name + ".fc1", channels, 4 * channels),
         second_(parameters, name + ".fc2", 4 * channels, channels) {}
-  at::Tensor operator()(const at::Tensor& x) const;
+  at::Tensor operator()(const at::Tensor& x) const { return second_(first_(x, ops::Activation::kGelu)); }
 
  private:
   Linear first_;

@@ -38,13 +38,66 @@ class DynamicRouting final : public Routing {
     return dynamic_routing(children, weight_.value, iterations_);
   }
   at::Tensor couplings(const at::Tensor& children) const override {
-    const ops::NoAutocast no_autocast;
-    return ops::dynamic_routing_twin(children, weight_.value, iterations_).couplings;
+    return ops::routing_twin({children, weight_.value, iterations_}, true).couplings;
   }
 
  private:
   int64_t iterations_;
   const Parameter& weight_;
+};
+
+// A child's length is its activation. A parent is its squashed sum of votes, so that its length is a score.
+class SelfRouting final : public Routing {
+ public:
+  SelfRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : weight_(parameters.declare(vote_weights(name, options))),
+        route_(parameters.declare({.name = name + ".route",
+                                   .shape = {options.children, options.parents, options.in_dims},
+                                   .per_class = true})),
+        bias_(parameters.declare(
+            {.name = name + ".bias", .shape = {options.children, options.parents}, .per_class = true})) {}
+
+  at::Tensor operator()(const at::Tensor& children) const override {
+    const at::Tensor activation = at::linalg_vector_norm(children, 2, -1);
+    return ops::squash(vote_sums(children, weight_.value, couplings(children) * activation.unsqueeze(1)));
+  }
+  at::Tensor couplings(const at::Tensor& children) const override {
+    return ops::self_couplings(children, route_.value, bias_.value);
+  }
+
+ private:
+  const Parameter& weight_;
+  const Parameter& route_;
+  const Parameter& bias_;
+};
+
+// The layer norm gives all parents one length. So, as in the paper, one linear layer reads each one's score, which
+// then becomes its length.
+class InvertedRouting final : public Routing {
+ public:
+  InvertedRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : iterations_(options.iterations),
+        weight_(parameters.declare(vote_weights(name, options))),
+        gain_(parameters.declare({.name = name + ".gain", .shape = {options.out_dims}, .initial_mean = 1})),
+        bias_(parameters.declare({.name = name + ".bias", .shape = {options.out_dims}})),
+        score_(parameters, name + ".score", options.out_dims, 1, {.gain = 2, .lr_scale = 2}) {}
+
+  at::Tensor operator()(const at::Tensor& children) const override {
+    const ops::NoAutocast no_autocast;
+    const at::Tensor parents = inverted_routing(children, weight_.value, gain_.value, bias_.value, iterations_);
+    return unit_vectors(parents) * score_(parents).sigmoid();
+  }
+  at::Tensor couplings(const at::Tensor& children) const override {
+    return ops::routing_twin({children, weight_.value, iterations_, {}, at::stack({gain_.value, bias_.value})}, true)
+        .couplings;
+  }
+
+ private:
+  int64_t iterations_;
+  const Parameter& weight_;
+  const Parameter& gain_;
+  const Parameter& bias_;
+  Linear score_;
 };
 
 template <class Rule>
@@ -53,14 +106,19 @@ std::unique_ptr<Routing> make(Parameters& parameters, const std::string& name, c
 }
 
 const std::map<std::string, decltype(&make<DynamicRouting>)>& built_in_rules() {
-  static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{{"dynamic", make<DynamicRouting>}};
+  static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{
+      {"dynamic", make<DynamicRouting>}, {"self", make<SelfRouting>}, {"inverted", make<InvertedRouting>}};
   return rules;
 }
 
 constexpr std::string_view kRulePrefix = "flashcaps_rules::";
 
 bool has_types(const std::vector<c10::Argument>& values, std::initializer_list<c10::TypeKind> kinds) {
-  return std::ranges::equal(values, kinds, {}, [](const c10::Argument& value) { return value.type()->kind(); });
+  // Further arguments may have defaults.
+  const auto end = std::find_if(values.begin() + std::min(std::ssize(values), std::ssize(kinds)), values.end(),
+                                [](const c10::Argument& value) { return value.default_value().has_value(); });
+  return std::ranges::equal(std::span(values.begin(), end), kinds, {},
+                            [](const c10::Argument& value) { return value.type()->kind(); });
 }
 
 c10::OperatorHandle find_rule(const std::string& name) {
@@ -93,7 +151,9 @@ class RegisteredRouting final : public Routing {
   at::Tensor operator()(const at::Tensor& children) const override {
     const ops::NoAutocast no_autocast;  // As ours, so that rules compare at one precision.
     c10::Stack stack{children, weight_.value, options_.iterations};
-    find_rule(options_.rule).callBoxed(stack);
+    const c10::OperatorHandle rule = find_rule(options_.rule);
+    rule.schema().checkAndNormalizeInputs(stack);
+    rule.callBoxed(stack);
     at::Tensor parents = stack.front().toTensor();
     if (parents.dim() != 3 || parents.sym_sizes().slice(1) != weight_.value.sym_sizes().slice(1, 2)) {
       throw Error("the routing rule {} must give [batch, {}, {}], and gave {}", options_.rule, options_.parents,
@@ -110,6 +170,7 @@ class RegisteredRouting final : public Routing {
 }  // namespace
 
 void Routing::show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const {
+  const ops::NoAutocast no_autocast;
   const at::Tensor coupled = couplings(children);
   if (!coupled.defined()) return;
   const at::Tensor lengths = at::linalg_vector_norm(children.narrow(1, 0, mapped), 2, -1);

@@ -37,9 +37,18 @@ CudaKernels cuda_kernels() { return current_choice(); }
 void use_cuda_kernels(CudaKernels choice) { current_choice() = checked(choice); }
 bool has_cuda_kernels() { return FLASHCAPS_WITH_CUDA != 0; }
 
-bool is_fused(const at::Tensor& input) {
-  return input.scalar_type() == at::kFloat && !UseTwins::active() &&
+bool is_fused(at::TensorList inputs) {
+  const at::Tensor& input = inputs.front();
+  return input.scalar_type() == at::kFloat && std::ranges::none_of(inputs, needs_twin) &&
          (input.is_cpu() || (input.is_cuda() && cuda_kernels() == CudaKernels::kOn));
+}
+
+bool is_fused_on_cpu([[maybe_unused]] at::TensorList inputs) {
+#ifdef FLASHCAPS_WITHOUT_HIGHWAY
+  return false;
+#else
+  return inputs.front().is_cpu() && cuda_kernels() != CudaKernels::kOnHost && is_fused(inputs);
+#endif
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {

@@ -14,7 +14,9 @@ CudaKernels cuda_kernels();
 void use_cuda_kernels(CudaKernels choice);
 bool has_cuda_kernels();
 
-// Whether fused kernels take this input, rather than the twin.
-bool is_fused(const at::Tensor& input);
+// Whether fused kernels take these inputs, which have one type and device, rather than the twin.
+bool is_fused(at::TensorList inputs);
+// Whether those are the CPU's, which take more forms of routing than the CUDA kernels do.
+bool is_fused_on_cpu(at::TensorList inputs);
 
 }  // namespace flashcaps::ops

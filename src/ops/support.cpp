@@ -10,10 +10,8 @@ namespace {
 
 thread_local int twin_requests = 0;
 
-}  // namespace
-
 // Threads claim shrinking ranges rather than equal shares: cores that are shared or of two kinds differ in speed.
-void parallel_for(int64_t count, const kernels::RangeBody& body) {
+void run_in_parallel(int64_t count, const kernels::RangeBody& body) {
   const int64_t threads = std::min<int64_t>(at::get_num_threads(), count);
   if (threads == 1) return body(0, count);
   std::atomic<int64_t> unclaimed = 0;
@@ -26,6 +24,10 @@ void parallel_for(int64_t count, const kernels::RangeBody& body) {
     }
   });
 }
+
+}  // namespace
+
+constexpr kernels::ParallelFor parallel_for{run_in_parallel, at::get_num_threads};
 
 at::Tensor upload(const at::Tensor& tensor, at::Device device) {
   return (device.is_cuda() ? tensor.pin_memory() : tensor).to(device, tensor.scalar_type(), /*non_blocking=*/true);
@@ -50,5 +52,10 @@ RoutingTypes routing_types(const char* name, at::TensorList inputs) {
 UseTwins::UseTwins() { ++twin_requests; }
 UseTwins::~UseTwins() { --twin_requests; }
 bool UseTwins::active() { return twin_requests > 0; }
+
+bool needs_twin(const at::Tensor& input) {
+  const bool is_transformed = c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+  return UseTwins::active() || is_transformed || (input.defined() && input._fw_grad(/*level=*/0).defined());
+}
 
 }  // namespace flashcaps::ops

@@ -1,16 +1,22 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "kernels/cpu/support.h"
 
 namespace flashcaps::ops {
 
-// A kernels::ParallelFor on PyTorch's threads.
-void parallel_for(int64_t count, const kernels::RangeBody& body);
+// On PyTorch's threads.
+extern const kernels::ParallelFor parallel_for;
 
 inline const float* floats(const at::Tensor& contiguous) { return contiguous.const_data_ptr<float>(); }
+
+template <class Signature>
+c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
+}
 
 // From the CPU, without waiting for the work that the device has queued.
 at::Tensor upload(const at::Tensor& tensor, at::Device device);
@@ -34,6 +40,10 @@ class UseTwins {
 
   static bool active();
 };
+
+// Whether twins are asked for, or this input is under torch.func or forward-mode differentiation, which fused operators
+// know nothing of.
+bool needs_twin(const at::Tensor& input);
 
 // While one lives, autocast leaves this thread's operators alone.
 class NoAutocast {

@@ -121,7 +121,7 @@ def test_takes_our_kernels_for_the_large_layers(shape, settings):
 @pytest.mark.parametrize(
     "tensors",
     [
-        inputs(4, 64, 8, 8, 64, 1),
+        [x.requires_grad_() for x in inputs(4, 64, 8, 8, 64, 1)],
         inputs(0, 64, 8, 8, 64, 3),
         [x.double() for x in inputs(16, 64, 16, 16, 64, 3)],
         (torch.ones(16, 64, 16, 16), torch.ones(64, 64, 3, 5), None),
@@ -178,3 +178,12 @@ def test_names_what_is_wrong(change, cause):
     call = dict(zip(("x", "weight", "bias"), inputs(1, 3, 8, 8, 5, 3), strict=True))
     with pytest.raises(ValueError, match=cause):
         ops._conv2d_forward(**call | {"stride": 1, "padding": 0, "activation": NONE, "method": 6} | change)
+
+
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("shape", [(3, 32, 9, 14, 64), (70, 24, 8, 8, 35), (1, 288, 5, 3, 32)])
+def test_the_compiled_transforms_match_float64(shape, bias):
+    tensors, wanted = inputs(*shape, 3), (True, True, bias)
+    assert max(errors(by(6), tensors, (1, 1, NONE), wanted)) < 1e-4
+    assert max(errors(lambda x, *rest: by(6)(x.bfloat16(), *rest), tensors, (1, 1, NONE), wanted)) < 2e-2

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import capsules
+import rules
 from flashcaps import nn
 from helpers import relative_error
 
@@ -107,7 +108,7 @@ def test_the_public_operators_pass_opcheck(name):
     ("name", "oracle"),
     [
         ("squash", capsules.squash),
-        ("dynamic", capsules.dynamic_routing),
+        ("dynamic", rules.dynamic_routing),
         ("em", capsules.em_routing),
         ("vb", capsules.vb_routing),
         ("margin", capsules.margin_loss),

@@ -1,6 +1,7 @@
 """Layers of matrix capsules."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from flashcaps._libraries import ops
@@ -23,9 +24,13 @@ class PrimaryMatrixCapsules(nn.Module):
 class _MatrixRouting(nn.Module):
     """Routes all children at once, as one window; or in each window of a map, where the counts are of types."""
 
-    def __init__(self, children: int, parents: int, iterations: int, kernel_size: int | None, stride: int) -> None:
+    def __init__(
+        self, children: int, parents: int, iterations: int, kernel_size: int | None, stride: int, padding: int
+    ) -> None:
         super().__init__()
-        self.iterations, self.kernel_size, self.stride = iterations, kernel_size, stride
+        if padding < 0 or (padding > 0 and kernel_size is None):
+            raise ValueError(f"padding needs kernel_size, and must be at least 0; got {padding}")
+        self.iterations, self.kernel_size, self.stride, self.padding = iterations, kernel_size, stride, padding
         window = () if kernel_size is None else (kernel_size, kernel_size)
         self.weight = nn.Parameter(torch.empty(*window, children, parents, 4, 4))
 
@@ -39,6 +44,10 @@ class _MatrixRouting(nn.Module):
     def _route(self, pose: Tensor, activation: Tensor, with_couplings: bool) -> list[Tensor]:
         """-> pose, mass, evidence and any couplings"""
         options = self.iterations, self.stride, with_couplings
+        if self.padding > 0 and (pose.dim(), activation.dim()) == (6, 4):
+            # A child without activation has no say.
+            sides = (0, 0) + (self.padding,) * 4
+            pose, activation = F.pad(pose, (0, 0, 0, 0, *sides)), F.pad(activation, sides)
         if self.kernel_size is not None:
             return self._in_windows(pose, activation, self.weight, *options)
         if pose.dim() != 4 or pose.shape[1] != self.weight.shape[0]:
@@ -58,6 +67,7 @@ class _MatrixRouting(nn.Module):
     def extra_repr(self) -> str:
         children, parents = self.weight.shape[-4:-2]
         window = "" if self.kernel_size is None else f", kernel_size={self.kernel_size}, stride={self.stride}"
+        window += f", padding={self.padding}" if self.padding else ""
         return f"{children=}, {parents=}, iterations={self.iterations}{window}"
 
 
@@ -65,9 +75,16 @@ class EmRouting(_MatrixRouting):
     """`flashcaps.em_routing` with its weights. With `kernel_size`, it routes in each window of a map."""
 
     def __init__(
-        self, children: int, parents: int, iterations: int = 3, *, kernel_size: int | None = None, stride: int = 1
+        self,
+        children: int,
+        parents: int,
+        iterations: int = 3,
+        *,
+        kernel_size: int | None = None,
+        stride: int = 1,
+        padding: int = 0,
     ) -> None:
-        super().__init__(children, parents, iterations, kernel_size, stride)
+        super().__init__(children, parents, iterations, kernel_size, stride, padding)
         self.beta_u = nn.Parameter(torch.empty(parents))
         self.beta_a = nn.Parameter(torch.empty(parents))
         self.reset_parameters()
@@ -96,11 +113,12 @@ class VbRouting(_MatrixRouting):
         *,
         kernel_size: int | None = None,
         stride: int = 1,
+        padding: int = 0,
         alpha0: float = 1e-3,
         beta0: float = 1.0,
         nu0: float = 16.0,
     ) -> None:
-        super().__init__(children, parents, iterations, kernel_size, stride)
+        super().__init__(children, parents, iterations, kernel_size, stride, padding)
         self.alpha0, self.beta0, self.nu0 = alpha0, beta0, nu0
         self.reset_parameters()
 

@@ -135,6 +135,27 @@ HWY_INLINE void products(P (&rows)[kRows], int64_t depth, const float* scalars, 
 // Each round of unzipping rotates the bits of an element's index by one, so log₂(lanes) rounds swap row and column.
 HWY_INLINE void transpose_square(const float* from, int64_t from_step, float* to, int64_t to_step) {
   const Floats tag;
+#if HWY_TARGET == HWY_AVX2
+  // Here an unzipping that crosses a vector's halves takes two instructions. So the loads pair the halves up, and two
+  // rounds of zipping within them do the rest.
+  const hn::Half<Floats> half;
+  FLASHCAPS_UNROLL
+  for (int column = 0; column < 8; column += 4) {
+    auto rows = Pack<4>::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+      const float* at = from + i * from_step + column;
+      return hn::Combine(tag, hn::LoadU(half, at + 4 * from_step), hn::LoadU(half, at));
+    });
+    FLASHCAPS_UNROLL
+    for (int round = 0; round < 2; ++round) {
+      rows = Pack<4>::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+        return i % 2 == 0 ? hn::InterleaveLower(tag, rows.parts[i / 2], rows.parts[i / 2 + 2])
+                          : hn::InterleaveUpper(tag, rows.parts[i / 2], rows.parts[i / 2 + 2]);
+      });
+    }
+    FLASHCAPS_UNROLL
+    for (int i = 0; i < 4; ++i) hn::StoreU(rows.parts[i], tag, to + (column + i) * to_step);
+  }
+#else
   using Square = Pack<kVectorLanes>;
   Square square = Square::from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::LoadU(tag, from + i * from_step); });
   FLASHCAPS_UNROLL
@@ -147,21 +168,24 @@ HWY_INLINE void transpose_square(const float* from, int64_t from_step, float* to
   }
   FLASHCAPS_UNROLL
   for (int i = 0; i < kVectorLanes; ++i) hn::StoreU(square.parts[i], tag, to + i * to_step);
+#endif
 }
 
 // from [rows,columns] -> to [columns,rows]. The steps are from one row to the next.
 HWY_INLINE void transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
                           int64_t to_step) {
-  const int64_t whole_rows = rows / kVectorLanes * kVectorLanes;
-  const int64_t whole_columns = columns / kVectorLanes * kVectorLanes;
-  for (int64_t row = 0; row < whole_rows; row += kVectorLanes) {
-    for (int64_t column = 0; column < whole_columns; column += kVectorLanes) {
-      transpose_square(from + row * from_step + column, from_step, to + column * to_step + row, to_step);
+  if (rows < kVectorLanes || columns < kVectorLanes) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) to[column * to_step + row] = from[row * from_step + column];
     }
+    return;
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      to[column * to_step + row] = from[row * from_step + column];
+  // The last squares overlap those before them.
+  for (int64_t next_row = 0; next_row < rows; next_row += kVectorLanes) {
+    const int64_t row = HWY_MIN(next_row, rows - kVectorLanes);
+    for (int64_t next_column = 0; next_column < columns; next_column += kVectorLanes) {
+      const int64_t column = HWY_MIN(next_column, columns - kVectorLanes);
+      transpose_square(from + row * from_step + column, from_step, to + column * to_step + row, to_step);
     }
   }
 }

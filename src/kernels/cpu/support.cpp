@@ -23,4 +23,20 @@ Scratch Scratch::zeros(int64_t count) {
   return scratch;
 }
 
+void for_parts(int64_t parts, float* total, int64_t size, ParallelFor parallel_for, const PartBody& body) {
+  if (total == nullptr) size = 0;
+  const Scratch sums((parts - 1) * size);
+  const auto sum_of = [&](int64_t part) { return part == 0 || size == 0 ? total : sums.get() + (part - 1) * size; };
+  const bool side_by_side = parts % parallel_for.threads() == 0 || parts >= 3 * int64_t{parallel_for.threads()};
+  (side_by_side ? parallel_for : kOnThisThread)(parts, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part)
+      body(part, side_by_side ? kOnThisThread : parallel_for, sum_of(part));
+  });
+  if (parts == 1 || size == 0) return;
+  parallel_for(size, [&](int64_t begin, int64_t end) {
+    for (int64_t part = 1; part < parts; ++part)
+      std::transform(total + begin, total + end, sum_of(part) + begin, total + begin, std::plus());
+  });
+}
+
 }  // namespace flashcaps::kernels

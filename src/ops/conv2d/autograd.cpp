@@ -30,11 +30,11 @@ struct Conv2d : torch::autograd::Function<Conv2d> {
     const auto [stride, padding, activation, method] =
         context->saved_data["integers"].to<std::tuple<int64_t, int64_t, int64_t, int64_t>>();
     variable_list grads;
-    if (at::GradMode::is_enabled()) {
-      const NoAutocast no_autocast;
-      const at::Tensor twin =
-          conv2d_twin(x.to(at::kFloat), weight, bias, stride, padding, static_cast<Activation>(activation));
-      grads = differentiable_gradients(twin.to(x.scalar_type()), grad_outputs[0], {x, weight, bias});
+    if (needs_twin_gradients(grad_outputs[0])) {
+      grads = differentiable_gradients({x, weight, bias}, grad_outputs[0], [&](const variable_list& of) {
+        return conv2d_twin(of[0].to(at::kFloat), of[1], of[2], stride, padding, static_cast<Activation>(activation))
+            .to(x.scalar_type());
+      });
     } else {
       const std::array wanted{context->needs_input_grad(0), context->needs_input_grad(1),
                               bias.defined() && context->needs_input_grad(2)};

@@ -6,6 +6,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "kernels/cpu/conv/method.h"
+#include "ops/conv2d/inference.h"
 #include "ops/feature_maps/views.h"
 
 namespace flashcaps::ops {
@@ -28,19 +29,40 @@ bool suits_our_kernels(const at::Tensor& x, const at::Tensor& weight, const std:
 FastConvolutions::FastConvolutions(bool allowed) : were_allowed_(std::exchange(fast_allowed, allowed)) {}
 FastConvolutions::~FastConvolutions() { fast_allowed = were_allowed_; }
 
+at::Tensor activate_in_place(at::Tensor x, Activation activation) {
+  switch (activation) {
+    case Activation::kNone:
+      break;
+    case Activation::kRelu:
+      return at::relu_(x);
+    case Activation::kElu:
+      return at::elu_(x);
+    // The backward of these needs their input.
+    case Activation::kGelu:
+      return x.requires_grad() ? at::gelu(x) : at::gelu_(x);
+    case Activation::kHardSwish:
+      return x.requires_grad() ? at::hardswish(x) : at::hardswish_(x);
+  }
+  return x;
+}
+
 at::Tensor conv2d_twin(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                        int64_t stride, int64_t padding, Activation activation) {
-  at::Tensor y = at::conv2d(x, weight, bias, stride, padding);
-  if (activation == Activation::kNone) return y;
-  return activation == Activation::kRelu ? at::relu_(y) : at::elu_(y);
+  return activate_in_place(at::conv2d(x, weight, bias, stride, padding), activation);
 }
 
 at::Tensor conv2d(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,
                   int64_t padding, Activation activation) {
+  if (fast_allowed && suits_inference({x, weight}) && x.dim() == 4 && weight.dim() == 4 &&
+      weight.size(2) * weight.size(3) == 1 && stride == 1 && padding == 0) {
+    return ops::linear(x.permute({0, 2, 3, 1}), weight.flatten(1), bias, activation).permute({0, 3, 1, 2});
+  }
+  if (activation > Activation::kElu)
+    return activate_in_place(conv2d(x, weight, bias, stride, padding, Activation::kNone), activation);
   const at::ScalarType type =
       at::autocast::is_autocast_enabled(at::kCPU) ? at::autocast::get_autocast_dtype(at::kCPU) : x.scalar_type();
   std::optional<int64_t> method;
-  if (fast_allowed && !UseTwins::active() && is_fp32_or_bf16(type) && suits_our_kernels(x, weight, bias)) {
+  if (fast_allowed && is_fp32_or_bf16(type) && suits_our_kernels(x, weight, bias)) {
     const bool training = at::GradMode::is_enabled();
     method = kernels::choose_method(conv_shape(x, weight, stride, padding),
                                     {.bf16 = type == at::kBFloat16,

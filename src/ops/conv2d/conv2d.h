@@ -13,6 +13,8 @@ using kernels::Activation;
 at::Tensor conv2d(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,
                   int64_t padding, Activation activation);
 
+at::Tensor activate_in_place(at::Tensor x, Activation activation);
+
 // The definition of the operator: LibTorch's convolution, then the activation.
 at::Tensor conv2d_twin(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                        int64_t stride, int64_t padding, Activation activation);

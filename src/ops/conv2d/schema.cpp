@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/conv/method.h"
 #include "ops/conv2d/conv2d.h"
+#include "ops/support.h"
 
 namespace flashcaps::ops {
 namespace {
@@ -79,18 +80,14 @@ TensorTriple empty_conv_gradients(const at::Tensor& grad_output, const at::Tenso
 
 at::Tensor conv2d_forward(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                           int64_t stride, int64_t padding, int64_t activation, int64_t method) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("flashcaps::_conv2d_forward", "")
-                             .typed<decltype(conv2d_forward)>();
+  static const auto op = find_operator<decltype(conv2d_forward)>("flashcaps::_conv2d_forward");
   return op.call(x, weight, bias, stride, padding, activation, method);
 }
 
 TensorTriple conv2d_backward(const at::Tensor& grad_output, const at::Tensor& x, const at::Tensor& weight,
                              const at::Tensor& output, int64_t stride, int64_t padding, int64_t activation,
                              int64_t method, std::array<bool, 3> wanted) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("flashcaps::_conv2d_backward", "")
-                             .typed<decltype(conv2d_backward)>();
+  static const auto op = find_operator<decltype(conv2d_backward)>("flashcaps::_conv2d_backward");
   return op.call(grad_output, x, weight, output, stride, padding, activation, method, wanted);
 }
 

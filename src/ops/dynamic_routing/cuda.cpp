@@ -96,11 +96,11 @@ class Passes {
 
 }  // namespace
 
-TensorPair dynamic_routing_forward_cuda(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  const auto shape = routing_shape(u, weight, iterations);
-  const at::Tensor sums = u.new_zeros({iterations, shape.batch, shape.parents, shape.out_dims});
-  if (u.numel() == 0 || weight.numel() == 0) return {sums[0].clone(), sums};
-  const Passes passes(shape, u, weight);
+TensorPair dynamic_routing_forward_cuda(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
+                                        const OptionalTensor& logits, const OptionalTensor& norm,
+                                        at::IntArrayRef window) {
+  const at::Tensor sums = std::get<1>(empty_routing_outputs(u, weight, iterations, logits, norm, window));
+  const Passes passes(routing_shape(u, weight, sums), u, weight);
   at::Tensor earlier;
   for (int64_t step = 0;; ++step) {
     const at::Tensor output = squash(sums[step].copy_(passes.sums(passes.couplings(earlier))));
@@ -109,10 +109,11 @@ TensorPair dynamic_routing_forward_cuda(const at::Tensor& u, const at::Tensor& w
   }
 }
 
-TensorPair dynamic_routing_backward_cuda(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                         const at::Tensor& sums) {
-  const auto shape = routing_shape(grad_output, u, weight, sums);
-  if (u.numel() == 0 || weight.numel() == 0) return {u.new_zeros(u.sizes()), weight.new_zeros(weight.sizes())};
+RoutingGradients dynamic_routing_backward_cuda(const at::Tensor& grad_output, const at::Tensor& u,
+                                               const at::Tensor& weight, const at::Tensor& sums,
+                                               const OptionalTensor& /*logits*/, const OptionalTensor& /*norm*/,
+                                               at::IntArrayRef /*window*/) {
+  const auto shape = routing_shape(u, weight, sums);
   const Passes passes(shape, u, weight);
   const at::Tensor totals = squash(sums).cumsum(0);
   // An iteration gives the votes' gradient a term through its sums, and one through any logits.
@@ -131,7 +132,7 @@ TensorPair dynamic_routing_backward_cuda(const at::Tensor& grad_output, const at
     vectors[2 * step - 1].copy_(earlier);
     grad_earlier += passes.sums(grad_logits);
   }
-  return passes.gradients(scales, vectors);
+  return std::tuple_cat(passes.gradients(scales, vectors), std::tuple(u.new_empty({0}), u.new_empty({0})));
 }
 
 TORCH_LIBRARY_IMPL(flashcaps, CUDA, library) {

@@ -1,97 +1,57 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
-#include "ops/back_ends.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
-namespace flashcaps {
-namespace ops {
-namespace {
+namespace flashcaps::ops {
 
-void check_arguments(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  TORCH_CHECK_VALUE(
-      u.dim() == 3 && weight.dim() == 4 && u.sym_size(1) == weight.sym_size(0) && u.sym_size(2) == weight.sym_size(3),
-      "dynamic_routing: expected u [batch, children, in_dims] and weight [children, parents, out_dims, "
-      "in_dims], got shapes ",
-      u.sym_sizes(), " and ", weight.sym_sizes());
-  TORCH_CHECK_VALUE(iterations >= 1, "dynamic_routing: expected iterations of at least 1, got ", iterations);
+TensorPair empty_routing_outputs(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
+                                 const OptionalTensor& /*logits*/, const OptionalTensor& /*norm*/,
+                                 at::IntArrayRef window) {
+  c10::SymInt samples = u.sym_size(0);
+  for (int axis = 1; !window.empty() && axis <= 2; ++axis)
+    samples *= (u.sym_size(axis) + 2 * window[2] - window[0]) / window[1] + 1;
+  return {u.new_empty_symint({samples, weight.sym_size(1), weight.sym_size(2)}),
+          u.new_empty_symint({iterations, samples, weight.sym_size(1), weight.sym_size(2)})};
 }
 
-at::Tensor couplings(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  check_arguments(u, weight, iterations);
-  const auto [type, result_type] = routing_types("dynamic_routing", {u, weight});
-  const NoAutocast no_autocast;
-  return dynamic_routing_twin(u.to(type), weight.to(type), iterations).couplings.to(result_type);
+RoutingGradients empty_routing_gradients(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
+                                         const at::Tensor& sums, const OptionalTensor& logits,
+                                         const OptionalTensor& norm, at::IntArrayRef /*window*/) {
+  check_shape("dynamic_routing", "a gradient", grad_output, sums.sym_sizes().slice(1));
+  const auto like = [&](const OptionalTensor& input) {
+    return input ? u.new_empty_symint(input->sym_sizes()) : u.new_empty({0});
+  };
+  return {like(u), like(weight), like(logits), like(norm)};
 }
 
-TensorPair routing_forward_meta(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  check_arguments(u, weight, iterations);
-  return {u.new_empty_symint({u.sym_size(0), weight.sym_size(1), weight.sym_size(2)}),
-          u.new_empty_symint({iterations, u.sym_size(0), weight.sym_size(1), weight.sym_size(2)})};
+TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
+                                   const OptionalTensor& logits, const OptionalTensor& norm, at::IntArrayRef window) {
+  static const auto op = find_operator<decltype(dynamic_routing_forward)>("flashcaps::_dynamic_routing_forward");
+  return op.call(u, weight, iterations, logits, norm, window);
 }
 
-TensorPair routing_backward_meta(const at::Tensor& /*grad_output*/, const at::Tensor& u, const at::Tensor& weight,
-                                 const at::Tensor& /*sums*/) {
-  return {u.new_empty_symint(u.sym_sizes()), weight.new_empty_symint(weight.sym_sizes())};
-}
-
-}  // namespace
-
-kernels::RoutingShape routing_shape(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  check_arguments(u, weight, iterations);
-  return {u.size(0), u.size(1), weight.size(1), u.size(2), weight.size(2), iterations};
-}
-
-kernels::RoutingShape routing_shape(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                    const at::Tensor& sums) {
-  const auto shape = routing_shape(u, weight, sums.size(0));
-  const std::array output{shape.batch, shape.parents, shape.out_dims};
-  TORCH_CHECK_VALUE(grad_output.sizes().equals(output) && sums.sizes().slice(1).equals(output),
-                    "dynamic_routing: expected a gradient and sums of ", at::IntArrayRef(output), ", got shapes ",
-                    grad_output.sizes(), " and ", sums.sizes());
-  return shape;
-}
-
-TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("flashcaps::_dynamic_routing_forward", "")
-                             .typed<decltype(dynamic_routing_forward)>();
-  return op.call(u, weight, iterations);
-}
-
-TensorPair dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                    const at::Tensor& sums) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("flashcaps::_dynamic_routing_backward", "")
-                             .typed<decltype(dynamic_routing_backward)>();
-  return op.call(grad_output, u, weight, sums);
+RoutingGradients dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
+                                          const at::Tensor& sums, const OptionalTensor& logits,
+                                          const OptionalTensor& norm, at::IntArrayRef window) {
+  static const auto op = find_operator<decltype(dynamic_routing_backward)>("flashcaps::_dynamic_routing_backward");
+  return op.call(grad_output, u, weight, sums, logits, norm, window);
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
-  library.def("dynamic_routing(Tensor u, Tensor weight, int iterations=3) -> Tensor", &flashcaps::dynamic_routing);
-  library.def("_dynamic_couplings(Tensor u, Tensor weight, int iterations) -> Tensor", &couplings);
   library.def("_vote_weight_deviation(int children, int parents, int out_dims, bool few) -> float",
               &vote_weight_deviation);
   library.def("_squash(Tensor s) -> Tensor", &squash);
-  library.def("_dynamic_routing_forward(Tensor u, Tensor weight, int iterations) -> (Tensor, Tensor)");
   library.def(
-      "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums) -> (Tensor, Tensor)");
-  library.impl("_dynamic_routing_forward", c10::kMeta, &routing_forward_meta);
-  library.impl("_dynamic_routing_backward", c10::kMeta, &routing_backward_meta);
+      "_dynamic_routing_forward(Tensor u, Tensor weight, int iterations, Tensor? logits=None, Tensor? norm=None, "
+      "int[] window=[]) -> (Tensor, Tensor)");
+  library.def(
+      "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums, Tensor? logits, Tensor? "
+      "norm, "
+      "int[] window) -> (Tensor, Tensor, Tensor, Tensor)");
+  library.impl("_dynamic_routing_forward", c10::kMeta, &empty_routing_outputs);
+  library.impl("_dynamic_routing_backward", c10::kMeta, &empty_routing_gradients);
 }
 
-}  // namespace ops
-
-at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  ops::check_arguments(u, weight, iterations);
-  const auto [type, result_type] = ops::routing_types("dynamic_routing", {u, weight});
-  const ops::NoAutocast no_autocast;
-  const at::Tensor children = u.to(type);
-  const at::Tensor output = ops::is_fused(children)
-                                ? std::get<0>(ops::dynamic_routing_forward(children, weight.to(type), iterations))
-                                : ops::dynamic_routing_twin(children, weight.to(type), iterations).output;
-  return output.to(result_type);
-}
-
-}  // namespace flashcaps
+}  // namespace flashcaps::ops

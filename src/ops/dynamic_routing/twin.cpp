@@ -25,14 +25,38 @@ double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims
          std::sqrt(static_cast<double>(children) / 1152);
 }
 
-Routed dynamic_routing_twin(const at::Tensor& u, const at::Tensor& weight, int64_t iterations) {
-  const at::Tensor votes = at::einsum("nkoi,bni->bkno", {weight, u}).contiguous();
-  at::Tensor logits = at::zeros_like(votes.sum(-1));
+// Slices, since ONNX has no unfold of a padded map of five axes.
+RoutingInputs RoutingInputs::unfolded() const {
+  if (window.empty()) return *this;
+  const auto [side, stride, padding] = std::tuple(window[0], window[1], window[2]);
+  const at::Tensor padded = at::constant_pad_nd(u, {0, 0, 0, 0, padding, padding, padding, padding});
+  const auto shifted = [&](const at::Tensor& map, int64_t axis, int64_t by) {
+    return map.slice_symint(axis, by, map.sym_size(axis) - side + 1 + by, stride);
+  };
+  std::vector<at::Tensor> pixels;
+  for (int64_t at = 0; at < side * side; ++at) pixels.push_back(shifted(shifted(padded, 1, at / side), 2, at % side));
+  return {at::cat(pixels, 3).flatten(0, 2), weight, iterations, logits, norm};
+}
+
+Routed routing_twin(const RoutingInputs& inputs, bool with_couplings, bool may_fuse) {
+  const at::Tensor u = inputs.unfolded().u;
+  const VoteContractions votes(u, inputs.weight, may_fuse);
+  const int64_t dims = inputs.weight.size(2);
+  at::Tensor logits = inputs.logits ? votes.to_shares(*inputs.logits) : at::Tensor();
   for (int64_t step = 1;; ++step) {
-    const at::Tensor couplings = logits.softmax(1);
-    const at::Tensor output = squash(couplings.unsqueeze(2).matmul(votes).squeeze(2));
-    if (step == iterations) return {output, couplings};
-    logits = logits + votes.matmul(output.unsqueeze(-1)).squeeze(-1);
+    const at::Tensor couplings = logits.defined() ? logits.softmax(2) : at::Tensor();
+    const at::Tensor sums = votes.sums(couplings);
+    const at::Tensor output =
+        inputs.norm ? at::layer_norm(sums, {dims}, (*inputs.norm)[0], (*inputs.norm)[1], kernels::kLayerNormEpsilon)
+                    : squash(sums);
+    if (step == inputs.iterations) {
+      if (!with_couplings) return {output, {}};
+      return {output, couplings.defined()
+                          ? VoteContractions::by_child(couplings)
+                          : u.new_ones_symint({u.sym_size(0), output.sym_size(1), u.sym_size(1)}) / output.size(1)};
+    }
+    const at::Tensor agreement = votes.agreement(inputs.norm ? output / std::sqrt(dims) : output);
+    logits = logits.defined() && !inputs.norm ? logits + agreement : agreement;
   }
 }
 

@@ -34,7 +34,9 @@ struct MaxPool : torch::autograd::Function<MaxPool> {
     const variable_list saved = context->get_saved_variables();
     const auto& [x, output] = std::tie(saved[0], saved[1]);
     const bool keep_edge = context->saved_data["keep_edge"].toBool();
-    if (at::GradMode::is_enabled()) return {differentiable_gradients(twin(x, keep_edge), grad_outputs[0], {x})[0], {}};
+    if (needs_twin_gradients(grad_outputs[0]))
+      return differentiable_gradients({x, {}}, grad_outputs[0],
+                                      [&](const variable_list& of) { return twin(of[0], keep_edge); });
     const bool covers_all = 2 * output.size(2) >= x.size(2) && 2 * output.size(3) >= x.size(3);
     const at::Tensor grad = covers_all ? at::empty_like(x) : at::zeros_like(x);
     kernels::max_pool_backward(pool_call(x, output), values(channels_last(grad_outputs[0])), values(grad),

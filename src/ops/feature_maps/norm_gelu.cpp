@@ -51,7 +51,7 @@ struct NormGelu : torch::autograd::Function<NormGelu> {
 
   static variable_list backward(AutogradContext* context, const variable_list& grad_outputs) {
     const variable_list saved = context->get_saved_variables();
-    variable_list grads = at::GradMode::is_enabled()
+    variable_list grads = needs_twin_gradients(grad_outputs[0])
                               ? twin_gradients(saved, grad_outputs[0], context->saved_data["epsilon"].toDouble())
                               : fused_gradients(saved, channels_last(grad_outputs[0]), context->needs_input_grad(0));
     grads.resize(kArguments);
@@ -59,9 +59,9 @@ struct NormGelu : torch::autograd::Function<NormGelu> {
   }
 
   static variable_list twin_gradients(const variable_list& saved, const at::Tensor& grad_output, double epsilon) {
-    const auto& [x, weight, bias] = std::tie(saved[0], saved[1], saved[2]);
-    const at::Tensor twin = at::gelu(at::batch_norm(x, weight, bias, {}, {}, true, 0, epsilon, true));
-    return differentiable_gradients(twin, grad_output, {x, weight, bias});
+    return differentiable_gradients({saved[0], saved[1], saved[2]}, grad_output, [&](const variable_list& x) {
+      return at::gelu(at::batch_norm(x[0], x[1], x[2], {}, {}, true, 0, epsilon, true));
+    });
   }
 
   static variable_list fused_gradients(const variable_list& saved, const at::Tensor& grad_output, bool for_x) {
@@ -87,7 +87,8 @@ struct NormGelu : torch::autograd::Function<NormGelu> {
 at::Tensor norm_gelu(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const at::Tensor& mean,
                      const at::Tensor& variance, std::optional<double> momentum, double epsilon) {
   const auto has_channels = [&](const at::Tensor& one) {
-    return one.is_cpu() && one.scalar_type() == at::kFloat && one.sizes().equals({x.size(1)}) && one.is_contiguous();
+    return kernels_can_read_directly(one) && one.scalar_type() == at::kFloat && one.sizes().equals({x.size(1)}) &&
+           one.is_contiguous();
   };
   const bool needs_gradient =
       at::GradMode::is_enabled() && (x.requires_grad() || weight.requires_grad() || bias.requires_grad());

@@ -1,6 +1,7 @@
 // Tensors as the kernels of feature maps see them.
 #pragma once
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Tensor.h>
 
 #include "kernels/cpu/feature_maps/feature_maps.h"
@@ -22,12 +23,17 @@ inline kernels::MapShape map_shape(const at::Tensor& map) {
 inline bool is_fp32_or_bf16(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
 
 inline bool kernels_can_read(const at::Tensor& tensor) {
-  return tensor.is_cpu() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0 &&
-         is_fp32_or_bf16(tensor.scalar_type());
+  return tensor.is_cpu() && !needs_twin(tensor) && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() &&
+         tensor.numel() > 0 && is_fp32_or_bf16(tensor.scalar_type());
+}
+
+// For kernels that are called without the dispatcher, which a trace or a subclass of Tensor would not see.
+inline bool kernels_can_read_directly(const at::Tensor& tensor) {
+  return !at::isTensorSubclassLike(tensor) && kernels_can_read(tensor);
 }
 
 inline bool suits_map_kernels(const at::Tensor& x) {
-  return !UseTwins::active() && kernels_can_read(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
+  return kernels_can_read_directly(x) && x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
 }
 
 }  // namespace flashcaps::ops

@@ -41,8 +41,7 @@ class Voters {
                                                    : weight_.new_zeros_symint({weight_.sym_size(0), weight_.sym_size(1),
                                                                                weight_.sym_size(2), 2})),
         stride_(windows.stride),
-        with_couplings_(windows.with_couplings),
-        moments_(is_fused(pose_) ? vote_moments_forward : vote_moments_twin) {}
+        with_couplings_(windows.with_couplings) {}
 
   Gaussians even() const {
     const auto windows = [&](int axis) { return (pose_.sym_size(axis + 1) - weight_.sym_size(axis)) / stride_ + 1; };
@@ -54,8 +53,11 @@ class Voters {
   // The mean is as if `prior_mass` had voted for zero. Moments are taken about the centre, which is near the mean:
   // about zero, the scatter of votes that agree would be lost to rounding.
   Fit fit(const Gaussians& parents, double prior_mass) const {
+    const at::Tensor packed = parents.packed();
+    VoteMoments* const find =
+        is_fused({pose_, activation_, weight_, packed}) ? vote_moments_forward : vote_moments_twin;
     const auto moments =
-        moments_(pose_, activation_, weight_, parents.packed(), coordinates_, stride_, parents.even).split(kPose, -2);
+        find(pose_, activation_, weight_, packed, coordinates_, stride_, parents.even).split(kPose, -2);
     const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
     const at::Tensor move = first.sub(parents.centre, prior_mass) / (mass + prior_mass);
     return {mass, parents.centre + move, (second + move * (mass * move).sub(first, 2)).clamp_min(0)};
@@ -76,7 +78,6 @@ class Voters {
   at::Tensor coordinates_;
   int64_t stride_;
   bool with_couplings_;
-  VoteMoments* moments_;
 };
 
 // ONNX has no digamma, so a trace steps up by ψ(x) = ψ(x + 1) - 1 / x to where the asymptotic series holds. x > 0

@@ -23,18 +23,15 @@ struct FusedVoteMoments : torch::autograd::Function<FusedVoteMoments> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    variable_list saved = context->get_saved_variables();
+    const variable_list saved = context->get_saved_variables();
     const auto& [pose, activation, weight, gaussians, coordinates] =
         std::tie(saved[0], saved[1], saved[2], saved[3], saved[4]);
     const int64_t stride = context->saved_data["stride"].toInt();
     const bool even = context->saved_data["even"].toBool();
-    if (at::GradMode::is_enabled()) {
-      const NoAutocast no_autocast;
-      // The Gaussians come from the other inputs. Views keep that path out of the gradients, which must be partial.
-      for (at::Tensor& input : saved) input = input.view_as(input);
-      return differentiable_gradients(vote_moments_twin(pose, activation, weight, gaussians, coordinates, stride, even),
-                                      grads[0],
-                                      {pose, activation, weight, even ? at::Tensor() : gaussians, {}, {}, {}});
+    if (needs_twin_gradients(grads[0])) {
+      return differentiable_gradients(
+          {pose, activation, weight, gaussians, {}, {}, {}}, grads[0],
+          [&](const variable_list& x) { return vote_moments_twin(x[0], x[1], x[2], x[3], coordinates, stride, even); });
     }
     const auto [grad_pose, grad_activation, grad_weight, grad_gaussians] =
         vote_moments_backward(grads[0], pose, activation, weight, gaussians, coordinates, stride, even);

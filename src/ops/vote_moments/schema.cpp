@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include "ops/support.h"
 #include "ops/vote_moments/vote_moments.h"
 
 namespace flashcaps::ops {
@@ -49,17 +50,14 @@ kernels::VoteShape vote_shape(const at::Tensor& grad_moments, const at::Tensor& 
 
 at::Tensor vote_moments_forward(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
                                 const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
-  static const auto op =
-      c10::Dispatcher::singleton().findSchemaOrThrow("flashcaps::_vote_moments_forward", "").typed<VoteMoments>();
+  static const auto op = find_operator<VoteMoments>("flashcaps::_vote_moments_forward");
   return op.call(pose, activation, weight, gaussians, coordinates, stride, even);
 }
 
 VoteGradients vote_moments_backward(const at::Tensor& grad_moments, const at::Tensor& pose,
                                     const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
                                     const at::Tensor& coordinates, int64_t stride, bool even) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("flashcaps::_vote_moments_backward", "")
-                             .typed<decltype(vote_moments_backward)>();
+  static const auto op = find_operator<decltype(vote_moments_backward)>("flashcaps::_vote_moments_backward");
   return op.call(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
 }
 

@@ -5,7 +5,8 @@
 
 namespace flashcaps::kernels {
 
-enum class Activation : uint8_t { kNone, kRelu, kElu };
+// Only kernels without a backward take the last two.
+enum class Activation : uint8_t { kNone, kRelu, kElu, kGelu, kHardSwish };
 
 // Square kernels. Comments abbreviate batch, inputs, outputs and kernel as B, C, O and k.
 struct ConvShape {
@@ -56,5 +57,8 @@ void tiled_conv_backward(const ConvCall& call, const ConvGradients& grads, int64
 // It gives no gradient of the input.
 void patch_conv_forward(const ConvCall& call, ParallelFor parallel_for);
 void patch_conv_backward(const ConvCall& call, const ConvGradients& grads, ParallelFor parallel_for);
+
+// Each channel has a filter of its own, so the weight is [k,k,C]. All arrays are fp32.
+void depthwise_conv_forward(const ConvCall& call, ParallelFor parallel_for);
 
 }  // namespace flashcaps::kernels

@@ -60,6 +60,39 @@ HWY_INLINE Panel activate(const Panel& x, Activation activation) {
   });
 }
 
+// The standard normal distribution at a point. GELU(z) is z × below.
+struct Normal {
+  Panel below;
+  Panel density;
+};
+
+// By Abramowitz and Stegun's formula 26.2.17, which is right to 7.5e-8.
+HWY_INLINE Normal normal_at(const Panel& z) {
+  const Panel one = Panel::all(1);
+  const Panel density = exp_of_negative(z * z * Panel::all(-0.5F)) * Panel::all(0.39894228F);
+  const Panel distance = Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Abs(z.parts[i]); });
+  const Panel t = one / one.plus_product(distance, Panel::all(0.2316419F));
+  Panel series = Panel::all(1.330274429F);
+  FLASHCAPS_UNROLL
+  for (const float factor : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = Panel::all(factor).plus_product(series, t);
+  }
+  const Panel tail = density * series * t;
+  const Panel rest = one - tail;
+  return {Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+            return hn::IfThenElse(hn::Lt(z.parts[i], hn::Zero(Floats())), tail.parts[i], rest.parts[i]);
+          }),
+          density};
+}
+
+// Also those whose gradient does not follow from their output.
+HWY_INLINE Panel activate_any(const Panel& x, Activation activation) {
+  if (activation == Activation::kGelu) return x * normal_at(x).below;
+  if (activation != Activation::kHardSwish) return activate(x, activation);
+  const Panel gate = Panel::all(0.5F).plus_product(x, Panel::all(1.0F / 6)).max(Panel::all(0));
+  return x * Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Min(gate.parts[i], hn::Set(Floats(), 1)); });
+}
+
 // The gradient before an activation, from the gradient after it and from its `output`.
 HWY_INLINE Panel activation_backward(const Panel& grad, const Panel& output, Activation activation) {
   const Panel below_zero = activation == Activation::kElu ? grad.plus_product(grad, output) : Panel::all(0);
