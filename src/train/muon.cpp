@@ -2,11 +2,18 @@
 
 #include <ATen/ATen.h>
 
+#include "ops/conv2d/inference.h"
+
 namespace flashcaps::train {
 namespace {
 
 constexpr double kMomentum = 0.85;
 constexpr double kTiny = 1e-20;
+
+// Polynomials of one symmetric matrix commute, so their products are symmetric too.
+at::Tensor symmetric_product(const at::Tensor& left, const at::Tensor& right) {
+  return ops::matrix_product(left, right, true);
+}
 
 // Brings the singular values of `matrix` near one, by Newton-Schulz iterations. Each multiplies it by a polynomial of
 // its Gram matrix. They work on that alone, since it is a ninth of the size of a 3×3 convolution's weight.
@@ -15,17 +22,17 @@ at::Tensor orthogonalised(const at::Tensor& matrix) {
   constexpr std::array kPolynomial{3.4445, -4.775, 2.0315};
   if (matrix.size(0) > matrix.size(1)) return orthogonalised(matrix.t()).t();
   const at::Tensor unit = matrix / (matrix.norm() + kTiny);
-  at::Tensor gram = unit.mm(unit.t());
+  at::Tensor gram = symmetric_product(unit, unit.t());
   const at::Tensor bound = gram.norm() + kTiny;  // No eigenvalue is larger.
   gram /= bound;
   at::Tensor product;
   for (int iteration = 0; iteration < kIterations; ++iteration) {
-    const at::Tensor factor = at::addmm(gram, gram, gram, kPolynomial[1], kPolynomial[2]);
+    const at::Tensor factor = symmetric_product(gram, gram).mul_(kPolynomial[2]).add_(gram, kPolynomial[1]);
     factor.diagonal().add_(kPolynomial[0]);
-    product = iteration == 0 ? factor / bound.sqrt() : factor.mm(product);
-    if (iteration + 1 < kIterations) gram = factor.mm(gram).mm(factor);
+    product = iteration == 0 ? factor / bound.sqrt() : symmetric_product(factor, product);
+    if (iteration + 1 < kIterations) gram = symmetric_product(symmetric_product(factor, gram), factor);
   }
-  return product.mm(unit);
+  return ops::matrix_product(product, unit);
 }
 
 }  // namespace

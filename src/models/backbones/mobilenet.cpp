@@ -36,30 +36,30 @@ struct MobilenetSize {
 constexpr std::array kMobilenetSizes{MobilenetSize{"mobilenetv3_small_100", kSmallMobileBlocks},
                                      MobilenetSize{"mobilenetv3_large_100", kLargeMobileBlocks}};
 
-nn::ConvOptions mobile_conv(int64_t inputs, int64_t outputs, int64_t kernel = 1, int64_t stride = 1,
-                            int64_t groups = 1) {
+nn::ConvOptions mobile_conv(ops::Activation activation, int64_t inputs, int64_t outputs, int64_t kernel = 1,
+                            int64_t stride = 1, int64_t groups = 1) {
   return {.inputs = inputs,
           .outputs = outputs,
           .kernel = kernel,
           .stride = stride,
           .padding = kernel / 2,
           .groups = groups,
+          .activation = activation,
           .batch_norm = true};
 }
-
-at::Tensor hard_swish(at::Tensor x) { return x.requires_grad() ? at::hardswish(x) : at::hardswish_(x); }
 
 // Widens, filters each channel, perhaps gates the channels, and narrows again.
 class MobileBlock {
  public:
   MobileBlock(nn::Parameters& parameters, const std::string& name, int64_t inputs, const MobileBlockShape& shape)
-      : is_residual_(shape.stride == 1 && inputs == shape.outputs), hard_swish_(shape.hard_swish) {
+      : is_residual_(shape.stride == 1 && inputs == shape.outputs) {
+    const auto activation = shape.hard_swish ? ops::Activation::kHardSwish : ops::Activation::kRelu;
     const auto add = [&](const nn::ConvOptions& conv) {
       convs_.emplace_back(parameters, fmt::format("{}conv{}", name, convs_.size() + 1), conv);
     };
-    if (shape.stage > 0) add(mobile_conv(inputs, shape.hidden));
-    add(mobile_conv(shape.hidden, shape.hidden, shape.kernel, shape.stride, shape.hidden));
-    add(mobile_conv(shape.hidden, shape.outputs));
+    if (shape.stage > 0) add(mobile_conv(activation, inputs, shape.hidden));
+    add(mobile_conv(activation, shape.hidden, shape.hidden, shape.kernel, shape.stride, shape.hidden));
+    add(mobile_conv(ops::Activation::kNone, shape.hidden, shape.outputs));
     if (shape.squeezed == 0) return;
     gate_.emplace_back(parameters, name + "se.conv_reduce",
                        nn::ConvOptions{.inputs = shape.hidden, .outputs = shape.squeezed, .kernel = 1});
@@ -69,16 +69,17 @@ class MobileBlock {
 
   at::Tensor operator()(const at::Tensor& x, nn::Mode mode) const {
     at::Tensor y = x;
-    for (const nn::Conv& conv : std::span(convs_).first(convs_.size() - 1))
-      y = hard_swish_ ? hard_swish(conv(y, mode)) : conv(y, mode).relu_();
-    if (!gate_.empty()) y = y * at::hardsigmoid(gate_[1](gate_[0](y.mean({2, 3}, true), mode).relu(), mode));
+    for (const nn::Conv& conv : std::span(convs_).first(convs_.size() - 1)) y = conv(y, mode);
+    if (!gate_.empty()) {
+      const at::Tensor gate = at::hardsigmoid(gate_[1](gate_[0](y.mean({2, 3}, true), mode).relu(), mode));
+      y = gate.requires_grad() ? y * gate : y.mul_(gate);
+    }
     y = convs_.back()(y, mode);
-    return is_residual_ ? y + x : y;
+    return is_residual_ ? y.add_(x) : y;
   }
 
  private:
   bool is_residual_;
-  bool hard_swish_;
   std::vector<nn::Conv> convs_;
   std::vector<nn::Conv> gate_;
 };
@@ -86,7 +87,7 @@ class MobileBlock {
 class Mobilenet final : public Backbone {
  public:
   Mobilenet(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options)
-      : stem_(parameters, "mobilenet.conv1", mobile_conv(data_shape.channels, 16, 3, 2)) {
+      : stem_(parameters, "mobilenet.conv1", mobile_conv(ops::Activation::kHardSwish, data_shape.channels, 16, 3, 2)) {
     const auto shrunk = [](ImageSize size, int64_t by) {
       return ImageSize{(size.height + by - 1) / by, (size.width + by - 1) / by};
     };
@@ -100,14 +101,14 @@ class Mobilenet final : public Backbone {
       shape = {block.outputs, shrunk(shape.size, block.stride)};
     }
     last_.emplace(parameters, fmt::format("mobilenet.blocks.{}.0.conv1", in_stage.size()),
-                  mobile_conv(shape.channels, 6 * shape.channels));
+                  mobile_conv(ops::Activation::kHardSwish, shape.channels, 6 * shape.channels));
     shape.channels *= 6;
   }
 
   at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override {
-    at::Tensor x = hard_swish(stem_(images, mode));
+    at::Tensor x = stem_(images, mode);
     for (const MobileBlock& layer : layers_) x = layer(x, mode);
-    return hard_swish(last_.value()(x, mode));
+    return last_.value()(x, mode);
   }
 
  private:
