@@ -9,7 +9,8 @@ namespace {
 // Costs are in multiply-adds of a large fp32 matrix product. The constants are fitted to the times that
 // `benchmarks/conv_sweep.py --methods` prints.
 constexpr double kTransformCost = 20;  // Of one value in one plane.
-constexpr double kLeastGain = 1.15;    // A smaller one is within the error of these estimates.
+constexpr double kCompiledTransformCost = 10;
+constexpr double kLeastGain = 1.15;  // A smaller one is within the error of these estimates.
 constexpr int64_t kSmallPatch = 100;
 // Given several images, LibTorch's forward pass is nearer the peak than its backward passes are.
 constexpr double kForwardOnlySpeed = 1.4;
@@ -19,7 +20,7 @@ double direct_speed(const ConvWork& work) { return work.bf16 ? bf16_speed_up() :
 
 // Patches save no multiplications, only LibTorch's overhead, which is a large share when the patch is small.
 bool patches_win(const ConvShape& shape, const ConvWork& work) {
-  if (shape.inputs > 4 || work.input_gradient || shape.outputs < 32) return false;
+  if (shape.inputs > 4 || work.input_gradient || shape.outputs < panel_width()) return false;
   return shape.inputs * shape.kernel * shape.kernel <= kSmallPatch || (direct_speed(work) == 1 && shape.outputs >= 128);
 }
 
@@ -39,7 +40,9 @@ double tiled_cost(const ConvShape& shape, const ConvWork& work, int64_t tile) {
   const auto outputs = static_cast<double>(round_up(shape.outputs, panel_width()));
   const int passes = 1 + work.input_gradient + work.weight_gradient;
   const double transformed = passes * (tiles + chunks * outputs) * inputs + std::min(passes, 2) * tiles * outputs;
-  return static_cast<double>(scheme_planes(tile)) * (passes * tiles * inputs * outputs + kTransformCost * transformed);
+  const double transform_cost =
+      tile == 6 && shape.kernel == 3 && shape.stride == 1 ? kCompiledTransformCost : kTransformCost;
+  return static_cast<double>(scheme_planes(tile)) * (passes * tiles * inputs * outputs + transform_cost * transformed);
 }
 
 }  // namespace

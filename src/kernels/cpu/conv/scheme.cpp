@@ -16,7 +16,7 @@ constexpr double kThirdOfTurn = 2 * std::numbers::pi / 3;
 
 // Besides infinity. A complex point stands for its conjugate too.
 std::vector<Complex> finite_points(int64_t tile) {
-  if (tile == 6) return {0, 1.5, -1.5, 1 / 1.5, -1 / 1.5};
+  if (tile == 6) return {0, kOuterPoint, -kOuterPoint, 1 / kOuterPoint, -1 / kOuterPoint};
   const double outer = tile == 8 ? 1.85 : tile == 10 ? 1.7 : 1.6;
   std::vector<Complex> points{0, 1, -1, outer, -outer, 1 / outer, -1 / outer};
   if (tile == 10) points.emplace_back(0, 1);
@@ -66,7 +66,7 @@ int64_t multiplications(Complex point) { return point.imag() == 0 ? 1 : 3; }
 }  // namespace
 
 SmallMatrix SmallMatrix::transposed() const {
-  SmallMatrix result{columns, rows, {}};
+  SmallMatrix result{columns, rows, {}, is_compiled};
   for (int64_t column = 0; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) result.values.push_back(values[row * columns + column]);
   }
@@ -90,6 +90,7 @@ Scheme make_scheme(int64_t tile, int64_t taps) {
   add_row(scheme.input, basis_polynomial(points, tile, nullptr));
   add_row(scheme.weight, leading_coefficient(taps));
   add_row(scheme.output, leading_coefficient(outputs));
+  scheme.input.is_compiled = scheme.weight.is_compiled = scheme.output.is_compiled = tile == 6 && taps == 3;
   return scheme;
 }
 

@@ -8,10 +8,14 @@ namespace flashcaps::kernels {
 
 inline constexpr std::array<int64_t, 4> kTileSizes{6, 8, 10, 12};
 
+// The points of a tile of 6 are 0, ± this, ± its inverse, and infinity.
+inline constexpr double kOuterPoint = 1.5;
+
 struct SmallMatrix {
   int64_t rows = 0;
   int64_t columns = 0;
   std::vector<float> values;  // Row by row.
+  bool is_compiled = false;   // winograd-inl.h has the same values.
 
   SmallMatrix transposed() const;
 };

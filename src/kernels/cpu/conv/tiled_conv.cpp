@@ -1,6 +1,7 @@
 // Orders the passes of the tiled convolution. Tiles and input channels are taken in chunks, so the planes' memory
 // does not grow with the batch or the image. The backward uses the transposes of the forward's transforms.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "kernels/cpu/conv/passes.h"
@@ -128,7 +129,8 @@ class TiledConv {
 
   void transform_output_gradient(const ConvGradients& grads, const PlaneMatrices& outputs) const {
     const Scratch tile_sums(outputs.rows * padded_outputs_);
-    transform({output_tiling(grads.output), scheme_.output, outputs, call_.activation, call_.output, tile_sums.get()});
+    transform({output_tiling(grads.output), scheme_.output, outputs, call_.activation, call_.output,
+               grads.bias != nullptr ? tile_sums.get() : nullptr});
     for (int64_t row = 0; grads.bias != nullptr && row < outputs.tiles; ++row) {
       const float* sums = tile_sums.get() + row * padded_outputs_;
       std::transform(sums, sums + shape_.outputs, grads.bias, grads.bias, std::plus());
@@ -156,14 +158,64 @@ class TiledConv {
   const Scratch workspace_{planes_ * plane_step_};
 };
 
+// Parts of a batch. Each must have tiles enough that transforming the weights once more costs little.
+int64_t count_parts(const ConvShape& shape, int64_t tile) {
+  const int64_t step = tile - shape.taps() + 1;
+  const int64_t tiles = shape.batch * ceil_div(shape.out_height(), step) * ceil_div(shape.out_width(), step);
+  const int64_t most = std::min<int64_t>(shape.batch, 4);
+  return static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::clamp(tiles / std::max(kChunkTiles / 2, shape.outputs), int64_t{1}, most)));
+}
+
+// Some images of a call.
+class Part {
+ public:
+  Part(const ConvCall& whole, int64_t part, int64_t parts) : call(whole), first_(whole.shape.batch * part / parts) {
+    call.shape.batch = whole.shape.batch * (part + 1) / parts - first_;
+    call.input = of_input(whole.input);
+    call.output = of_output(whole.output);
+  }
+
+  Values of_input(Values all) const { return from(all, call.shape.height * call.shape.width * call.shape.inputs); }
+  Values of_output(Values all) const {
+    return from(all, call.shape.out_height() * call.shape.out_width() * call.shape.outputs);
+  }
+
+  ConvCall call;
+
+ private:
+  Values from(Values all, int64_t image_size) const {
+    if (all.data != nullptr) all.data = static_cast<char*>(all.data) + first_ * image_size * (all.bf16 ? 2 : 4);
+    return all;
+  }
+
+  int64_t first_;
+};
+
 }  // namespace
 
 void tiled_conv_forward(const ConvCall& call, int64_t tile, ParallelFor parallel_for) {
-  TiledConv(call, tile, parallel_for).forward();
+  const int64_t parts = count_parts(call.shape, tile);
+  for_parts(parts, nullptr, 0, parallel_for, [&](int64_t part, ParallelFor threads, float* /*sum*/) {
+    TiledConv(Part(call, part, parts).call, tile, threads).forward();
+  });
 }
 
 void tiled_conv_backward(const ConvCall& call, const ConvGradients& grads, int64_t tile, ParallelFor parallel_for) {
-  TiledConv(call, tile, parallel_for).backward(grads);
+  const ConvShape& shape = call.shape;
+  const int64_t parts = count_parts(shape, tile);
+  const Scratch grad_biases = Scratch::zeros(parts * shape.outputs);
+  for_parts(parts, static_cast<float*>(grads.weight.data), shape.outputs * shape.kernel * shape.kernel * shape.inputs,
+            parallel_for, [&](int64_t index, ParallelFor threads, float* grad_weight) {
+              const Part part(call, index, parts);
+              TiledConv(part.call, tile, threads)
+                  .backward({part.of_output(grads.output),
+                             part.of_input(grads.input),
+                             {grad_weight},
+                             grads.bias != nullptr ? grad_biases.get() + index * shape.outputs : nullptr});
+            });
+  for (int64_t at = 0; grads.bias != nullptr && at < parts * shape.outputs; ++at)
+    grads.bias[at % shape.outputs] = grad_biases.get()[at] + (at < shape.outputs ? 0 : grads.bias[at % shape.outputs]);
 }
 
 }  // namespace flashcaps::kernels

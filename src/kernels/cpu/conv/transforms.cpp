@@ -7,7 +7,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/transforms.cpp"
 #include <hwy/foreach_target.h>
-#include "kernels/cpu/conv/panels-inl.h"
+#include "kernels/cpu/conv/winograd-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -167,10 +167,104 @@ HWY_NOINLINE void scatter(const FromPlanes& pass, int64_t row, int64_t panel, co
   });
 }
 
+// Whether the compiled transforms can read and write the array where it lies.
+bool is_plain(const Tiling& tiling, const SmallMatrix& matrix, Activation activation) {
+  return matrix.is_compiled && activation == Activation::kNone && tiling.stride == 1;
+}
+
+// Calls body(panel, its channels). For a whole panel they are a constant.
+template <class Body>
+HWY_INLINE void for_panels(int64_t first, int64_t last, int64_t channels, const Body& body) {
+  for (; first < last && (first + 1) * kPanel <= channels; ++first)
+    body(first, std::integral_constant<int64_t, kPanel>());
+  if (first < last) body(first, channels - first * kPanel);
+}
+
+// Points each pixel of a tile into the array, or at `outside` if it is padding.
+template <int kSide>
+HWY_INLINE void find_pixels(const Window& window, const Values& values, void* outside, void* (&pixels)[kSide][kSide]) {
+  std::fill_n(&pixels[0][0], kSide * kSide, outside);
+  window.for_each_pixel([&](int64_t y, int64_t x, int64_t at) FLASHCAPS_INLINE_LAMBDA {
+    pixels[y][x] = static_cast<char*>(values.data) + at * (values.bf16 ? 2 : 4);
+  });
+}
+
+template <int kSide, bool kBf16>
+HWY_NOINLINE void compiled_to_planes(const ToPlanes& pass, int64_t first_row, int64_t last_row) {
+  const PlaneMatrices planes = pass.to;
+  const Scratch zeros = Scratch::zeros(planes.panels * kPanel);
+  const int64_t next_tile = pass.from.step * pass.from.channels - kPanel;
+  for (int64_t row = first_row; row < last_row; ++row) {
+    void* pixels[kSide][kSide];
+    const Window window(pass.from, kSide, planes.first_tile + row, planes.first_panel);
+    find_pixels(window, pass.from.values, zeros.get(), pixels);
+    if (row >= planes.tiles) std::fill_n(&pixels[0][0], kSide * kSide, zeros.get());
+    for_panels(0, planes.panels, pass.from.channels - window.first_channel,
+               [&](int64_t panel, auto count) FLASHCAPS_INLINE_LAMBDA {
+                 const Grid to = plane_grid(planes, 6, row, panel, 0, planes.panels);
+                 winograd_transform<kSide, true>(
+                     [&](int y, int x) FLASHCAPS_INLINE_LAMBDA {
+                       prefetch_next_panel({pixels[y][x], kBf16}, panel * kPanel + next_tile);
+                       return load_panel({pixels[y][x], kBf16}, panel * kPanel, count);
+                     },
+                     [&](int y, int x, const Panel& value) FLASHCAPS_INLINE_LAMBDA {
+                       float* at = to.data + y * to.step + x * to.line_step;
+                       prefetch_panel(at + to.ahead);
+                       value.store(at);
+                     });
+               });
+  }
+}
+
+template <int kSide, bool kBf16>
+HWY_NOINLINE void compiled_from_planes(const FromPlanes& pass, int64_t first_row, int64_t last_row, int64_t first_panel,
+                                       int64_t last_panel) {
+  const PlaneMatrices planes = pass.from;
+  const Scratch unused = Scratch::zeros(planes.panels * kPanel);
+  for (int64_t row = first_row; row < last_row; ++row) {
+    const Window window(pass.to, kSide, planes.first_tile + row, planes.first_panel);
+    const int64_t covered_rows = pass.add ? kSide : window.covered_rows;
+    const int64_t covered_columns = window.covered_columns;
+    void* pixels[kSide][kSide];
+    find_pixels(window, pass.to.values, unused.get(), pixels);
+    for_panels(first_panel, last_panel, pass.to.channels - window.first_channel,
+               [&](int64_t panel, auto count) FLASHCAPS_INLINE_LAMBDA {
+                 const Grid from = plane_grid(planes, 6, row, panel, first_panel, last_panel);
+                 const Panel bias = load_bias(pass.bias, window.first_channel + panel * kPanel, count);
+                 winograd_transform<kSide, false>(
+                     [&](int y, int x) FLASHCAPS_INLINE_LAMBDA {
+                       const float* at = from.data + y * from.step + x * from.line_step;
+                       prefetch_panel(at + from.ahead);
+                       return Panel::load(at);
+                     },
+                     [&](int y, int x, const Panel& value) FLASHCAPS_INLINE_LAMBDA {
+                       const bool adds = y < covered_rows || x < covered_columns;
+                       const Values pixel{pixels[y][x], kBf16};
+                       store_panel(value + (adds ? load_panel(pixel, panel * kPanel, count) : bias), pixel,
+                                   panel * kPanel, count);
+                     });
+               });
+  }
+}
+
+// body(side, whether bf16), both as constants
+template <class Body>
+HWY_INLINE void with_constants(int64_t side, const Values& values, const Body& body) {
+  unrolled<3>([&](auto index) FLASHCAPS_INLINE_LAMBDA {
+    const std::integral_constant<int, std::array{3, 4, 6}[index]> constant;
+    if (side == constant) values.bf16 ? body(constant, std::true_type()) : body(constant, std::false_type());
+  });
+}
+
 }  // namespace
 
 void transform_tiles(const ToPlanes& pass, int64_t first_row, int64_t last_row) {
   const int64_t side = pass.matrix.columns;
+  if (is_plain(pass.from, pass.matrix, pass.activation) && pass.tile_sums == nullptr) {
+    return with_constants(side, pass.from.values, [&](auto constant, auto bf16) HWY_ATTR {
+      compiled_to_planes<constant(), bf16()>(pass, first_row, last_row);
+    });
+  }
   const Scratch tile(side * side * kPanel);
   const Transform transform(pass.matrix);
   for (int64_t row = first_row; row < last_row; ++row) {
@@ -185,6 +279,11 @@ void transform_tiles(const ToPlanes& pass, int64_t first_row, int64_t last_row) 
 void transform_planes(const FromPlanes& pass, int64_t first_row, int64_t last_row, int64_t first_panel,
                       int64_t last_panel) {
   const int64_t side = pass.matrix.rows;
+  if (is_plain(pass.to, pass.matrix, pass.activation)) {
+    return with_constants(side, pass.to.values, [&](auto constant, auto bf16) HWY_ATTR {
+      compiled_from_planes<constant(), bf16()>(pass, first_row, last_row, first_panel, last_panel);
+    });
+  }
   const Scratch tile(side * side * kPanel);
   const Transform transform(pass.matrix);
   for (int64_t row = first_row; row < last_row; ++row) {
