@@ -16,16 +16,18 @@ import torch
 
 from flashcaps._libraries import native
 from flashcaps._onnx import export_onnx
+from baseline import keep_freed_pages
 from timing import median_seconds
 
 
 def main(run: Path) -> None:
+    keep_freed_pages()  # As the command does, and as ONNX Runtime does by itself.
     name = json.loads((run / "config.json").read_text())["weights"].removeprefix("hf-hub:")
     if name.startswith("timm/"):
         network = importlib.import_module("timm").create_model(f"hf-hub:{name}", pretrained=True)
         eager = network.eval().to(memory_format=torch.channels_last).forward_features
     else:
-        eager = importlib.import_module("transformers").AutoModel.from_pretrained(name).eval()
+        eager = importlib.import_module("transformers").AutoModel.from_pretrained(name, use_kernels=False).eval()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its threads would otherwise spin through the others' turns.

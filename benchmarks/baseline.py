@@ -15,23 +15,13 @@ from timing import Step, median_seconds
 
 sys.path.append(str(Path(__file__).parent.parent / "reference"))
 import capsules
+import deep_capsnet
+import rules
 
 Route = Callable[[Tensor, Tensor], Tensor]
 Operator = Callable[..., Tensor | tuple[Tensor, ...]]
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
-MODELS = ("capsnet", "attention-capsnet")
-
-
-class Cbam(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.mlp = nn.Sequential(nn.Linear(256, 16), nn.ELU(), nn.Linear(16, 256))
-        self.spatial = nn.Conv2d(2, 1, 7, padding=3, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x * (self.mlp(x.mean((2, 3))) + self.mlp(x.amax((2, 3)))).sigmoid()[..., None, None]
-        gate: Tensor = self.spatial(torch.stack([x.mean(1), x.amax(1)], 1)).sigmoid()
-        return x * gate
+MODELS = ("capsnet", "attention-capsnet", "deep-capsnet")
 
 
 def stage(inputs: int, width: int) -> list[nn.Module]:
@@ -63,12 +53,14 @@ class Capsnet(nn.Module):
 
 
 def training_step(name: str, route: Route, layout: torch.memory_format, bf16: bool) -> Step:
+    if name == "deep-capsnet":
+        return deep_capsnet.training_step(route, layout, bf16)
     if name == "capsnet":
         images = torch.rand(128, 1, 28, 28)
         convolutions = [nn.Conv2d(1, 256, 9), nn.ReLU(), nn.Conv2d(256, 256, 9, 2)]
     else:
         images = torch.rand(64, 3, 32, 32)
-        convolutions = [*stage(3, 64), *stage(64, 256), Cbam(), nn.Conv2d(256, 256, 3), nn.ELU()]
+        convolutions = [*stage(3, 64), *stage(64, 256), deep_capsnet.Cbam(nn.ELU()), nn.Conv2d(256, 256, 3), nn.ELU()]
     labels = torch.randint(10, (len(images),))
     model = Capsnet(convolutions, images[0].numel(), route, layout)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
@@ -132,7 +124,7 @@ def conv9x9(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     """Convolutions are oneDNN's whether compiled or not, so only routing is compiled."""
-    eager = getattr(capsules, f"{workload if workload in ('vb', 'em') else 'dynamic'}_routing")
+    eager = getattr(capsules, f"{workload}_routing") if workload in ("vb", "em") else rules.dynamic_routing
     routes = [eager, torch.compile(eager)] if compiled else [eager]
     if workload in ("vb", "em"):
         return [operator_step(route, matrix_inputs(workload)) for route in routes]

@@ -10,7 +10,7 @@ ROWS = [
     *((name, "fp32") for name in ("dynamic10", "dynamic100", "vb", "em")),
     *(
         (name, precision)
-        for name in ("conv3x3", "conv9x9", "capsnet", "attention-capsnet")
+        for name in ("conv3x3", "conv9x9", "capsnet", "attention-capsnet", "deep-capsnet")
         for precision in ("fp32", "bf16")
     ),
 ]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 import flashcaps
-from baseline import Operator, conv_inputs, matrix_inputs, operator_step, outputs_of, routing_inputs
+from baseline import Operator, conv_inputs, matrix_inputs, operator_step, outputs_of, routing_inputs, rules
+from routing_sweep import NAMED, inputs_of
 
 MIB = 1 << 20
 
@@ -40,6 +41,9 @@ def main() -> None:
     print("| Operator | Inputs | Beyond inputs, output and gradients |\n| --- | --- | --- |")
     for parents in (10, 100):
         report(f"`dynamic{parents}`", flashcaps.dynamic_routing, routing_inputs(parents))
+    for rule, shape in NAMED[-2:]:
+        for side, module in (("", flashcaps), (", the baseline", rules)):
+            report(f"`{rule}`{side}", getattr(module, rule), inputs_of(rule, shape))
     report("`vb`", flashcaps.vb_routing, matrix_inputs("vb"))
     report("`em`", flashcaps.em_routing, matrix_inputs("em"))
     for kernel, stride, padding, batch, side in ((3, 1, 1, 64, 16), (9, 2, 0, 128, 20)):

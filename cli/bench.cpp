@@ -32,8 +32,9 @@ void add_bench(CLI::App& app) {
   CLI::App* command = add_command(
       app, "bench", "Time the operators and a training step on this machine",
       [request] { return api::bench(*request); }, print_measurements);
-  command->add_option("WORKLOAD", request->workload,
-                      "dynamic10, dynamic100, vb, em, conv3x3, conv9x9, capsnet or attention-capsnet; by default all");
+  command->add_option(
+      "WORKLOAD", request->workload,
+      "dynamic10, dynamic100, vb, em, conv3x3, conv9x9, capsnet, attention-capsnet or deep-capsnet; by default all");
   command->add_flag("--check", request->check, "Compare the operators with their float64 definitions instead");
   const auto set_precision = [=](const std::string& name) {
     request->precision = config::Asked(Json{{"precision", name}}).of_run().precision;

@@ -88,7 +88,8 @@ const std::vector<Workload>& workloads() {
                                          convolution(64, 16, 3, 1, 1, ops::Activation::kElu),
                                          convolution(128, 20, 9, 2, 0, ops::Activation::kNone),
                                          {"capsnet", 128},
-                                         {.name = "attention-capsnet", .batch_size = 64, .side = 32, .channels = 3}};
+                                         {.name = "attention-capsnet", .batch_size = 64, .side = 32, .channels = 3},
+                                         {.name = "deep-capsnet", .batch_size = 128, .side = 32, .channels = 3}};
   return all;
 }
 
@@ -129,7 +130,7 @@ double time_operator(const Workload& workload, int64_t batch_size, at::Device de
   inputs = leaves(inputs, at::device(device));
   const auto call = [&] {
     const devices::Autocast autocast(device, precision == config::Precision::kBf16);
-    // DataOptions a value back waits for the device.
+    // Reading a value back waits for the device.
     forward_and_backward(workload, inputs).front().select(0, 0).sum().item();
   };
   call();
