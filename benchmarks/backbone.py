@@ -21,7 +21,6 @@ from timing import median_seconds
 
 
 def main(run: Path) -> None:
-    keep_freed_pages()  # As the command does, and as ONNX Runtime does by itself.
     name = json.loads((run / "config.json").read_text())["weights"].removeprefix("hf-hub:")
     if name.startswith("timm/"):
         network = importlib.import_module("timm").create_model(f"hf-hub:{name}", pretrained=True)
@@ -42,6 +41,9 @@ def main(run: Path) -> None:
     ]
     with torch.no_grad():
         error = abs(ours.judge(images)[0].numpy() - calls[2]()[0]).max()
+        # As the command does. ONNX Runtime has its arena by now, and is slower in one that is allocated afterwards.
+        calls[2]()
+        keep_freed_pages()
         own, torchs, runtimes = (1e3 * seconds / len(images) for seconds in median_seconds(calls, 5))
     print(f"| `{name}` | {own:.1f} ms | {torchs:.1f} ms | {runtimes:.1f} ms | {error:.0e} |")
 

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from timing import Step, median_seconds
 
 sys.path.append(str(Path(__file__).parent.parent / "reference"))
-import capsules
+import capsules as capsules
 import deep_capsnet
-import rules
+import rules as rules
 
 Route = Callable[[Tensor, Tensor], Tensor]
 Operator = Callable[..., Tensor | tuple[Tensor, ...]]
@@ -124,7 +124,7 @@ def conv9x9(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     """Convolutions are oneDNN's whether compiled or not, so only routing is compiled."""
-    eager = getattr(capsules, f"{workload}_routing") if workload in ("vb", "em") else rules.dynamic_routing
+    eager = getattr(capsules, f"{workload if workload in ('vb', 'em') else 'dynamic'}_routing")
     routes = [eager, torch.compile(eager)] if compiled else [eager]
     if workload in ("vb", "em"):
         return [operator_step(route, matrix_inputs(workload)) for route in routes]

@@ -49,7 +49,8 @@ def inputs_of(rule: str, shape: Shape) -> list[Tensor]:
 
 def seconds(rule: str, shape: Shape, compiled: bool, least_seconds: float) -> tuple[float, float]:
     """Ours, and the baseline's."""
-    plain = getattr(rules, rule)
+    # The general form is slower where nothing is shared.
+    plain = getattr(capsules if rule == "dynamic_routing" and shape[1] == shape[2] else rules, rule)
     variants = [getattr(flashcaps, rule), plain] + ([torch.compile(plain, dynamic=False)] if compiled else [])
     inputs = inputs_of(rule, shape)
     ours, *others = median_seconds([operator_step(variant, inputs) for variant in variants], least_seconds)

@@ -18,6 +18,17 @@ def squash(s: Tensor) -> Tensor:
     return s * norm2 / ((1 + norm2) * (norm2 + 1e-8).sqrt())
 
 
+def dynamic_routing(u: Tensor, weight: Tensor, iterations: int = 3) -> Tensor:
+    """u [B,N,Din], weight [N,K,Dout,Din] -> [B,K,Dout]."""
+    votes = torch.einsum("nkoi,bni->bkno", weight, u).contiguous()
+    logits = votes.new_zeros(votes.shape[:3])
+    for step in range(iterations):
+        v = squash((logits.softmax(1)[:, :, None] @ votes).squeeze(2))
+        if step + 1 < iterations:
+            logits = logits + (votes @ v[..., None]).squeeze(-1)
+    return v
+
+
 def matrix_votes(pose: Tensor, weight: Tensor) -> Tensor:
     """pose [B,N,4,4], weight [N,K,4,4] -> [B,K,N,16]."""
     return torch.einsum("bnij,nkjl->bknil", pose, weight).flatten(3)

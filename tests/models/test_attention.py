@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import capsules
-import rules
 import networks
 from flashcaps import _native
 from helpers import patterns, relative_error, settings, succeed, write_idx
@@ -65,7 +64,7 @@ def test_is_the_published_network(tmp_path, batch_norm):
     primary = F.elu(F.conv2d(attended, weights["primary.weight"], weights["primary.bias"]))
     children = capsules.squash(primary.permute(0, 2, 3, 1).reshape(3, -1, 8))
     output = classifier.forward(images, intermediates=True)
-    assert relative_error(output["capsules"], rules.dynamic_routing(children, weights["routing.weight"])) < 1e-4
+    assert relative_error(output["capsules"], capsules.dynamic_routing(children, weights["routing.weight"])) < 1e-4
     assert output["attention"].shape == (3, 8, 8)
 
 

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import capsules
-import rules
 from flashcaps import _native
 from helpers import SAMPLE, patterns, relative_error, resave, rows, settings, succeed, write_idx, write_npz
 
@@ -41,7 +40,7 @@ def test_is_the_described_network(colour_run):
         x = unit(x, f"{stage}.0", pooled=True)
         x = x + unit(unit(x, f"{stage}.1"), f"{stage}.2")
     primary = norm(F.conv2d(x.mean((2, 3), keepdim=True), weights["primary.weight"]), "primary")
-    parents = rules.dynamic_routing(capsules.squash(primary.reshape(6, -1, 8)), weights["routing.weight"])
+    parents = capsules.dynamic_routing(capsules.squash(primary.reshape(6, -1, 8)), weights["routing.weight"])
     lengths = parents.norm(dim=-1)
     logits = lengths.sqrt() * np.log(0.85 / 0.05) / (0.85**0.5 - 0.05**0.5)  # The targets are 0.85 and 0.05.
 

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import capsules
-import rules
 from flashcaps import _native
 from helpers import NARROW, patterns, relative_error, succeed, write_idx
 
@@ -66,7 +65,7 @@ def test_capsnet_is_the_published_network(tmp_path):
 
     features = F.conv2d((images - weights["input.mean"]) / weights["input.std"], *layer("features")).relu()
     primary = F.conv2d(features, *layer("primary"), stride=2).permute(0, 2, 3, 1).reshape(6, -1, 8)
-    parents = rules.dynamic_routing(capsules.squash(primary), weights["routing.weight"])
+    parents = capsules.dynamic_routing(capsules.squash(primary), weights["routing.weight"])
     hidden = F.linear((parents * F.one_hot(labels, 10)[..., None]).flatten(1), *layer("decoder.0")).relu()
     drawn = F.linear(F.linear(hidden, *layer("decoder.1")).relu(), *layer("decoder.2")).sigmoid()
 

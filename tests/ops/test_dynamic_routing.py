@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import capsules
-import rules
 import flashcaps
 from helpers import relative_error
 
@@ -28,7 +27,7 @@ def results(route, u, weight, iterations=3):
 
 def assert_matches_oracle(u, weight, iterations=3):
     fused = results(flashcaps.dynamic_routing, u, weight, iterations)
-    exact = results(rules.dynamic_routing, u.double(), weight.double(), iterations)
+    exact = results(capsules.dynamic_routing, u.double(), weight.double(), iterations)
     assert max(map(relative_error, fused, exact)) < 1e-4, (u.shape, weight.shape, iterations)
 
 
@@ -98,7 +97,9 @@ def test_does_not_depend_on_the_thread_count():
 
 def test_twin_is_the_oracle():
     u, weight = (x.double() for x in inputs(3, 20, 4, 5, 6))
-    torch.testing.assert_close(results(flashcaps.dynamic_routing, u, weight), results(rules.dynamic_routing, u, weight))
+    torch.testing.assert_close(
+        results(flashcaps.dynamic_routing, u, weight), results(capsules.dynamic_routing, u, weight)
+    )
 
 
 def test_has_second_derivatives():
@@ -108,7 +109,7 @@ def test_has_second_derivatives():
         return torch.autograd.grad(grad.square().sum(), weight)[0]
 
     u, weight = inputs(3, 20, 4, 5, 6)
-    exact = penalty_gradient(rules.dynamic_routing, u.double(), weight.double())
+    exact = penalty_gradient(capsules.dynamic_routing, u.double(), weight.double())
     assert relative_error(penalty_gradient(flashcaps.dynamic_routing, u, weight), exact) < 1e-4
 
 

@@ -8,7 +8,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import capsules
-import rules
 from flashcaps import nn
 from helpers import relative_error
 
@@ -108,7 +107,7 @@ def test_the_public_operators_pass_opcheck(name):
     ("name", "oracle"),
     [
         ("squash", capsules.squash),
-        ("dynamic", rules.dynamic_routing),
+        ("dynamic", capsules.dynamic_routing),
         ("em", capsules.em_routing),
         ("vb", capsules.vb_routing),
         ("margin", capsules.margin_loss),

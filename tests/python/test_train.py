@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import capsules
-import rules
 import flashcaps
 from helpers import NARROW, fail, patterns, relative_error, rows, succeed
 
@@ -93,14 +92,14 @@ except KeyboardInterrupt:
 def test_a_rule_of_ones_own_trains_in_the_same_loop(data, tmp_path):
     @flashcaps.routing_rule
     def oracle(u, weight, iterations):
-        return rules.dynamic_routing(u, weight, iterations)
+        return capsules.dynamic_routing(u, weight, iterations)
 
     @torch.library.custom_op("lab::fused", mutates_args=())
     def fused(u: torch.Tensor, weight: torch.Tensor, iterations: int) -> torch.Tensor:
         return flashcaps.dynamic_routing(u, weight, iterations)
 
     def backward(context, grad):
-        _, pull_back = torch.func.vjp(rules.dynamic_routing, *context.saved_tensors)
+        _, pull_back = torch.func.vjp(capsules.dynamic_routing, *context.saved_tensors)
         return *pull_back(grad), None
 
     fused.register_autograd(backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2]))
