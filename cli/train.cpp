@@ -86,6 +86,7 @@ void add_train(CLI::App& app, const Python& python) {
   }
   command->add_option("--out", request->out, "The run's folder; by default runs/MODEL-N")->type_name("RUN");
   command->add_option("--resume", request->resume, "Continue a run that was stopped")->type_name("RUN");
+  command->add_flag("-q,--quiet", request->quiet, "Print only warnings and the result");
   add_set_option(*command, request->settings, "Change any setting");
   uncommon.insert(
       uncommon.end(),

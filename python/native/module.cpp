@@ -11,6 +11,7 @@
 #include "internals.h"
 #include "io/cache.h"
 #include "json.h"
+#include "network.h"
 #include "run.h"
 
 namespace flashcaps {
@@ -77,7 +78,7 @@ auto unlocked(const Work& work) {
     return work();
   } catch (const std::exception& error) {
     if (!interruption) throw;
-    if (dynamic_cast<const Error*>(&error) != nullptr) note(error.what());  // It says how to resume.
+    if (dynamic_cast<const Error*>(&error) != nullptr) print_line(error.what());  // It says how to resume.
     std::rethrow_exception(std::exchange(interruption, {}));
   }
 }
@@ -106,6 +107,23 @@ void bind_model(py::module_& module) {
       .def(py::init([](const Path& path, const std::string& device, int64_t batch_size) {
         return std::make_unique<LoadedModel>(path, api::Compute{device, 0, batch_size});
       }))
+      .def(py::init([](const FileContents& file, const std::string& device, int64_t batch_size) {
+        return std::make_unique<LoadedModel>(io::TensorFile{file.first, file.second},
+                                             api::Compute{device, 0, batch_size});
+      }))
+      .def("contents", [](const LoadedModel& model) { return contents_of(model.classifier()); })
+      .def("evaluate",
+           [](const LoadedModel& model, const Path& data, const TextSettings& settings, const py::dict& asked) {
+             const api::EvalRequest request{.data = data,
+                                            .split = asked["split"].cast<std::optional<std::string>>(),
+                                            .limit = asked["limit"].cast<int64_t>(),
+                                            .pairs = asked["pairs"].cast<bool>(),
+                                            .robustness = asked["robustness"].cast<bool>(),
+                                            .probes = asked["probes"].cast<bool>(),
+                                            .reading = {settings, asked["strict"].cast<bool>()}};
+             const c10::InferenceMode learning(false);  // Probes learn.
+             return unlocked([&] { return to_text(model.evaluate(request)); });
+           })
       .def("describe",
            [](const LoadedModel& model) {
              const store::Classifier& classifier = model.classifier();
@@ -133,11 +151,20 @@ void bind_model(py::module_& module) {
 
 std::string run_training(const TextSettings& settings, const std::optional<Path>& config,
                          const std::optional<Path>& out, const std::optional<Path>& resume,
-                         const std::optional<Path>& result) {
+                         const std::optional<Path>& result, bool quiet, const std::optional<py::function>& on_epoch) {
   // Whatever the caller's modes.
+  const c10::InferenceMode recording(false);
   const at::AutoGradMode learning(true);
   const devices::Autocast full_precision(at::kCPU, false);
-  return unlocked([&] { return to_text(api::train({config, settings, out, resume, result})); });
+  api::TrainRequest request{config, settings, out, resume, result};
+  request.quiet = quiet;
+  if (on_epoch) {
+    request.on_epoch = [&](const store::EpochMetrics& metrics) {
+      const py::gil_scoped_acquire locked;
+      return (*on_epoch)(to_text(metrics)).cast<bool>();
+    };
+  }
+  return unlocked([&] { return to_text(api::train(request)); });
 }
 
 // For the command, which words every failure itself.
@@ -166,6 +193,7 @@ PYBIND11_MODULE(_native, module) {
   py::register_local_exception_translator(translate);
   set_host({print_to_python, is_interrupted});
   bind_model(module);
+  bind_network(module);
   bind_internals(module);
   module.def("train", &run_training);
   module.def("run_command", &run_command);

@@ -34,6 +34,8 @@ struct TrainRequest {
   bool result_may_be_of_validation = false;  // If there are no test images.
   Stopwatch since_start;                     // A time budget counts from here.
   std::optional<std::string> process_group;  // Of torch.distributed.
+  bool quiet = false;                        // Prints only warnings.
+  store::EpochVisitor on_epoch;              // May be empty.
   // Called once the data is ready; until then a stop has nothing to save.
   std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };

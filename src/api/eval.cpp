@@ -1,16 +1,17 @@
-#include "api/api.h"
-#include "devices/compute.h"
+#include "api/loaded_model.h"
 #include "eval/probes.h"
 #include "eval/stress_tests.h"
+#include "ops/support.h"
 
 namespace flashcaps::api {
 namespace {
 
 EvalResult score_classifier(const EvalRequest& request, const store::Classifier& classifier,
-                            const data::Dataset& dataset, const eval::Selection& selection, at::Device device) {
+                            const data::Dataset& dataset, const eval::Selection& selection, int64_t batch_size,
+                            at::Device device) {
   const std::vector<data::Subset>& subsets = selection.subsets;
   const eval::Subject subject{classifier, subsets, eval::match_classes(dataset, subsets, classifier.classes()),
-                              request.compute.batch_size, device};
+                              batch_size, device};
 
   eval::Evaluation scored;
   data::RangeWatch range(classifier.preprocessing);
@@ -39,17 +40,21 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
 }  // namespace
 
 EvalResult evaluate(const EvalRequest& request) {
-  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = store::Classifier::load(request.model, device);
+  return LoadedModel(request.model, request.compute).evaluate(request);
+}
+
+EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
+  const ops::NoAutocast in_fp32;
+  const store::Classifier& classifier = classifier_;
   if (request.pairs || request.robustness)
     classifier.task->require_supervised(request.pairs ? "--pairs" : "--robustness");
-  const search::Embedder embedder(classifier, request.features, request.compute.batch_size, device);
+  const search::Embedder embedder(classifier, request.features, batch_size_, device_);
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
   const eval::Selection selection =
       eval::Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
   const bool labelled = classifier.task->is_supervised();
-  EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, device)
+  EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, batch_size_, device_)
                                : EvalResult{selection, dataset.classes};
   if (labelled && !request.probes && !request.features) return result;
   const eval::Probes probes = eval::score_probes(embedder, dataset, selection, request.limit);

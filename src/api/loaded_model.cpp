@@ -14,6 +14,11 @@ LoadedModel::LoadedModel(const Path& path, const Compute& compute)
       batch_size_(compute.batch_size),
       classifier_(store::Classifier::load(path, device_)) {}
 
+LoadedModel::LoadedModel(const io::TensorFile& file, const Compute& compute)
+    : device_(devices::start_compute(compute.device, compute.threads)),
+      batch_size_(compute.batch_size),
+      classifier_(store::Classifier::from_file(file, device_)) {}
+
 void LoadedModel::enlarge(const ImageSize& size) {
   constexpr int64_t kMostGrowth = 8;
   data::Preprocessing& input = classifier_.preprocessing;

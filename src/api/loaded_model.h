@@ -16,6 +16,7 @@ using ScoreVisitor = std::function<void(const std::vector<std::string>& names, c
 class LoadedModel {
  public:
   LoadedModel(const Path& path, const Compute& compute);
+  LoadedModel(const io::TensorFile& file, const Compute& compute);
 
   const store::Classifier& classifier() const { return classifier_; }
   // The model's head then slides over the image.
@@ -27,6 +28,8 @@ class LoadedModel {
   // -> [images,dims], on the CPU
   at::Tensor embed(const std::vector<Input>& inputs, const DataOptions& reading,
                    const std::optional<std::string>& features) const;
+  // The request's model and compute are not used.
+  EvalResult evaluate(const EvalRequest& request) const;
 
  private:
   at::Device device_;

@@ -33,7 +33,7 @@ void report_one(const ReportRequest& request, const report::Record& record, cons
   const eval::Selector selector(dataset, best.provenance);
   if (!selector.is_the_runs_data())
     throw Error("{} does not hold the images that {} was trained on", data, record.folder.string());
-  write_run_report(record.folder, best, dataset, images_to_report(dataset, selector, record.options),
+  write_run_report(record, best, dataset, images_to_report(dataset, selector, record.options),
                    request.compute.batch_size, device, page);
 }
 
@@ -50,9 +50,8 @@ eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selec
   return selector.can_score("val") ? selector.to_score("val", 0) : selector.take("train", kMostTrainingImages);
 }
 
-void write_run_report(const io::Path& folder, const store::Classifier& best, const data::Dataset& dataset,
+void write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
                       const eval::Selection& shown, int64_t batch_size, at::Device device, const io::Output& page) {
-  report::Record record = report::Record::read(folder);
   best.preprocessing.require_channels(dataset, shown.subsets.front());
   Json findings =
       report::examine({best, dataset, shown.subsets.front(),
@@ -62,7 +61,7 @@ void write_run_report(const io::Path& folder, const store::Classifier& best, con
   findings.update(Json(eval::Caveats(shown)));
   record.score = {shown.split};
   if (findings.contains("scores")) record.score.accuracy = findings["scores"]["accuracy"];
-  if (record.finished() && !report::has_score(folder)) report::write_score(folder, record.score);
+  if (record.finished() && !report::has_score(record.folder)) report::write_score(record.folder, record.score);
   page.write({report::run_page(record, findings)});
 }
 

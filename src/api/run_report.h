@@ -3,6 +3,7 @@
 
 #include "eval/selection.h"
 #include "io/output.h"
+#include "report/record.h"
 #include "store/classifier.h"
 
 namespace flashcaps::api {
@@ -13,8 +14,8 @@ io::Output page_output(const io::Path& path);
 eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selector& selector,
                                  const config::Options& options);
 
-// `best` is the best model of the run in `folder`.
-void write_run_report(const io::Path& folder, const store::Classifier& best, const data::Dataset& dataset,
+// `best` is the best model of the run of `record`.
+void write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
                       const eval::Selection& shown, int64_t batch_size, at::Device device, const io::Output& page);
 
 }  // namespace flashcaps::api

@@ -141,6 +141,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const train::ProcessGroup ranks =
       request.process_group ? train::ProcessGroup(*request.process_group) : train::ProcessGroup();
   const Silence silence(!ranks.leads());
+  const Quiet quiet(request.quiet);
   // Several ranks stop only in the loop, where they can agree to.
   const InterruptScope before_training(ranks.alone() ? request.should_stop : nullptr);
   std::optional<RunFolder> folder;
@@ -203,8 +204,9 @@ std::optional<TrainResult> train(const TrainRequest& request) {
                            scored.size() + probed + reported.size() + images_to_calibrate(plan, options));
     const config::Config config = settled.with_steps(steps);
     const double seconds_before = request.since_start.seconds();
-    const train::Outcome outcome = train::run_training(
-        plan, config, device, folder ? &*folder : nullptr, [&] { on_accepted(config); }, request.should_stop);
+    const train::Outcome outcome =
+        train::run_training(plan, config, device, folder ? &*folder : nullptr,
+                            {[&] { on_accepted(config); }, request.should_stop, request.on_epoch});
     if (!folder) return std::nullopt;
     if (!outcome.finished)
       throw stopped(fmt::format("after step {} of {} and saved", outcome.step, steps), *folder, request);
@@ -212,15 +214,17 @@ std::optional<TrainResult> train(const TrainRequest& request) {
     stage = "after the last step and saved, but not yet scored";
     const InterruptScope after_training(request.should_stop);
     const Stopwatch scoring;
-    TrainResult summary{folder->path(), device.str(), steps, outcome.best, plan.classifier.transferred};
+    TrainResult summary{folder->path(), device.str(), outcome.step, outcome.best, plan.classifier.transferred};
     const store::Classifier best = calibrated_best(*folder, plan, *config, outcome.luck, device);
     if (record) {
-      summary.record = result_record(request, *config, plan, best, dataset, scored,
+      summary.record = result_record(request, *config.with_steps(outcome.step), plan, best, dataset, scored,
                                      [&] { return seconds_before + outcome.seconds + scoring.seconds(); });
       record->write_json(*summary.record);
     }
     const io::Output page = page_output(folder->path() / store::kReportFile);
-    write_run_report(folder->path(), best, dataset, reported, plan.rank_batch_size(), device, page);
+    report::Record ended = report::Record::read(folder->path());
+    ended.has_ended = true;
+    write_run_report(ended, best, dataset, reported, plan.rank_batch_size(), device, page);
     summary.report = page.path();
     check_interrupt();
     return summary;

@@ -42,7 +42,9 @@ UsageError unknown_name(std::string_view kind, const std::string& name, const st
                     worth_listing ? fmt::format(" Choices: {}", fmt::join(known, ", ")) : "");
 }
 
-void note(std::string_view message) { print_line(message); }
+void note(std::string_view message) {
+  if (!Quiet::active()) print_line(message);
+}
 void warn(std::string_view message) { print_line(fmt::format("warning: {}", message)); }
 
 }  // namespace flashcaps

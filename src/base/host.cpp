@@ -11,6 +11,7 @@ namespace flashcaps {
 namespace {
 
 std::atomic<int> silences = 0;
+thread_local bool is_quiet = false;
 thread_local std::function<bool()> stop_request;
 
 Host& current_host() {
@@ -25,6 +26,10 @@ void set_host(Host host) { current_host() = std::move(host); }
 Silence::Silence(bool silent) : silent_(silent) { silences += silent_ ? 1 : 0; }
 Silence::~Silence() { silences -= silent_ ? 1 : 0; }
 bool Silence::active() { return silences > 0; }
+
+Quiet::Quiet(bool quiet) : was_quiet_(std::exchange(is_quiet, is_quiet || quiet)) {}
+Quiet::~Quiet() { is_quiet = was_quiet_; }
+bool Quiet::active() { return is_quiet; }
 
 void print_line(std::string_view line) {
   if (Silence::active()) return;

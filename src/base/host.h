@@ -35,6 +35,20 @@ class Silence {
   bool silent_;
 };
 
+// While one lives with `quiet`, this thread prints warnings, but no progress.
+class Quiet {
+ public:
+  explicit Quiet(bool quiet);
+  ~Quiet();
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+
+  static bool active();
+
+ private:
+  bool was_quiet_;
+};
+
 // Leaves long work from wherever it is.
 struct Interrupted : std::exception {
   const char* what() const noexcept override { return "interrupted"; }

@@ -34,7 +34,7 @@ Progress::Progress(std::string unit, int64_t first, int64_t total, double quiet_
       first_(first),
       total_(total),
       next_shown_(quiet_seconds),
-      terminal_(isatty(STDERR_FILENO) != 0 && !Silence::active()) {}
+      terminal_(isatty(STDERR_FILENO) != 0 && !Silence::active() && !Quiet::active()) {}
 
 void Progress::advance(int64_t done, const std::string& detail) {
   check_interrupt();

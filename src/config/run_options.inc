@@ -20,6 +20,7 @@ OPTION(int64_t, head_steps, 0, "Steps that train the head alone, before those bl
 OPTION(Count, epochs, {}, "Passes over the data; by default 10, and at least 200 steps", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
 OPTION(Count, steps, {}, "Steps of the optimiser, in place of epochs", .least = 1, .most = 1e12, .flag = "N", .marks = kLength)
 OPTION(std::optional<Duration>, time, {}, "A budget for the whole command, in place of epochs", .flag = "20m", .marks = kCommon | kLength)
+OPTION(Count, patience, {}, "End early after this many epochs without a better validation score", .least = 1, .most = 1e6, .flag = "N")
 OPTION(int64_t, batch_size, 128, "Images a step, over all ranks", .least = 1, .most = 1e9, .flag = "N")
 OPTION(double, lr, 0.001, "Peak learning rate", .most = 1e38, .flag = "X")
 OPTION(double, warmup, 0.05, "Fraction of the run over which the learning rate rises; it then falls to zero", .most = 1)

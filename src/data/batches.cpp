@@ -20,7 +20,7 @@ void work_alone() {
 Batch make_batch(std::span<const int64_t> rows, const Preprocessing& preprocessing,
                  const std::function<std::pair<Picture, int64_t>(int64_t)>& read) {
   const at::Tensor images =
-      at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width});
+      at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width}, at::kFloat);
   std::vector<int64_t> labels;
   for (const int64_t row : rows) {
     const auto [picture, label] = read(row);

@@ -27,7 +27,7 @@ class CapsuleHead final : public Head {
 
   Output operator()(const at::Tensor& features, nn::Mode mode) const override {
     const at::Tensor children = nn::primary_capsules(primary_(pooling_(features), mode), dims_);
-    const at::Tensor capsules = (*routing_)(children);
+    const at::Tensor capsules = (*routing_)(children, mode);
     Output output{at::linalg_vector_norm(capsules, 2, -1), capsules};
     if (mode == nn::Mode::kInspect) {
       routing_->show(output.intermediates, children, children_,
@@ -44,6 +44,7 @@ class CapsuleHead final : public Head {
     if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, labels));
     return terms;
   }
+  const Reconstruction* reconstruction() const override { return reconstruction_ ? &*reconstruction_ : nullptr; }
 
  private:
   Pooling pooling_;
@@ -68,8 +69,8 @@ class LinearHead final : public Head {
 
   Output operator()(const at::Tensor& features, nn::Mode /*mode*/) const override {
     const at::Tensor pooled = pooling_(features).flatten(1);
-    const at::Tensor logits = linear_(pooled).to(at::kFloat);
-    return {.scores = logits.softmax(1), .capsules = pooled.to(at::kFloat).unsqueeze(1), .logits = logits};
+    const at::Tensor logits = nn::widened(linear_(pooled));
+    return {.scores = logits.softmax(1), .capsules = nn::widened(pooled).unsqueeze(1), .logits = logits};
   }
 
   std::vector<LossTerm> losses(const Output& output, const at::Tensor& /*images*/,

@@ -23,6 +23,7 @@ class Head {
   virtual Output operator()(const at::Tensor& features, nn::Mode mode) const = 0;
   virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& images,
                                        const at::Tensor& labels) const = 0;
+  virtual const Reconstruction* reconstruction() const { return nullptr; }
 
   std::string score_kind;
   bool has_global_code = false;

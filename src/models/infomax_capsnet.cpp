@@ -29,7 +29,7 @@ class GlobalEncoder {
 
   std::pair<at::Tensor, at::Tensor> operator()(const at::Tensor& local, nn::Mode mode) const {
     const at::Tensor hidden = norm_(hidden_(local.flatten(1)), mode).relu();
-    return {mean_(hidden).to(at::kFloat), log_variance_(hidden).to(at::kFloat) + kFirstLogVariance};
+    return {nn::widened(mean_(hidden)), nn::widened(log_variance_(hidden)) + kFirstLogVariance};
   }
 
  private:
@@ -95,6 +95,7 @@ class InfomaxCapsnet final : public Model {
     return terms;
   }
 
+  const Reconstruction* reconstruction() const override { return reconstruction_ ? &*reconstruction_ : nullptr; }
   std::string backbone_group() const override { return encoder_->group; }
   ImageSize feature_size() const override { return encoder_->shape.size; }
   bool has_global_code() const override { return true; }
@@ -121,9 +122,9 @@ class InfomaxCapsnet final : public Model {
       output.for_losses["sample"] =
           mean + (log_variance / 2).exp() * ops::upload(at::tensor(noise), mean.device()).view_as(mean);
     }
-    const at::Tensor values = at::cat({local.flatten(1).to(at::kFloat), output.for_losses["sample"]}, 1);
+    const at::Tensor values = at::cat({nn::widened(local.flatten(1)), output.for_losses["sample"]}, 1);
     const at::Tensor children = ops::squash(values.unflatten(1, {-1, kChildDims}));
-    output.capsules = (*routing_)(children);
+    output.capsules = (*routing_)(children, mode);
     output.scores = at::linalg_vector_norm(output.capsules, 2, -1);
     if (mode == nn::Mode::kInspect) {
       routing_->show(output.intermediates, children, local_.count() / kChildDims, local_.size);

@@ -107,6 +107,7 @@ class MatrixCapsnet final : public Model {
     return terms;
   }
 
+  const Reconstruction* reconstruction() const override { return reconstruction_ ? &*reconstruction_ : nullptr; }
   std::string backbone_group() const override { return "matrix"; }
   ImageSize feature_size() const override { return hidden_size_; }
   std::string score_kind() const override { return routing_ == MatrixRouting::kEm ? "activation" : "share"; }

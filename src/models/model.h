@@ -44,6 +44,8 @@ struct LayerMass {
 inline constexpr const char* kInputMean = "input.mean";
 inline constexpr const char* kInputStd = "input.std";
 
+class Reconstruction;
+
 // All that training, evaluation and export know of a network. forward() must be traceable with a symbolic batch,
 // so it may not read the batch size.
 class Model {
@@ -79,11 +81,8 @@ class Model {
   // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
   at::Tensor best_window_scores(const at::Tensor& features) const;
 
-  // Whether its losses read the images.
-  bool reconstructs() const {
-    return std::ranges::any_of(parameters.all(),
-                               [](const nn::Parameter& of) { return of.name.starts_with("decoder."); });
-  }
+  // Null if it has no decoder. Only then can its losses do without the images.
+  virtual const Reconstruction* reconstruction() const { return nullptr; }
   virtual bool has_global_code() const { return false; }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
 

@@ -31,9 +31,13 @@ void Reconstruction::show(Output& output) const {
   output.intermediates["variations"] = draw(varied, winners[0].expand(varied.size(0))).unflatten(0, {-1, kSteps});
 }
 
+at::Tensor Reconstruction::operator()(const Output& output, const at::Tensor& labels) const {
+  return decoder_(output.capsules, at::where(labels >= 0, labels, output.scores.argmax(1)))
+      .unflatten(1, {data_shape_.channels, data_shape_.size.height, data_shape_.size.width});
+}
+
 LossTerm Reconstruction::loss(const Output& output, const at::Tensor& images, const at::Tensor& labels) const {
-  const at::Tensor drawn = decoder_(output.capsules, at::where(labels >= 0, labels, output.scores.argmax(1)));
-  return {"reconstruction", weight_ * (drawn - images.flatten(1)).square().sum(1).mean()};
+  return {"reconstruction", weight_ * ((*this)(output, labels) - images).flatten(1).square().sum(1).mean()};
 }
 
 }  // namespace flashcaps::models

@@ -10,6 +10,9 @@ class Reconstruction {
  public:
   Reconstruction(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options, int64_t dims);
 
+  // labels [B] -> [B,channels,height,width]
+  at::Tensor operator()(const Output& output, const at::Tensor& labels) const;
+
   // Adds the intermediate "reconstruction", [B,channels,height,width]; and for the first image "variations",
   // [dims,steps,channels,height,width], with each dimension of its capsule moved down and up in turn.
   void show(Output& output) const;

@@ -68,7 +68,7 @@ class TokenHead final : public Head {
   // As children share a matrix, no vote is formed: the matrix meets their weighted mean, and its transpose the parent.
   Output operator()(const at::Tensor& features, nn::Mode mode) const override {
     const ops::NoAutocast in_fp32;
-    const at::Tensor all = features.to(at::kFloat).flatten(2).transpose(1, 2);
+    const at::Tensor all = nn::widened(features).flatten(2).transpose(1, 2);
     const at::Tensor tokens = kTokenLength * centre_tokens_(all.slice(2, 0, channels_), mode);  // [B,N,C]
     const at::Tensor whole =
         centre_whole_(all.slice(2, has_class_token_ ? channels_ : 0).mean(1, true), mode).squeeze(1);

@@ -11,7 +11,7 @@ at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
 }
 
 at::Tensor primary_capsules(const at::Tensor& features, int64_t dims) {
-  return ops::squash(features.to(at::kFloat).permute({0, 2, 3, 1}).flatten(1).unflatten(1, {-1, dims}));
+  return ops::squash(widened(features).permute({0, 2, 3, 1}).flatten(1).unflatten(1, {-1, dims}));
 }
 
 void show_couplings(NamedTensors& shown, const at::Tensor& couplings, const at::Tensor& strengths) {
@@ -27,7 +27,7 @@ Decoder::Decoder(Parameters& parameters, const std::string& name, int64_t classe
 
 at::Tensor Decoder::operator()(const at::Tensor& capsules, const at::Tensor& chosen) const {
   const at::Tensor masked = capsules * indicators(chosen, capsules.size(1)).unsqueeze(-1);
-  return last_(second_(first_(masked.flatten(1)).relu()).relu()).to(at::kFloat).sigmoid();
+  return widened(last_(second_(first_(masked.flatten(1)).relu()).relu())).sigmoid();
 }
 
 at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
@@ -38,7 +38,7 @@ at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
 }
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, double smoothing) {
-  const at::Tensor present = indicators(labels, logits.size(1));
+  const at::Tensor present = indicators(labels, logits.size(1)).type_as(logits);
   return -(logits.log_softmax(1) * present.lerp(present.mean(1, true), smoothing)).sum(1).mean();
 }
 

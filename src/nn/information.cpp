@@ -19,7 +19,7 @@ Discriminator::Discriminator(Parameters& parameters, const std::string& name, in
 at::Tensor Discriminator::operator()(const at::Tensor& views, const at::Tensor& codes) const {
   const at::Tensor left = view_last_(at::elu(view_hidden_(views)));
   const at::Tensor right = code_last_(at::elu(code_hidden_(codes))) / std::sqrt(kShared);
-  return at::matmul(left, right.t()).to(at::kFloat);
+  return widened(at::matmul(left, right.t()));
 }
 
 at::Tensor information_loss(const at::Tensor& logits, const at::Tensor& identities) {

@@ -4,6 +4,7 @@
 
 #include "ops/conv2d/inference.h"
 #include "ops/feature_maps/feature_maps.h"
+#include "ops/support.h"
 
 namespace flashcaps::nn {
 namespace {
@@ -105,8 +106,9 @@ at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const s
     return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
   if (options_.dilation == 1 && options_.groups == options_.inputs && options_.groups == options_.outputs)
     return ops::depthwise_conv2d(x, weight, bias, options_.stride, options_.padding, activation);
-  return activate_in_place(
-      at::conv2d(x, weight, bias, options_.stride, options_.padding, options_.dilation, options_.groups), activation);
+  return activate_in_place(at::conv2d(x, weight, bias, ops::both(options_.stride), ops::both(options_.padding),
+                                      ops::both(options_.dilation), options_.groups),
+                           activation);
 }
 
 }  // namespace flashcaps::nn

@@ -104,6 +104,9 @@ class Conv {
   std::optional<BatchNorm> norm_;
 };
 
+// Half precision becomes fp32, and float64 stays.
+inline at::Tensor widened(const at::Tensor& x) { return x.to(at::promoteTypes(x.scalar_type(), at::kFloat)); }
+
 // Along the last axis.
 inline at::Tensor unit_vectors(const at::Tensor& x) { return x.div(x.square().sum(-1, true).add(1e-12).sqrt()); }
 

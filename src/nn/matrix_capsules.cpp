@@ -43,8 +43,7 @@ at::Tensor MatrixCapsules::as_map() const {
 }
 
 MatrixCapsules MatrixCapsules::from_map(const at::Tensor& map) {
-  const auto parts =
-      map.to(at::kFloat).permute({0, 2, 3, 1}).unflatten(-1, {-1, kMatrixCapsuleChannels}).split(kPose, -1);
+  const auto parts = widened(map).permute({0, 2, 3, 1}).unflatten(-1, {-1, kMatrixCapsuleChannels}).split(kPose, -1);
   return {parts[0], parts[1].squeeze(-1)};
 }
 

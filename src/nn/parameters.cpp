@@ -29,8 +29,9 @@ void Parameters::scale_lr(const std::string& name, double factor) {
 
 void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device device) {
   for (Parameter& parameter : parameters_) {
-    if (given.contains(parameter.name)) {
-      assign(parameter, given.at(parameter.name), device);
+    if (given.contains(parameter.name) || parameter.first_value) {
+      assign(parameter, given.contains(parameter.name) ? given.at(parameter.name) : parameter.first_value(seed),
+             device);
       continue;
     }
     const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
@@ -42,6 +43,10 @@ void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device
 }
 
 void Parameters::load(const NamedTensors& tensors, at::Device device) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!accepted_.empty() && name.starts_with(accepted_)) declare({.name = name, .shape = tensor.sizes().vec()});
+  }
+  accepted_.clear();
   for (Parameter& parameter : parameters_) {
     const auto found = tensors.find(parameter.name);
     if (found == tensors.end()) throw Error("the tensor {} is missing", parameter.name);
@@ -54,6 +59,10 @@ void Parameters::load(const NamedTensors& tensors, at::Device device) {
   if (tensors.size() != parameters_.size()) {
     throw Error("there are {} tensors, expected {}", tensors.size(), parameters_.size());
   }
+}
+
+void Parameters::borrow(const std::vector<at::Tensor>& values) {
+  for (size_t at = 0; at < parameters_.size(); ++at) parameters_[at].value = values.at(at);
 }
 
 NamedTensors Parameters::tensors() const {

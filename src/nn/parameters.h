@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -20,8 +21,9 @@ struct Parameter {
   bool per_class = false;     // It means nothing for other classes, even for as many.
   bool is_statistic = false;  // A training step's forward pass moves it.
   bool uses_muon = false;     // In place of AdamW. Only for the weight of a convolution before batch norm.
-  void (*initialiser)(at::Tensor& drawn) = nullptr;  // Replaces or changes the random first value.
-  at::Tensor value;                                  // Undefined until allocated.
+  void (*initialiser)(at::Tensor& drawn) = nullptr;      // Replaces or changes the random first value.
+  std::function<at::Tensor(uint64_t seed)> first_value;  // In place of all the above that concerns it.
+  at::Tensor value;                                      // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;
@@ -33,6 +35,9 @@ class Parameters {
   // The reference stays valid for as long as this object.
   const Parameter& declare(Parameter parameter);
 
+  // load() then also takes any tensors whose names start so, for a layer whose code is not at hand.
+  void accept_any(std::string prefix) { accepted_ = std::move(prefix); }
+
   // Multiplies a parameter's learning rate. Only before it is allocated.
   void scale_lr(const std::string& name, double factor);
 
@@ -41,12 +46,16 @@ class Parameters {
   // Throws unless `tensors` has exactly the declared names and shapes.
   void load(const NamedTensors& tensors, at::Device device);
 
+  // Uses these very tensors, one for each parameter in order, so that gradients reach their owner.
+  void borrow(const std::vector<at::Tensor>& values);
+
   NamedTensors tensors() const;
   double count() const;
   const std::deque<Parameter>& all() const { return parameters_; }
 
  private:
   std::deque<Parameter> parameters_;
+  std::string accepted_;
 };
 
 }  // namespace flashcaps::nn

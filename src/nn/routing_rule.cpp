@@ -1,11 +1,11 @@
 #include "nn/routing_rule.h"
 
 #include <ATen/ATen.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <fmt/ranges.h>
 
-#include "base/errors.h"
+#include <ranges>
+
 #include "nn/capsules.h"
+#include "nn/registered_routing.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "ops/support.h"
 
@@ -34,7 +34,7 @@ class DynamicRouting final : public Routing {
   DynamicRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
       : iterations_(options.iterations), weight_(parameters.declare(vote_weights(name, options))) {}
 
-  at::Tensor operator()(const at::Tensor& children) const override {
+  at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override {
     return dynamic_routing(children, weight_.value, iterations_);
   }
   at::Tensor couplings(const at::Tensor& children) const override {
@@ -57,7 +57,7 @@ class SelfRouting final : public Routing {
         bias_(parameters.declare(
             {.name = name + ".bias", .shape = {options.children, options.parents}, .per_class = true})) {}
 
-  at::Tensor operator()(const at::Tensor& children) const override {
+  at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override {
     const at::Tensor activation = at::linalg_vector_norm(children, 2, -1);
     return ops::squash(vote_sums(children, weight_.value, couplings(children) * activation.unsqueeze(1)));
   }
@@ -82,7 +82,7 @@ class InvertedRouting final : public Routing {
         bias_(parameters.declare({.name = name + ".bias", .shape = {options.out_dims}})),
         score_(parameters, name + ".score", options.out_dims, 1, {.gain = 2, .lr_scale = 2}) {}
 
-  at::Tensor operator()(const at::Tensor& children) const override {
+  at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override {
     const ops::NoAutocast no_autocast;
     const at::Tensor parents = inverted_routing(children, weight_.value, gain_.value, bias_.value, iterations_);
     return unit_vectors(parents) * score_(parents).sigmoid();
@@ -111,62 +111,6 @@ const std::map<std::string, decltype(&make<DynamicRouting>)>& built_in_rules() {
   return rules;
 }
 
-constexpr std::string_view kRulePrefix = "flashcaps_rules::";
-
-bool has_types(const std::vector<c10::Argument>& values, std::initializer_list<c10::TypeKind> kinds) {
-  // Further arguments may have defaults.
-  const auto end = std::find_if(values.begin() + std::min(std::ssize(values), std::ssize(kinds)), values.end(),
-                                [](const c10::Argument& value) { return value.default_value().has_value(); });
-  return std::ranges::equal(std::span(values.begin(), end), kinds, {},
-                            [](const c10::Argument& value) { return value.type()->kind(); });
-}
-
-c10::OperatorHandle find_rule(const std::string& name) {
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  const auto rule =
-      dispatcher.findSchema({name.find("::") == std::string::npos ? std::string(kRulePrefix) + name : name, ""});
-  if (!rule) {
-    std::vector<std::string> known;
-    for (const auto& [built_in, maker] : built_in_rules()) known.push_back(built_in);
-    for (const c10::OperatorName& other : dispatcher.getAllOpNames()) {
-      if (other.name.starts_with(kRulePrefix)) known.push_back(other.name.substr(kRulePrefix.size()));
-    }
-    throw UsageError("{} A rule of your own works only in a Python program that registers it",
-                     unknown_name("routing rule", name, known).what());
-  }
-  using enum c10::TypeKind;
-  if (!has_types(rule->schema().arguments(), {TensorType, TensorType, IntType}) ||
-      !has_types(rule->schema().returns(), {TensorType})) {
-    throw UsageError("the routing rule {} must take (Tensor u, Tensor weight, int iterations) and give a tensor", name);
-  }
-  return *rule;
-}
-
-// A researcher's own: an operator, registered with PyTorch, that takes and gives what dynamic_routing does.
-class RegisteredRouting final : public Routing {
- public:
-  RegisteredRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
-      : options_(options), weight_(parameters.declare(vote_weights(name, options))) {}
-
-  at::Tensor operator()(const at::Tensor& children) const override {
-    const ops::NoAutocast no_autocast;  // As ours, so that rules compare at one precision.
-    c10::Stack stack{children, weight_.value, options_.iterations};
-    const c10::OperatorHandle rule = find_rule(options_.rule);
-    rule.schema().checkAndNormalizeInputs(stack);
-    rule.callBoxed(stack);
-    at::Tensor parents = stack.front().toTensor();
-    if (parents.dim() != 3 || parents.sym_sizes().slice(1) != weight_.value.sym_sizes().slice(1, 2)) {
-      throw Error("the routing rule {} must give [batch, {}, {}], and gave {}", options_.rule, options_.parents,
-                  options_.out_dims, parents.sizes().vec());
-    }
-    return parents;
-  }
-
- private:
-  RoutingOptions options_;
-  const Parameter& weight_;
-};
-
 }  // namespace
 
 void Routing::show(NamedTensors& shown, const at::Tensor& children, int64_t mapped, const ImageSize& grid) const {
@@ -179,11 +123,14 @@ void Routing::show(NamedTensors& shown, const at::Tensor& children, int64_t mapp
 
 std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string& name, const RoutingOptions& options) {
   const auto found = built_in_rules().find(options.rule);
-  return (found != built_in_rules().end() ? found->second : make<RegisteredRouting>)(parameters, name, options);
+  if (found != built_in_rules().end()) return found->second(parameters, name, options);
+  const Parameter& weight = parameters.declare(vote_weights(name, options));
+  return make_registered_routing(parameters, name, options, weight);
 }
 
 void require_routing_rule(const std::string& rule) {
-  if (!built_in_rules().contains(rule)) find_rule(rule);
+  const auto names = std::views::keys(built_in_rules());
+  if (!built_in_rules().contains(rule)) require_registered_rule(rule, {names.begin(), names.end()});
 }
 
 }  // namespace flashcaps::nn

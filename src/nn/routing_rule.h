@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/values.h"
-#include "nn/parameters.h"
+#include "nn/batch_norm.h"
 
 namespace flashcaps::nn {
 
@@ -25,7 +25,7 @@ class Routing {
   virtual ~Routing() = default;
 
   // [B,children,in_dims] -> [B,parents,out_dims]
-  virtual at::Tensor operator()(const at::Tensor& children) const = 0;
+  virtual at::Tensor operator()(const at::Tensor& children, Mode mode) const = 0;
   // [B,parents,children]; undefined if the rule does not show them.
   virtual at::Tensor couplings(const at::Tensor& /*children*/) const { return {}; }
 

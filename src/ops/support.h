@@ -18,6 +18,9 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
 }
 
+// A size for both axes. LibTorch takes one number for that, but ONNX's exporter does not.
+constexpr std::array<int64_t, 2> both(int64_t size) { return {size, size}; }
+
 // From the CPU, without waiting for the work that the device has queued.
 at::Tensor upload(const at::Tensor& tensor, at::Device device);
 

@@ -70,7 +70,8 @@ Record Record::read(const io::Path& folder) {
   const config::ModelSchema& schema = models::family_named(run.model).schema;
   Record record{folder, schema.stored(stored), config::run_keys(schema.keys)};
   if (fs::exists(folder / store::kMetricsFile)) read_columns(folder / store::kMetricsFile, record);
-  record.score = has_score(folder) ? read_score(folder / kScoreFile) : validation_score(record);
+  record.has_ended = has_score(folder);
+  record.score = record.has_ended ? read_score(folder / kScoreFile) : validation_score(record);
   return record;
 }
 

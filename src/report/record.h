@@ -21,13 +21,14 @@ struct Record {
   config::Keys keys;                                                 // Of the options that its model has.
   std::vector<std::pair<std::string, std::vector<double>>> columns;  // Of metrics.csv; NaN where a cell is empty.
   Score score;
+  bool has_ended = false;  // Known to, perhaps before its last step.
 
   static Record read(const io::Path& folder);
 
   // Empty if there is no such column.
   std::vector<double> column(const std::string& name) const;
   int64_t steps_taken() const;
-  bool finished() const { return options.steps == steps_taken(); }
+  bool finished() const { return has_ended || options.steps == steps_taken(); }
 };
 
 // So that a comparison needs no data.

@@ -6,9 +6,8 @@
 #include "store/run_folder.h"
 
 namespace flashcaps::store {
-namespace {
 
-Classifier from_file(io::TensorFile file, at::Device device) {
+Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool with_weights) {
   const auto field = [&](const std::string& key) {
     if (!file.metadata.contains(key)) throw Error("its metadata has no {}", key);
     return file.metadata.at(key);
@@ -34,11 +33,9 @@ Classifier from_file(io::TensorFile file, at::Device device) {
     const Json layers = Json::parse(field("transferred"));
     classifier.transferred = {layers.at("loaded"), layers.at("left"), layers.at("new")};
   }
-  classifier.model->parameters.load(file.tensors, device);
+  if (with_weights) classifier.model->parameters.load(file.tensors, device);
   return classifier;
 }
-
-}  // namespace
 
 Classifier::Classifier(const models::Family& family, config::ModelOptions options, std::vector<std::string> classes,
                        data::Preprocessing preprocessing)

@@ -34,6 +34,8 @@ struct Classifier {
   static Classifier load(const io::Path& path, at::Device device);
   // `name` is for messages.
   static Classifier parse(const io::Bytes& contents, const std::string& name, at::Device device);
+  // Unless `with_weights`, the file need not have any, and the parameters stay unallocated.
+  static Classifier from_file(io::TensorFile file, at::Device device, bool with_weights = true);
   io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
 
   // From Model::features().

@@ -1,6 +1,7 @@
 // What a run notes about its own course. Its files hold these as JSON.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "base/json.h"
@@ -35,6 +36,9 @@ struct EpochMetrics {
                                       std::pair{"val_f1", &EpochMetrics::val_f1},
                                       std::pair{"val_auc", &EpochMetrics::val_auc}};
 };
+
+// Returns whether the run is to end with this epoch.
+using EpochVisitor = std::function<bool(const EpochMetrics&)>;
 
 inline void to_json(Json& json, const EpochMetrics& row) {
   json = {{"epoch", row.epoch}, {"step", row.step}, {"lr", row.lr}, {"loss", row.loss}};

@@ -32,7 +32,7 @@ class Loop {
       keep_features(plan, *config, device);
   }
 
-  Outcome run(const std::function<bool()>& should_stop) {
+  Outcome run(const std::function<bool()>& should_stop, const store::EpochVisitor& on_epoch) {
     // Several ranks stop only where they can agree to, which is when they synchronise.
     const auto check_stop = [&] {
       check_interrupt();
@@ -46,6 +46,8 @@ class Loop {
         check_stop();
         if (epoch_is_over()) {
           progress.print(close_epoch(check_stop));
+          if (step_ < steps_ && is_out_of_patience()) end_early(progress);
+          if (on_epoch && tell(on_epoch) && step_ < steps_ && !has_ended_early_) end_early(progress);
         } else {
           const int64_t images_before = tally_.count();
           do {
@@ -70,9 +72,31 @@ class Loop {
   bool at_epoch_end() const { return step_ == steps_ || step_ % plan_.steps_per_epoch() == 0; }
   // Closing an epoch empties the tally.
   bool epoch_is_over() const { return tally_.count() > 0 && at_epoch_end(); }
-  bool finished() const { return step_ >= steps_ && tally_.count() == 0; }
+  bool finished() const { return has_ended_early_ || (step_ >= steps_ && tally_.count() == 0); }
   double seconds() const { return earlier_seconds_ + sitting_.seconds(); }
   nn::NamedTensors weights() const { return plan_.classifier.model->parameters.tensors(); }
+
+  // Blocks that have yet to unfreeze get their turn, and their full patience.
+  bool is_out_of_patience() const {
+    if (!config_->patience || !best_ || !best_->val_loss) return false;
+    const int64_t unfrozen = config_->unfreeze > 0 ? config_->head_steps / plan_.steps_per_epoch() : 0;
+    return metrics_.back().epoch - std::max(best_->epoch, unfrozen) >= *config_->patience;
+  }
+
+  void end_early(Progress& progress) {
+    has_ended_early_ = true;
+    progress.print(fmt::format("ending early, after epoch {}", metrics_.back().epoch));
+  }
+
+  // A failure in the user's code must not cost the run.
+  bool tell(const store::EpochVisitor& on_epoch) {
+    try {
+      return on_epoch(metrics_.back());
+    } catch (...) {
+      save();
+      throw;
+    }
+  }
 
   // Validates, adds the epoch's row of metrics, and returns it as a line to print.
   std::string close_epoch(const std::function<void()>& check_stop) {
@@ -168,12 +192,14 @@ class Loop {
   }
 
   Json position() const {
-    return {{"step", step_},       {"seconds", seconds()}, {"data", data_fingerprint()}, {"tally", tally_.to_json()},
-            {"metrics", metrics_}, {"best", best_}};
+    return {
+        {"step", step_},       {"seconds", seconds()}, {"data", data_fingerprint()},     {"tally", tally_.to_json()},
+        {"metrics", metrics_}, {"best", best_},        {"ended_early", has_ended_early_}};
   }
 
   void go_to(const Json& position) {
     step_ = position.at("step");
+    has_ended_early_ = position.value("ended_early", false);
     earlier_seconds_ = position.at("seconds");
     tally_ = eval::Tally::from_json(position.at("tally"));
     position.at("metrics").get_to(metrics_);
@@ -232,7 +258,8 @@ class Loop {
   const config::Config& config_;
   Stepper stepper_;
 
-  int64_t step_ = 0;   // Steps taken.
+  int64_t step_ = 0;  // Steps taken.
+  bool has_ended_early_ = false;
   eval::Tally tally_;  // Of the epoch under way.
   std::vector<store::EpochMetrics> metrics_;
   std::optional<store::EpochMetrics> best_;
@@ -247,10 +274,10 @@ class Loop {
 }  // namespace
 
 Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
-                     const std::function<void()>& on_accepted, const std::function<bool()>& should_stop) {
+                     const LoopHooks& hooks) {
   Loop loop(plan, config, device, folder);
-  on_accepted();
-  return loop.run(should_stop);
+  hooks.on_accepted();
+  return loop.run(hooks.should_stop, hooks.on_epoch);
 }
 
 }  // namespace flashcaps::train

@@ -6,17 +6,23 @@
 namespace flashcaps::train {
 
 struct Outcome {
-  int64_t step;  // Short of the run's steps if it was stopped.
+  int64_t step;  // Short of the run's steps if it was stopped, or has ended early.
   bool finished;
   double seconds;                           // Of training and validation, over all sittings.
   std::optional<store::EpochMetrics> best;  // None if it was stopped before an epoch ended.
   double luck = 0;                          // By how much its validation accuracy exceeds the mean from that epoch on.
 };
 
+struct LoopHooks {
+  std::function<void()> on_accepted;  // Called once the folder's state is known to fit.
+  std::function<bool()> should_stop;  // When it returns true, the loop saves and returns.
+  store::EpochVisitor on_epoch;       // May be empty.
+};
+
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
-// if there is one. When `should_stop` returns true it saves and returns. `config` must have its steps.
-// Every rank calls it, but only the leader has a folder. `on_accepted` is called once that state is known to fit.
+// if there is one. `config` must have its steps.
+// Every rank calls it, but only the leader has a folder.
 Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
-                     const std::function<void()>& on_accepted, const std::function<bool()>& should_stop);
+                     const LoopHooks& hooks);
 
 }  // namespace flashcaps::train

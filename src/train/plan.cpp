@@ -224,7 +224,8 @@ bool keeps_features(const Plan& plan, const config::Options& options, int64_t st
 
 void keep_features(Plan& plan, const config::Options& options, at::Device device) {
   // A decoder must draw the very image that its features are of.
-  const bool has_views = options.augment != config::Augment::kNone && !plan.classifier.model->reconstructs();
+  const bool has_views =
+      options.augment != config::Augment::kNone && plan.classifier.model->reconstruction() == nullptr;
   plan.kept_features.compute(
       plan.classifier,
       {options.data.value_or(""), plan.division.train, plan.division.val, has_views ? options.views.value_or(1) : 1,

@@ -25,7 +25,7 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   const bool validates = options.val_fraction > 0;
   unless(labelled, {Key::balance, Key::best_metric, Key::margin_weight}, "the run has no labels");
   unless(!labelled, {Key::capsules}, "there is one for each class");
-  unless(validates || fold_validates, {Key::best_metric}, "no images are held out for validation");
+  unless(validates || fold_validates, {Key::best_metric, Key::patience}, "no images are held out for validation");
   unless(!validates || dataset.own_split("val") == nullptr, {Key::val_fraction}, "the data has a val split of its own");
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
   unless(dataset.layout != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");

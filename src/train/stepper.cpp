@@ -37,7 +37,7 @@ double Stepper::lr(int64_t step, int64_t steps) const {
 }
 
 data::Batch Stepper::load(int64_t step) {
-  if (keeps_features(plan_, *config_, step) && !plan_.classifier.model->reconstructs())
+  if (keeps_features(plan_, *config_, step) && plan_.classifier.model->reconstruction() == nullptr)
     return plan_.training.labels_of(rows_of(step));
   return plan_.training.load(rows_of(step), plan_.classifier.preprocessing);
 }

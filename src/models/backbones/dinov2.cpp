@@ -81,7 +81,7 @@ class Dinov2 final : public Backbone {
     x = at::cat({at::zeros_like(x.slice(1, 0, 1)) + class_token_.value + positions_.value.slice(1, 0, 1), x}, 1);
     for (const TransformerBlock& layer : layers_) x = layer(x);
     x = norm_.value()(x);
-    const at::Tensor map = at::avg_pool2d(as_map(x, grid), 2, 2, 0, true);
+    const at::Tensor map = at::avg_pool2d(as_map(x, grid), {2, 2}, {2, 2}, {0, 0}, true);
     return at::cat({map, x.select(1, 0).unsqueeze(2).unsqueeze(3).expand_as(map)}, 1);
   }
 

@@ -87,7 +87,7 @@ class Resnet final : public Backbone {
 
   at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override {
     at::Tensor x = stem_(images, mode);
-    if (imagenet_stem_) x = at::max_pool2d(x, 3, 2, 1);
+    if (imagenet_stem_) x = at::max_pool2d(x, {3, 3}, {2, 2}, {1, 1}, {1, 1});
     std::vector<at::Tensor> maps;
     for (const std::vector<ResnetBlock>& layer : layers_) {
       for (const ResnetBlock& block : layer) x = block(x, mode);
@@ -95,7 +95,8 @@ class Resnet final : public Backbone {
     }
     if (!pyramid_) return x;
     const auto halved = [](const at::Tensor& map) {
-      return nn::root_mean_square(map, [](const at::Tensor& x) { return at::avg_pool2d(x, 2, 2, 0, true); });
+      return nn::root_mean_square(map,
+                                  [](const at::Tensor& x) { return at::avg_pool2d(x, {2, 2}, {2, 2}, {0, 0}, true); });
     };
     return at::cat({halved(halved(maps[1])), halved(maps[2]), x}, 1);
   }

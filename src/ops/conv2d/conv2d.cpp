@@ -48,7 +48,7 @@ at::Tensor activate_in_place(at::Tensor x, Activation activation) {
 
 at::Tensor conv2d_twin(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                        int64_t stride, int64_t padding, Activation activation) {
-  return activate_in_place(at::conv2d(x, weight, bias, stride, padding), activation);
+  return activate_in_place(at::conv2d(x, weight, bias, both(stride), both(padding), both(1)), activation);
 }
 
 at::Tensor conv2d(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,

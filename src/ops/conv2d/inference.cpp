@@ -51,7 +51,8 @@ at::Tensor depthwise_conv2d(const at::Tensor& x, const at::Tensor& weight, const
   const int64_t kernel = weight.size(2);
   if (!suits_inference({x, weight, bias.value_or(x)}) || x.size(1) != weight.size(0) ||
       std::min(x.size(2), x.size(3)) + 2 * padding < kernel) {
-    return activate_in_place(at::conv2d(x, weight, bias, stride, padding, 1, weight.size(0)), activation);
+    return activate_in_place(at::conv2d(x, weight, bias, both(stride), both(padding), both(1), weight.size(0)),
+                             activation);
   }
   const kernels::ConvShape shape{x.size(0), x.size(2), x.size(3), x.size(1), x.size(1), kernel, stride, padding};
   at::Tensor output = at::empty({shape.batch, shape.outputs, shape.out_height(), shape.out_width()}, x.options(),

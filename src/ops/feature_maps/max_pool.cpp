@@ -12,7 +12,9 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-at::Tensor twin(const at::Tensor& x, bool keep_edge) { return at::max_pool2d(x, 2, 2, 0, 1, keep_edge); }
+at::Tensor twin(const at::Tensor& x, bool keep_edge) {
+  return at::max_pool2d(x, both(2), both(2), both(0), both(1), keep_edge);
+}
 
 kernels::PoolCall pool_call(const at::Tensor& x, const at::Tensor& output) {
   return {map_shape(x), map_shape(output), values(x), values(output)};

@@ -110,7 +110,7 @@ Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const a
   {
     // The first centre needs only to be near the mean, and the result does not depend on it.
     const at::NoGradGuard no_grad;
-    parents.centre = voters.fit(parents, kLeastMass).mean;
+    parents.centre = voters.fit(parents, kLeastMass).mean.detach();
   }
   for (int64_t step = 1;; ++step) {
     const Fit fit = voters.fit(parents, kLeastMass);
