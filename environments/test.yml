@@ -13,4 +13,8 @@ dependencies:
       - tifffile
       - h5py>=3.12,<4
       - onnxruntime>=1.20,<2
+      - pandas>=2.2,<4
+      - datasets>=4,<7
+      - lightning>=2.5,<3
+      - tensorboard>=2.18,<3
       - selenium>=4.32,<5

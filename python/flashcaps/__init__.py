@@ -3,17 +3,31 @@
 from flashcaps import nn
 from flashcaps._build import VERSION as __version__
 from flashcaps._command import main
-from flashcaps._model import Model, load
+from flashcaps._model import Model, evaluate, load
+from flashcaps._network import Network, create
 from flashcaps._results import EpochMetrics, Prediction, TrainResult
-from flashcaps._routing import EmRouted, VbRouted, dynamic_routing, em_routing, routing_rule, vb_routing
+from flashcaps._routing import (
+    EmRouted,
+    SelfRouted,
+    VbRouted,
+    conv_routing,
+    dynamic_routing,
+    em_routing,
+    inverted_routing,
+    self_routing,
+    vb_routing,
+    vote_agreement,
+    vote_sums,
+)
+from flashcaps._rules import routing_rule
 from flashcaps._settings import Settings
 from flashcaps._training import train
-from flashcaps._routing import SelfRouted, conv_routing, inverted_routing, self_routing, vote_agreement, vote_sums
 
 __all__ = [
     "EmRouted",
     "EpochMetrics",
     "Model",
+    "Network",
     "Prediction",
     "SelfRouted",
     "Settings",
@@ -21,8 +35,10 @@ __all__ = [
     "VbRouted",
     "__version__",
     "conv_routing",
+    "create",
     "dynamic_routing",
     "em_routing",
+    "evaluate",
     "inverted_routing",
     "load",
     "main",

@@ -1,10 +1,10 @@
 """A trained model, for use from Python."""
 
-import io
+import itertools
 import json
 import os
-import sys
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,29 +13,18 @@ import numpy.typing as npt
 import torch
 
 from flashcaps._arrays import Array, as_numpy
+from flashcaps._calls import as_texts, in_float32
+from flashcaps._data import Collection, Data, naming, store
 from flashcaps._libraries import native
+from flashcaps._network import Contents, Network
 from flashcaps._results import Prediction
+from flashcaps._rows import as_file, is_a, is_collection, rows_of
 
 if TYPE_CHECKING:
     from PIL import Image
 
 Input: TypeAlias = "str | os.PathLike[str] | bytes | Array | Image.Image"
-Inputs: TypeAlias = "Input | Sequence[Input]"
-
-
-def _as_file(image: "Image.Image") -> bytes:
-    """As a lossless file, so that transparency and depth are treated exactly as those of files are."""
-    from PIL import ImageOps
-
-    image = ImageOps.exif_transpose(image)
-    is_deep = image.mode.startswith(("I", "F"))
-    file = io.BytesIO()
-    if is_deep or image.mode in ("CMYK", "LAB"):
-        image.save(file, "TIFF", compression="raw")
-    else:
-        kept = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
-        (image if kept else image.convert("RGBA")).save(file, "PNG", compress_level=0)
-    return file.getvalue()
+Inputs: TypeAlias = "Input | Sequence[Input] | Collection | torch.utils.data.Dataset[Any]"
 
 
 def _for_native(image: Input) -> object:
@@ -46,26 +35,38 @@ def _for_native(image: Input) -> object:
         return array.dtype.str, array.shape, array.tobytes()
     if isinstance(image, bytes):
         return image
-    # Pillow is optional, and whoever has one of its images has imported it.
-    if "PIL.Image" in sys.modules and isinstance(image, sys.modules["PIL.Image"].Image):
-        return _as_file(image)
+    if is_a(image, "PIL.Image", "Image"):
+        return as_file(image)
     raise TypeError(
         f"expected a path, a file's bytes, a Pillow image, an array or a tensor, got {type(image).__name__}"
     )
 
 
-def _arguments(images: Inputs, axes: str | None) -> tuple[list[object], dict[str, str]]:
-    items: Any = images if isinstance(images, list | tuple) else [images]
-    if not items:
+def _pieces(images: Any) -> Iterator[tuple[list[object], int | None]]:
+    """Inputs for the library, few enough to hold at once; and for a collection's, the index of the first."""
+    if isinstance(images, list | tuple) and not images:
         raise ValueError("there are no images")
-    return [_for_native(item) for item in items], {"axes": axes} if axes else {}
+    if isinstance(images, list | tuple) or not is_collection(images):
+        yield [_for_native(item) for item in (images if isinstance(images, list | tuple) else [images])], None
+        return
+    items = (_for_native(image) for image, _ in rows_of(images, "images"))
+    for first in range(0, len(images), 512):
+        yield list(itertools.islice(items, 512)), first
+
+
+def _renumbered(text: str, first: int | None) -> str:
+    """The library counts from the start of a piece."""
+    if first is None:
+        return text
+    return re.sub(r"^input(?:\[(\d+)\])?(?!\S)", lambda found: f"input[{first + int(found[1] or 0)}]", text)
 
 
 class Model:
     """What `load` gives. Several threads may use one at once.
 
     Its methods take one input or a list of them: the path of an image file, a folder or a file of arrays; an image
-    file's bytes; a Pillow image; or an array or tensor of one image or of many. Images are prepared as in training.
+    file's bytes; a Pillow image; or an array or tensor of one image or of many. They also take a Dataset, a pandas table of
+    paths or a Hugging Face data set. Colour arrays are RGB. Images are prepared as in training.
     Integers of 8 bits run to 255, and floats to 1 or, if they pass 2, to 255. The order of the axes is recognised from
     the shape, or given as `axes`, such as "nchw" or "hwc". An image that cannot be read is an error.
 
@@ -73,20 +74,41 @@ class Model:
         classes: The class names. There are none if it was trained without labels.
     """
 
-    def __init__(self, loaded: Any) -> None:
-        self._loaded = loaded
-        self.classes: list[str] = json.loads(loaded.describe())["classes"]
+    def __init__(self, source: str | os.PathLike[str] | Contents, device: str, batch_size: int) -> None:
+        with torch.inference_mode(False):
+            self._loaded = native().LoadedModel(source, device, batch_size)
+        self._device, self._batch_size = device, batch_size
+        self.classes: list[str] = json.loads(self._loaded.describe())["classes"]
+
+    def __reduce__(self) -> tuple[type, tuple[Contents, str, int]]:
+        return Model, (self._loaded.contents(), self._device, self._batch_size)
+
+    def _in_pieces(
+        self, method: str, images: Inputs, axes: str | None, last: object
+    ) -> Iterator[tuple[Any, int | None]]:
+        for piece, first in _pieces(images):
+            try:
+                yield getattr(self._loaded, method)(piece, as_texts({"axes": axes}), last), first
+            except ValueError as error:
+                raise ValueError(_renumbered(str(error), first)) from None
+
+    def module(self) -> Network:
+        """A copy of it as a `torch.nn.Module`, on the CPU and in eval mode."""
+        with torch.inference_mode(False):
+            return Network(self._loaded.contents()).eval()
 
     def predict(self, images: Inputs, topk: int = 5, *, axes: str | None = None) -> list[Prediction]:
         """A prediction for each image, in order, with its `topk` best scores."""
         if topk < 1:
             raise ValueError(f"topk must be at least 1, got {topk}")
-        predictions: list[Prediction] = json.loads(self._loaded.predict(*_arguments(images, axes), topk))
+        predictions: list[Prediction] = []
+        for text, first in self._in_pieces("predict", images, axes, topk):
+            predictions += [row | {"path": _renumbered(row["path"], first)} for row in json.loads(text)]
         return predictions
 
     def embed(self, images: Inputs, features: str | None = None, *, axes: str | None = None) -> npt.NDArray[np.float32]:
         """A row for each image, as `flashcaps embed` writes it. `features` is "capsules" or "global"."""
-        return as_numpy(self._loaded.embed(*_arguments(images, axes), features))
+        return as_numpy(torch.cat([rows for rows, _ in self._in_pieces("embed", images, axes, features)]))
 
 
 def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", batch_size: int = 128) -> Model:
@@ -98,4 +120,46 @@ def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", 
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    return Model(native().LoadedModel(model, str(device), batch_size))
+    return Model(model, str(device), batch_size)
+
+
+def evaluate(
+    model: str | os.PathLike[str] | Model,
+    data: Data,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    pairs: bool = False,
+    robustness: bool = False,
+    probes: bool = False,
+    strict: bool = False,
+    **reading: str,
+) -> dict[str, Any]:
+    """Score a model as `flashcaps eval` does.
+
+    Args:
+        model: A .safetensors file, a run folder, or what `load` gives.
+        data: As for `train`.
+        split, limit, pairs, robustness, probes, strict: As the flags of these names.
+        reading: Where things are in the data: `images_key`, `labels_key`, `groups_key`, `axes` and `layout`.
+
+    Returns:
+        What `--json` prints.
+    """
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be at least 1, got {limit}")
+    loaded = (model if isinstance(model, Model) else load(model))._loaded
+    stored = store(data, "data", reading.get("images_key"))
+    if stored.has_taken_images_key:
+        reading.pop("images_key", None)
+    asked = {
+        "split": split,
+        "limit": limit or 0,
+        "pairs": pairs,
+        "robustness": robustness,
+        "probes": probes,
+        "strict": strict,
+    }
+    with in_float32(), naming(stored):
+        scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(reading), asked))
+    return scores

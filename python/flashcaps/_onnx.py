@@ -29,10 +29,6 @@ def _trace(model: Path, shape: list[int]) -> Any:
     # A batch of one would be taken for a constant.
     example, batch = (torch.zeros(2, *shape),), {"images": {0: torch.export.Dim("batch")}}
     program = native().with_twins(lambda: torch.export.export(scores, example, dynamic_shapes=batch))
-    # C++ gives one stride, padding or kernel side for both axes, which the exporter does not expect.
-    for node in program.graph.nodes:
-        if str(node.target) in ("aten.conv2d.default", "aten.max_pool2d.default", "aten.avg_pool2d.default"):
-            node.args = tuple([*x, *x] if isinstance(x, list) and len(x) == 1 else x for x in node.args)
     exported: Any = torch.onnx.export(
         program,
         input_names=["images"],

@@ -1,12 +1,10 @@
 """The routing operators, which the C++ library registers with PyTorch."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from flashcaps._libraries import ops
+from flashcaps._libraries import call
 
 
 def dynamic_routing(
@@ -28,7 +26,7 @@ def dynamic_routing(
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    output: Tensor = ops.dynamic_routing(u, weight, iterations, mask=mask, logits=logits)
+    output: Tensor = call("dynamic_routing", u, weight, iterations, mask=mask, logits=logits)
     return output
 
 
@@ -44,7 +42,7 @@ def conv_routing(u: Tensor, weight: Tensor, iterations: int = 3, *, stride: int 
     Returns:
         The squashed parents, [batch, out_height, out_width, parents, out_dims].
     """
-    output: Tensor = ops.conv_routing(u, weight, iterations, stride, padding)
+    output: Tensor = call("conv_routing", u, weight, iterations, stride, padding)
     return output
 
 
@@ -58,7 +56,7 @@ def vote_sums(u: Tensor, weight: Tensor, couplings: Tensor) -> Tensor:
     Returns:
         [batch, parents, out_dims]
     """
-    sums: Tensor = ops.vote_sums(u, weight, couplings)
+    sums: Tensor = call("vote_sums", u, weight, couplings)
     return sums
 
 
@@ -72,7 +70,7 @@ def vote_agreement(u: Tensor, weight: Tensor, parents: Tensor) -> Tensor:
     Returns:
         [batch, parents, children]
     """
-    agreement: Tensor = ops.vote_agreement(u, weight, parents)
+    agreement: Tensor = call("vote_agreement", u, weight, parents)
     return agreement
 
 
@@ -94,7 +92,7 @@ def self_routing(u: Tensor, activation: Tensor, weight: Tensor, route: Tensor, b
         route, bias: Those linear layers, [children, parents, in_dims] and [children, parents]. Their first axis may
             also be the weight's `sets`.
     """
-    return SelfRouted(*ops.self_routing(u, activation, weight, route, bias))
+    return SelfRouted(*call("self_routing", u, activation, weight, route, bias))
 
 
 def inverted_routing(u: Tensor, weight: Tensor, gain: Tensor, bias: Tensor, iterations: int = 2) -> Tensor:
@@ -107,7 +105,7 @@ def inverted_routing(u: Tensor, weight: Tensor, gain: Tensor, bias: Tensor, iter
     Returns:
         The parents, [batch, parents, out_dims].
     """
-    output: Tensor = ops.inverted_routing(u, weight, gain, bias, iterations)
+    output: Tensor = call("inverted_routing", u, weight, gain, bias, iterations)
     return output
 
 
@@ -136,7 +134,7 @@ def em_routing(
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    return EmRouted(*ops.em_routing(pose, activation, weight, beta_u, beta_a, iterations))
+    return EmRouted(*call("em_routing", pose, activation, weight, beta_u, beta_a, iterations))
 
 
 class VbRouted(NamedTuple):
@@ -173,26 +171,4 @@ def vb_routing(
     Raises:
         ValueError: The shapes, types or devices do not fit, or a prior is out of range.
     """
-    return VbRouted(*ops.vb_routing(pose, activation, weight, iterations, alpha0, beta0, nu0))
-
-
-Rule: TypeAlias = Callable[[Tensor, Tensor, int], Tensor]
-
-_rule_library = torch.library.Library("flashcaps_rules", "FRAGMENT")
-_rules: dict[str, Rule] = {}
-
-
-def routing_rule(rule: Rule) -> Rule:
-    """Register a function as an operator, so that the setting `routing` can name it in this process.
-
-    It takes and returns what `dynamic_routing` does, and autograd finds its gradients. A later function of the same
-    name replaces it.
-    """
-    name = rule.__name__
-    if name in ("dynamic", "self", "inverted") or not (name.isidentifier() and name.isascii()):
-        raise ValueError(f"a routing rule cannot be named {name!r}")
-    if name not in _rules:
-        _rule_library.define(f"{name}(Tensor u, Tensor weight, int iterations) -> Tensor")
-        _rule_library.impl(name, lambda *arguments: _rules[name](*arguments), "CompositeImplicitAutograd")
-    _rules[name] = rule
-    return rule
+    return VbRouted(*call("vb_routing", pose, activation, weight, iterations, alpha0, beta0, nu0))

@@ -5,16 +5,24 @@ Vector capsules are [batch, capsules, dims]. Matrix capsules are a pose [batch, 
 """
 
 from flashcaps._layers.losses import MarginLoss, SpreadLoss
+from flashcaps._layers.maps import BAM, CBAM, Conv2d
 from flashcaps._layers.matrices import EmRouting, PrimaryMatrixCapsules, VbRouting
-from flashcaps._layers.vectors import Decoder, DynamicRouting, PrimaryCapsules, Squash
+from flashcaps._layers.routing import ConvDynamicRouting, DynamicRouting, InvertedRouting, SelfRouting
+from flashcaps._layers.vectors import Decoder, PrimaryCapsules, Squash
 
 __all__ = [
+    "BAM",
+    "CBAM",
+    "Conv2d",
+    "ConvDynamicRouting",
     "Decoder",
     "DynamicRouting",
     "EmRouting",
+    "InvertedRouting",
     "MarginLoss",
     "PrimaryCapsules",
     "PrimaryMatrixCapsules",
+    "SelfRouting",
     "SpreadLoss",
     "Squash",
     "VbRouting",

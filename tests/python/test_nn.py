@@ -3,11 +3,14 @@
 import copy
 import pickle
 
+import onnxruntime
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
 import capsules
+import networks
 from flashcaps import nn
 from helpers import relative_error
 
@@ -24,11 +27,20 @@ CASES = {
     "squash": lambda: (nn.Squash(), [torch.randn(3, 5, 4)]),
     "primary": lambda: (nn.PrimaryCapsules(2, 3, 4, 3, stride=2), [torch.randn(3, 2, 5, 5)]),
     "dynamic": lambda: (nn.DynamicRouting(6, 4, 3, 5), [torch.randn(3, 6, 4) / 3]),
+    "shared": lambda: (nn.DynamicRouting(8, 4, 3, 5, sets=2), [torch.randn(3, 8, 4) / 3, torch.rand(3, 8) < 0.7]),
+    "windows": lambda: (nn.ConvDynamicRouting(2, 4, 3, 5, 3, stride=2, padding=1), [torch.randn(3, 4, 5, 2, 4) / 3]),
+    "self": lambda: (nn.SelfRouting(6, 4, 3, 5), [torch.randn(3, 6, 4), torch.rand(3, 6)]),
+    "self-shared": lambda: (nn.SelfRouting(8, 4, 3, 5, sets=2), [torch.randn(3, 8, 4), torch.rand(3, 8)]),
+    "inverted": lambda: (nn.InvertedRouting(6, 4, 3, 5), [torch.randn(3, 6, 4)]),
+    "conv": lambda: (nn.Conv2d(32, 32, 3, padding="same"), [torch.randn(3, 32, 16, 16)]),
+    "cbam": lambda: (nn.CBAM(8, 2), [torch.randn(3, 8, 4, 4)]),
+    "bam": lambda: (nn.BAM(8, 2).eval(), [torch.randn(3, 8, 4, 4)]),
     "decoder": lambda: (nn.Decoder(3, 4, (1, 2, 2)), [torch.randn(3, 3, 4)]),
     "primary-matrix": lambda: (nn.PrimaryMatrixCapsules(2, 3), [torch.randn(3, 2, 2, 2)]),
     "em": lambda: (nn.EmRouting(9, 3), matrices(3, 9)),
     "vb": lambda: (nn.VbRouting(9, 3), matrices(3, 9)),
     "em-windows": lambda: (nn.EmRouting(2, 3, 2, kernel_size=3, stride=2), matrices(3, 5, 3, 2)),
+    "vb-padded": lambda: (nn.VbRouting(2, 3, 2, kernel_size=3, padding=1), matrices(3, 2, 3, 2)),
     "vb-windows": lambda: (nn.VbRouting(2, 3, 2, kernel_size=3, stride=2), matrices(3, 5, 3, 2)),
     "margin": lambda: (nn.MarginLoss(), scored()),
     "spread": lambda: (nn.SpreadLoss(0.4), scored()),
@@ -65,6 +77,7 @@ def test_survives_pickling_copying_and_state_dict(name):
 @every_case
 def test_passes_gradcheck(name):
     module, inputs = make(name)
+    module.double()
     inputs = [x.double().requires_grad_() if x.is_floating_point() else x for x in inputs]
     weights = {key: x.detach().double().requires_grad_() for key, x in module.named_parameters()}
 
@@ -79,7 +92,7 @@ def test_works_under_autocast(name):
     module, inputs = make(name)
     with torch.autocast("cpu", torch.bfloat16):
         mixed = results(module, inputs)
-    routes = isinstance(module, nn.DynamicRouting | nn.EmRouting | nn.VbRouting)
+    routes = type(module).__name__.endswith("Routing")
     assert relative_error(mixed[0], results(module, inputs)[0]) < (1e-6 if routes else 0.03)
     assert all(x.isfinite().all() for x in mixed)
 
@@ -92,6 +105,104 @@ def test_compiles_as_one_graph_for_any_batch(name, backend):
     compiled = torch.compile(module, backend=backend, fullgraph=True)
     for batch in (inputs, [x[:2] for x in inputs]):
         torch.testing.assert_close(results(compiled, batch), results(module, batch), rtol=1e-3, atol=1e-4)
+
+
+@every_case
+def test_works_with_torch_func(name):
+    module, (first, *others) = make(name)
+    weights = dict(module.named_parameters())
+
+    def output(weights, x, *others):
+        return tree_leaves(torch.func.functional_call(module, weights, (x, *others)))[0]
+
+    def loss(weights, x, *others):
+        return output(weights, x, *others).sin().sum()
+
+    def of_first(x):
+        return output(weights, x, *others).flatten()[:5]
+
+    def assert_close(ours, expected):
+        torch.testing.assert_close(ours, expected, rtol=2e-3, atol=2e-4)
+
+    leaf = first.clone().requires_grad_()
+    jacobian = torch.autograd.functional.jacobian(of_first, first)
+    tangent = torch.randn_like(first)
+    assert_close(
+        torch.func.grad(loss, 1)(weights, first, *others), *torch.autograd.grad(loss(weights, leaf, *others), leaf)
+    )
+    assert_close(torch.func.jacrev(of_first)(first), jacobian)
+    assert_close(torch.autograd.functional.jacobian(of_first, first, vectorize=True), jacobian)
+    assert_close(torch.func.jvp(of_first, (first,), (tangent,))[1], (jacobian * tangent).flatten(1).sum(1))
+    with forward_ad.dual_level():
+        derivative = forward_ad.unpack_dual(of_first(forward_ad.make_dual(first, tangent))).tangent
+    assert_close(derivative, (jacobian * tangent).flatten(1).sum(1))
+    assert_close(torch.func.vmap(of_first)(torch.stack([first, first / 2]))[1], of_first(first / 2))
+    if weights:
+        samples = [x[:, None] for x in (first, *others)]
+        each = torch.func.vmap(torch.func.grad(loss), (None, *[0] * len(samples)))(weights, *samples)
+        alone = torch.autograd.grad(
+            loss(weights, *(x[1] for x in samples)), list(weights.values()), materialize_grads=True
+        )
+        assert_close([grad[1] for grad in each.values()], list(alone))
+
+
+class Everything(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        names = [name for name in CASES if name not in ("margin", "spread")]
+        self.layers = torch.nn.ModuleList(make(name)[0] for name in names)
+        self.inputs = [list(make(name)[1]) for name in names]
+
+    def forward(self, inputs):
+        return [tree_leaves(layer(*x))[0] for layer, x in zip(self.layers, inputs, strict=True)]
+
+
+@pytest.mark.slow
+def test_a_users_network_exports_to_onnx_for_any_batch(tmp_path):
+    network = Everything().eval()
+    batch = [[{0: torch.export.Dim.DYNAMIC} for _ in inputs] for inputs in network.inputs]
+    torch.onnx.export(network, (network.inputs,), tmp_path / "all.onnx", dynamic_shapes=(batch,))
+    session = onnxruntime.InferenceSession(tmp_path / "all.onnx")
+    fewer = [[x[:2] for x in inputs] for inputs in network.inputs]
+    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), tree_leaves(fewer), strict=True)}
+    assert max(map(relative_error, map(torch.tensor, session.run(None, feed)), network(fewer))) < 1e-4
+
+
+def test_padding_has_no_say():
+    module, inputs = make("vb-padded")
+    exact = capsules.vb_routing(*(x[:, :, :2].flatten(1, 3) for x in inputs), module.weight[1:, 1:].flatten(0, 2), 2)
+    assert max(map(relative_error, (x[:, 0, 0] for x in module(*inputs)), exact)) < 1e-4
+
+
+def test_the_margin_loss_takes_several_labels():
+    lengths, present = torch.tensor([[0.5, 0.7, 0.3], [0.0, 0.1, 0.5]]), torch.tensor([[1, 1, 0], [0, 0, 0]])
+    assert nn.MarginLoss()(lengths, present).item() == pytest.approx((0.16 + 0.04 + 0.02 + 0.08) / 2)
+
+
+@pytest.mark.parametrize("name", ["cbam", "bam"])
+def test_attention_is_the_models(name):
+    module, (x,) = make(name)
+    weights = {}
+    for branch in ("channel", "spatial"):
+        layers = [layer for layer in getattr(module, branch).modules() if hasattr(layer, "weight")]
+        number = -1
+        for layer in layers:
+            is_norm = isinstance(layer, torch.nn.BatchNorm2d)
+            number += not is_norm
+            prefix = f"{name}.{branch}" + (f".{number}" if len(layers) > 1 else "") + (".norm" if is_norm else "")
+            for key, value in layer.state_dict().items():
+                weights[f"{prefix}.{key.replace('running_var', 'variance').replace('running_', '')}"] = value
+    torch.testing.assert_close(module(x), getattr(networks, name)(x, weights, torch.relu, False))
+
+
+@pytest.mark.parametrize(
+    "options", [{"padding": 1}, {"stride": 2}, {"groups": 2}, {"padding": (1, 0)}, {"dilation": 2}]
+)
+def test_the_convolution_is_pytorchs(options):
+    ours, theirs = nn.Conv2d(64, 64, 3, **options), torch.nn.Conv2d(64, 64, 3, **options)
+    theirs.load_state_dict(ours.state_dict())
+    x = [torch.randn(8, 64, 16, 16)]
+    assert max(map(relative_error, results(ours, x), results(theirs, x))) < 1e-4
 
 
 @pytest.mark.slow
@@ -166,7 +277,7 @@ def test_the_decoder_sees_one_capsule():
         ("em", matrices(2, 8), r"\[batch, 9, 4, 4\], got \[2, 8, 4, 4\]"),
         ("vb", matrices(2, 3, 3, 1), "a map needs kernel_size"),
         ("vb-windows", matrices(2, 2, 2, 2), "no smaller than weight"),
-        ("margin", (torch.ones(3, 5), torch.ones(3, 5)), r"labels \[batch\]"),
+        ("margin", (torch.ones(3, 5), torch.ones(3, 4)), r"labels \[batch\]"),
     ],
 )
 def test_names_what_is_wrong(name, inputs, cause):

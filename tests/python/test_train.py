@@ -12,7 +12,7 @@ import torch
 
 import capsules
 import flashcaps
-from helpers import NARROW, fail, patterns, relative_error, rows, succeed
+from helpers import NARROW, fail, patterns, relative_error, rows, run, succeed, write_npz
 
 SMALL = {"model": "capsnet", "channels": 16, "primary_types": 4, "decoder": False, "batch_size": 32}
 IMAGES, LABELS = patterns(200)
@@ -53,6 +53,41 @@ def test_takes_arrays_without_labels_and_leaves_the_threads_alone(tmp_path):
     flashcaps.train(IMAGES[:100], unlabeled=IMAGES[100:], out=tmp_path, steps=2, image_size=(8, 12), **small)
     assert flashcaps.load(tmp_path).embed(IMAGES).shape == (200, 16)
     assert torch.get_num_threads() == threads
+
+
+def test_is_the_same_under_any_default_type_and_in_inference_mode(data, tmp_path):
+    flashcaps.train(data, out=tmp_path / "plain", steps=3, **SMALL)
+    expected = flashcaps.load(tmp_path / "plain").predict(IMAGES[:2])
+    with torch.inference_mode():
+        flashcaps.train(data, out=tmp_path / "inference", steps=3, **SMALL)
+    torch.set_default_dtype(torch.float64)
+    try:
+        flashcaps.train(data, out=tmp_path / "double", steps=3, **SMALL)
+        assert flashcaps.load(tmp_path / "double").predict(IMAGES[:2]) == expected
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert weights(tmp_path / "plain") == weights(tmp_path / "inference") == weights(tmp_path / "double")
+
+
+def test_a_callback_sees_each_epoch_and_may_end_the_run(data, tmp_path, capsys):
+    seen = []
+    summary = flashcaps.train(
+        data, out=tmp_path, epochs=9, quiet=True, on_epoch=lambda x: seen.append(x) or len(seen) == 2, **SMALL
+    )
+    assert capsys.readouterr().err == ""
+    assert [row["epoch"] for row in seen] == [1, 2]
+    assert summary["steps"] == seen[-1]["step"] == flashcaps.train(resume=tmp_path)["steps"]
+    assert flashcaps.load(tmp_path).predict(IMAGES[0])[0]["probabilities"] is not None
+    assert "not finished" not in Path(succeed("report", tmp_path)["report"]).read_text()
+
+
+def test_patience_ends_a_run_and_quiet_keeps_warnings(tmp_path):
+    noise = write_npz(tmp_path / "noise.npz", images=IMAGES, labels=np.random.default_rng(0).integers(4, size=200))
+    flags = ["--epochs", 40, "--patience", 2, "--quiet", "--set", "shift=0.1", "--augment", "none", "--json", *NARROW]
+    result = run("train", "--data", noise, "--out", tmp_path / "run", *flags)
+    assert [line.split(":")[0] for line in result.stderr.splitlines()] == ["warning"]
+    assert len(rows(tmp_path / "run/metrics.csv")) == json.loads(result.stdout)["best"]["epoch"] + 2 < 40
 
 
 def test_errors_are_pythons(data, tmp_path):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import pytest
 import torch
@@ -59,6 +60,17 @@ def last_words(process):
 
 def without_seconds(run):
     return [{name: float(x) for name, x in row.items() if name != "seconds"} for row in rows(run / "metrics.csv")]
+
+
+def test_a_rules_own_parameters_are_reduced(data, tmp_path, start):
+    program = (sys.executable, Path(__file__).parent.parent / "python/test_rule_modules.py")
+    arguments = ["--data", data, "--steps", 1, "--set", "routing=Mine", *NARROW, *EXACT]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+        finish(start([*arguments, "--out", "one"], program=program))
+        finish(start(*[[*arguments, "--out", "two"]] * 2, program=program))
+    one, two = (load_file(tmp_path / f"0/{run}/resume.safetensors") for run in ("one", "two"))
+    assert relative_error(*(state["first_moment.routing.rule.route"] for state in (two, one))) < 1e-4
 
 
 def test_first_gradients_are_those_of_one_process(data, tmp_path, start):

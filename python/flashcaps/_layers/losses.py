@@ -21,8 +21,12 @@ class MarginLoss(nn.Module):
         self.upper, self.lower, self.absent_weight = upper, lower, absent_weight
 
     def forward(self, lengths: Tensor, labels: Tensor) -> Tensor:
-        """lengths [batch, classes], labels [batch] -> the mean over the batch."""
-        present = _present(lengths, labels)
+        """lengths [batch, classes], labels [batch] -> the mean over the batch.
+
+        For several labels an image, give zeros and ones [batch, classes].
+        """
+        is_multi_hot = lengths.dim() == 2 and labels.shape == lengths.shape
+        present = labels.to(lengths.dtype) if is_multi_hot else _present(lengths, labels)
         missed, spurious = (self.upper - lengths).relu().square(), (lengths - self.lower).relu().square()
         return (present * missed + self.absent_weight * (1 - present) * spurious).sum(1).mean()
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from flashcaps._libraries import ops
+from flashcaps._libraries import call
 from flashcaps._routing import EmRouted, VbRouted
 
 
@@ -95,9 +95,10 @@ class EmRouting(_MatrixRouting):
         nn.init.zeros_(self.beta_a)
 
     def _in_windows(self, *arguments: object) -> list[Tensor]:
-        return list(ops._em_windows(*arguments, self.beta_u, self.beta_a))
+        return list(call("_em_windows", *arguments, self.beta_u, self.beta_a))
 
     def forward(self, pose: Tensor, activation: Tensor) -> EmRouted:
+        """[batch, children, 4, 4] and [batch, children], or a map of them -> the parents, in the same form"""
         parents, _, logit = self._route(pose, activation, False)
         return EmRouted(parents, logit.sigmoid())
 
@@ -123,7 +124,8 @@ class VbRouting(_MatrixRouting):
         self.reset_parameters()
 
     def _in_windows(self, *arguments: object) -> list[Tensor]:
-        return list(ops._vb_windows(*arguments, self.alpha0, self.beta0, self.nu0))
+        return list(call("_vb_windows", *arguments, self.alpha0, self.beta0, self.nu0))
 
     def forward(self, pose: Tensor, activation: Tensor) -> VbRouted:
+        """[batch, children, 4, 4] and [batch, children], or a map of them -> the parents, in the same form"""
         return VbRouted(*self._route(pose, activation, False))

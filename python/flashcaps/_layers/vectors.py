@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from flashcaps._libraries import ops
-from flashcaps._routing import dynamic_routing
+from flashcaps._libraries import call
 
 
 class Squash(nn.Module):
@@ -15,7 +14,7 @@ class Squash(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         # Squared lengths overflow fp16.
-        squashed: Tensor = ops._squash(vectors.to(torch.promote_types(vectors.dtype, torch.float32)))
+        squashed: Tensor = call("_squash", vectors.to(torch.promote_types(vectors.dtype, torch.float32)))
         return squashed.to(vectors.dtype)
 
 
@@ -34,34 +33,6 @@ class PrimaryCapsules(nn.Module):
         """[batch, in_channels, H, W] -> [batch, height × width × types, dims], squashed."""
         capsules: Tensor = self.squash(self.conv(features).permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, self.dims)))
         return capsules
-
-
-class DynamicRouting(nn.Module):
-    """`flashcaps.dynamic_routing` with its weights."""
-
-    def __init__(self, children: int, in_dims: int, parents: int, out_dims: int, iterations: int = 3) -> None:
-        super().__init__()
-        self.iterations = iterations
-        self.weight = nn.Parameter(torch.empty(children, parents, out_dims, in_dims))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """So that parents start neither near zero nor saturated, whatever the shapes."""
-        children, parents, out_dims, _ = self.weight.shape
-        nn.init.normal_(self.weight, std=ops._vote_weight_deviation(children, parents, out_dims, False))
-
-    def forward(self, u: Tensor) -> Tensor:
-        """[batch, children, in_dims] -> [batch, parents, out_dims]"""
-        return dynamic_routing(u, self.weight, self.iterations)
-
-    def couplings(self, u: Tensor) -> Tensor:
-        """The last iteration's, [batch, parents, children]; a child's sum to one. This stores the votes."""
-        couplings: Tensor = ops._dynamic_couplings(u, self.weight, self.iterations)
-        return couplings
-
-    def extra_repr(self) -> str:
-        children, parents, out_dims, in_dims = self.weight.shape
-        return f"{children=}, {in_dims=}, {parents=}, {out_dims=}, iterations={self.iterations}"
 
 
 class Decoder(nn.Module):

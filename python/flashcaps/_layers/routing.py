@@ -1,0 +1,145 @@
+"""Layers that route vector capsules."""
+
+import torch
+from torch import Tensor, nn
+
+from flashcaps._libraries import call
+from flashcaps._routing import SelfRouted, conv_routing, dynamic_routing, inverted_routing, self_routing
+
+
+def _draw_vote_weights(weight: Tensor, children: int, parents: int) -> None:
+    """So that parents start neither near zero nor saturated, whatever the shapes."""
+    nn.init.normal_(weight, std=torch.ops.flashcaps._vote_weight_deviation(children, parents, weight.shape[-2], False))
+
+
+class _Voting(nn.Module):
+    """Holds the matrices, [sets, parents, out_dims, in_dims]."""
+
+    def __init__(self, children: int, in_dims: int, parents: int, out_dims: int, sets: int | None) -> None:
+        super().__init__()
+        if sets is not None and (sets < 1 or children % sets != 0):
+            raise ValueError(f"sets must divide children, got {sets} and {children}")
+        self.child_count = children
+        self.weight = nn.Parameter(torch.empty(sets or children, parents, out_dims, in_dims))
+
+    def reset_parameters(self) -> None:
+        _draw_vote_weights(self.weight, self.child_count, self.weight.shape[1])
+
+    def extra_repr(self) -> str:
+        sets, parents, out_dims, in_dims = self.weight.shape
+        sharing = "" if sets == self.child_count else f", {sets=}"
+        iterations = f", iterations={self.iterations}" if hasattr(self, "iterations") else ""
+        return f"children={self.child_count}, {in_dims=}, {parents=}, {out_dims=}{iterations}{sharing}"
+
+
+class DynamicRouting(_Voting):
+    """`flashcaps.dynamic_routing` with its weights.
+
+    With `sets`, child n votes with the matrices of set n % sets. The layer then takes any multiple of that many
+    children, and `children` is their usual number.
+    """
+
+    def __init__(
+        self, children: int, in_dims: int, parents: int, out_dims: int, iterations: int = 3, *, sets: int | None = None
+    ) -> None:
+        super().__init__(children, in_dims, parents, out_dims, sets)
+        self.iterations = iterations
+        self.reset_parameters()
+
+    def forward(self, u: Tensor, mask: Tensor | None = None, logits: Tensor | None = None) -> Tensor:
+        """[batch, children, in_dims] -> [batch, parents, out_dims]. `mask` and `logits` are the operator's."""
+        return dynamic_routing(u, self.weight, self.iterations, mask=mask, logits=logits)
+
+    def couplings(self, u: Tensor, mask: Tensor | None = None, logits: Tensor | None = None) -> Tensor:
+        """The last iteration's, [batch, parents, children]; a child's sum to one. This may store the votes."""
+        couplings: Tensor = call("_dynamic_couplings", u, self.weight, self.iterations, mask=mask, logits=logits)
+        return couplings
+
+
+class ConvDynamicRouting(nn.Module):
+    """`flashcaps.conv_routing` with its weights: dynamic routing in each window of a map."""
+
+    def __init__(
+        self,
+        in_types: int,
+        in_dims: int,
+        out_types: int,
+        out_dims: int,
+        kernel_size: int,
+        stride: int = 1,
+        padding: int = 0,
+        iterations: int = 3,
+    ) -> None:
+        super().__init__()
+        self.stride, self.padding, self.iterations = stride, padding, iterations
+        self.weight = nn.Parameter(torch.empty(kernel_size, kernel_size, in_types, out_types, out_dims, in_dims))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        _draw_vote_weights(self.weight, self.weight.shape[:3].numel(), self.weight.shape[3])
+
+    def forward(self, u: Tensor) -> Tensor:
+        """[batch, height, width, in_types, in_dims] -> [batch, out_height, out_width, out_types, out_dims]"""
+        return conv_routing(u, self.weight, self.iterations, stride=self.stride, padding=self.padding)
+
+    def couplings(self, u: Tensor) -> Tensor:
+        """[batch, out_height, out_width, out_types, kernel_size × kernel_size × in_types]. This stores the votes."""
+        couplings: Tensor = call("_conv_couplings", u, self.weight, self.iterations, self.stride, self.padding)
+        return couplings
+
+    def extra_repr(self) -> str:
+        kernel_size, _, in_types, out_types, out_dims, in_dims = self.weight.shape
+        window = f"{kernel_size=}, stride={self.stride}, padding={self.padding}"
+        return f"{in_types=}, {in_dims=}, {out_types=}, {out_dims=}, {window}, iterations={self.iterations}"
+
+
+class SelfRouting(_Voting):
+    """`flashcaps.self_routing` with its weights. `sets` is as in `DynamicRouting`, and shares the couplings' layers too."""
+
+    def __init__(self, children: int, in_dims: int, parents: int, out_dims: int, *, sets: int | None = None) -> None:
+        super().__init__(children, in_dims, parents, out_dims, sets)
+        self.route = nn.Parameter(torch.empty(len(self.weight), parents, in_dims))
+        self.bias = nn.Parameter(torch.empty(len(self.weight), parents))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """A pose is a mean of votes, so those start with the children's spread."""
+        for matrices in (self.weight, self.route):
+            nn.init.normal_(matrices, std=matrices.shape[-1] ** -0.5)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, u: Tensor, activation: Tensor) -> SelfRouted:
+        """[batch, children, in_dims] and [batch, children] -> [batch, parents, out_dims] and [batch, parents]"""
+        return self_routing(u, activation, self.weight, self.route, self.bias)
+
+    def couplings(self, u: Tensor) -> Tensor:
+        """[batch, parents, children]; a child's sum to one."""
+        couplings: Tensor = call("_self_couplings", u, self.route, self.bias)
+        return couplings
+
+
+class InvertedRouting(_Voting):
+    """`flashcaps.inverted_routing` with its weights. `sets` is as in `DynamicRouting`."""
+
+    def __init__(
+        self, children: int, in_dims: int, parents: int, out_dims: int, iterations: int = 2, *, sets: int | None = None
+    ) -> None:
+        super().__init__(children, in_dims, parents, out_dims, sets)
+        self.iterations = iterations
+        self.gain = nn.Parameter(torch.empty(out_dims))
+        self.bias = nn.Parameter(torch.empty(out_dims))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        nn.init.ones_(self.gain)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, u: Tensor) -> Tensor:
+        """[batch, children, in_dims] -> [batch, parents, out_dims]"""
+        return inverted_routing(u, self.weight, self.gain, self.bias, self.iterations)
+
+    def couplings(self, u: Tensor) -> Tensor:
+        """The last iteration's, [batch, parents, children]; a child's sum to one. This may store the votes."""
+        couplings: Tensor = call("_inverted_couplings", u, self.weight, self.gain, self.bias, self.iterations)
+        return couplings

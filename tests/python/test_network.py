@@ -1,0 +1,164 @@
+"""Models as modules."""
+
+import copy
+import pickle
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import flashcaps
+from flashcaps import _native
+from helpers import patterns, relative_error, score_table, succeed
+
+IMAGES, LABELS = patterns(200)
+BATCH, TARGETS = torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255, torch.tensor(LABELS).long()
+MATRIX = {"channels": 4, "primary_types": 2, "hidden_types": 3}
+SMALL = {
+    "deep-capsnet": {"width": 4, "primary_types": 4},
+    "capsnet": {"channels": 8, "primary_types": 2},
+    "attention-capsnet": {"width": 4, "primary_types": 2, "decoder": False},
+    "vb-capsnet": MATRIX,
+    "em-capsnet": MATRIX,
+    "infomax-capsnet": {"width": 4, "code_dims": 16, "decoder": False},
+    "extractor": {"width": 4},
+    "cnn": {"width": 4},
+    "resnet18": {},
+}
+
+
+def small(name="deep-capsnet", **settings):
+    return flashcaps.create(name, 4, 1, image_size=16, **SMALL[name] | settings)
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    return flashcaps.train(data, out=out, model="capsnet", steps=30, batch_size=32, **SMALL["capsnet"])["run"]
+
+
+def test_every_model_has_a_case():
+    assert set(SMALL) == set(_native.model_names())
+
+
+@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in SMALL), ("deep-capsnet", {"head": "tokens"})])
+def test_trains_saves_and_has_true_gradients(name, settings, tmp_path):
+    network = small(name, **settings)
+    first = copy.deepcopy(network.state_dict())
+    optimiser = torch.optim.Adam(network.parameters(), 1e-3)
+    for rows in torch.arange(80).split(8):
+        optimiser.zero_grad()
+        network.loss(BATCH[rows], TARGETS[rows]).backward()
+        optimiser.step()
+    assert not any(torch.equal(x, first[key]) for key, x in network.named_parameters() if x.dim() > 1)
+    network.eval().save(tmp_path / "mine.safetensors")
+    model = flashcaps.load(tmp_path / "mine.safetensors")
+    for module in (network, model.module()):
+        np.testing.assert_allclose(module(BATCH[:20]).detach(), score_table(model.predict(IMAGES[:20])), atol=1e-5)
+
+    x, weights = BATCH[:2].clone().requires_grad_(), torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
+    (gradient,) = torch.autograd.grad((network(x) * weights).sum(), x)
+    torch.testing.assert_close(
+        torch.func.grad(lambda x: (network(x) * weights).sum())(x),
+        gradient,
+        rtol=1e-2,
+        atol=1e-3 * gradient.abs().max().item(),
+    )
+    step = 1e-7 * gradient.double() / gradient.norm()
+    network.double()
+    difference = ((network(x.double() + step) - network(x.double() - step)) * weights).sum() / 2e-7
+    assert difference.item() == pytest.approx(gradient.norm().item(), rel=1e-3)
+
+
+def test_the_commands_score_what_the_user_trained(run, data, tmp_path):
+    network = flashcaps.load(run).module()
+    network.save(tmp_path / "same.safetensors")
+    assert flashcaps.load(tmp_path / "same.safetensors").predict(IMAGES[:3]) == flashcaps.load(run).predict(IMAGES[:3])
+    optimiser = torch.optim.SGD(network.parameters(), 0.1)
+    for _ in range(10):
+        optimiser.zero_grad()
+        flashcaps.nn.MarginLoss()(network(BATCH[:32]), (TARGETS[:32] + 1) % 4).backward()
+        optimiser.step()
+    network.save(tmp_path / "same.safetensors")
+    scored = succeed("eval", tmp_path / "same.safetensors", "--data", data, "--split", "all")
+    assert scored["accuracy"] == pytest.approx((network(BATCH).argmax(1) == TARGETS).double().mean().item())
+    assert scored["calibration_error"] is None
+    assert succeed("eval", tmp_path / "same.safetensors", "--data", data)["split"] == "val"
+    succeed("train", "--data", data, "--weights", tmp_path / "same.safetensors", "--steps", 1, "--out", tmp_path / "on")
+
+
+def test_saving_loses_nothing(tmp_path):
+    network = small()
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(ValueError, match="notes"):
+        network.save(tmp_path / "notes")
+    network.save(tmp_path / "model")
+    with torch.no_grad():
+        next(network.parameters()).fill_(torch.nan)
+    with pytest.raises(ValueError, match="NaN"):
+        network.save(tmp_path / "model")
+    assert (tmp_path / "notes").read_text() == "mine"
+    assert all(x.isfinite().all() for x in flashcaps.load(tmp_path / "model").module().parameters())
+
+
+def test_is_an_ordinary_module(run):
+    model = flashcaps.load(run)
+    network = model.module()
+    assert (network.training, network.classes, network.input_shape) == (False, model.classes, (1, 16, 16))
+    loaded = small("capsnet", seed=5)
+    assert loaded.training
+    loaded.load_state_dict(network.state_dict())
+    for twin in (pickle.loads(pickle.dumps(network)), copy.deepcopy(network), loaded.eval()):
+        assert torch.equal(twin(BATCH), network(BATCH))
+    assert copy.deepcopy(network).to("meta")(BATCH.to("meta")).shape == (200, 4)
+    seen = []
+    for part in (network.backbone, network.head):
+        part.register_forward_hook(lambda _module, _inputs, output: seen.append(output.dim()))
+    torch.testing.assert_close(network(BATCH), network.capsules(BATCH).norm(dim=-1))
+    assert seen[:2] == [4, 2]
+    drawn = network.reconstruct(BATCH)
+    assert torch.equal(drawn, network.reconstruct(BATCH, network(BATCH).argmax(1))) and drawn.shape == BATCH.shape
+    before = model.predict(IMAGES[:2])
+    next(network.parameters()).data.zero_()
+    assert pickle.loads(pickle.dumps(model)).predict(IMAGES[:2]) == model.predict(IMAGES[:2]) == before
+
+
+def test_statistics_move_only_in_training():
+    network = small("cnn").eval()
+    first = copy.deepcopy(dict(network.named_buffers()))
+    for training in (False, True):
+        network.train(training)(BATCH)
+        assert any(not torch.equal(x, first[key]) for key, x in network.named_buffers()) == training
+
+
+@pytest.mark.slow
+def test_exports_to_onnx(run, tmp_path):
+    network = flashcaps.load(run).module()
+    torch.onnx.export(network, (BATCH[:3],), tmp_path / "model.onnx", input_names=["images"])
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": BATCH[:3].numpy()})
+    assert relative_error(torch.tensor(scores), network(BATCH[:3])) < 1e-4
+
+
+def test_starts_from_weights():
+    network = flashcaps.create("attention-capsnet", ["cat", "dog"], weights="tiny-imagenet", decoder=False)
+    other = flashcaps.create("attention-capsnet", 2, weights="tiny-imagenet", decoder=False, seed=1)
+    images = torch.rand(2, *network.input_shape)
+    assert torch.equal(network.backbone(images), other.backbone(images))
+    assert not torch.equal(network(images), other(images))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: flashcaps.create("capsnett"), "did you mean 'capsnet'"),
+        (lambda: flashcaps.create("cnn", 1), "two or more classes"),
+        (lambda: small()(BATCH[0]), r"\[batch, 1, height, width\]"),
+        (lambda: small()(BATCH.byte()), "uint8"),
+        (lambda: small().reconstruct(BATCH), "no decoder"),
+        (lambda: small().loss(BATCH), "needs labels"),
+    ],
+)
+def test_names_what_is_wrong(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()
