@@ -1,16 +1,10 @@
 """Capsule layers in a network and a training loop of your own."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 import fashion
 import flashcaps
-
-
-def tensors(split: str) -> tuple[Tensor, Tensor]:
-    images, labels = map(torch.tensor, fashion.read(split))
-    return images[:, None] / 255, labels.long()
-
 
 torch.manual_seed(0)
 network = nn.Sequential(
@@ -22,13 +16,13 @@ network = nn.Sequential(
 criterion = flashcaps.nn.MarginLoss()
 optimizer = torch.optim.Adam(network.parameters(), 0.003)
 
-images, labels = tensors("train")
+images, labels = fashion.tensors("train")
 for _ in range(3):
     for batch in torch.randperm(len(images)).split(32):
         optimizer.zero_grad()
         criterion(network(images[batch]).norm(dim=-1), labels[batch]).backward()
         optimizer.step()
 
-images, labels = tensors("t10k")
+images, labels = fashion.tensors("t10k")
 with torch.no_grad():
     print(f"test accuracy {(network(images).norm(dim=-1).argmax(1) == labels).float().mean():.3f}")
