@@ -14,9 +14,9 @@ from typing import Any
 import onnxruntime
 import torch
 
+from baseline import keep_freed_pages
 from flashcaps._libraries import native
 from flashcaps._onnx import export_onnx
-from baseline import keep_freed_pages
 from timing import median_seconds
 
 
