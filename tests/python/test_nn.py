@@ -19,6 +19,15 @@ def matrices(*shape):
     return torch.randn(*shape, 4, 4), torch.rand(*shape) + 0.1
 
 
+def bam():
+    """With biases that keep its ReLUs off their corners."""
+    module = nn.BAM(8, 2).eval()
+    for name, bias in module.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(bias, 0.5, 0.2)
+    return module
+
+
 def scored():
     return torch.rand(3, 5), torch.tensor([0, 4, 2])
 
@@ -34,7 +43,7 @@ CASES = {
     "inverted": lambda: (nn.InvertedRouting(6, 4, 3, 5), [torch.randn(3, 6, 4)]),
     "conv": lambda: (nn.Conv2d(32, 32, 3, padding="same"), [torch.randn(3, 32, 16, 16)]),
     "cbam": lambda: (nn.CBAM(8, 2), [torch.randn(3, 8, 4, 4)]),
-    "bam": lambda: (nn.BAM(8, 2).eval(), [torch.randn(3, 8, 4, 4)]),
+    "bam": lambda: (bam(), [torch.randn(3, 8, 4, 4)]),
     "decoder": lambda: (nn.Decoder(3, 4, (1, 2, 2)), [torch.randn(3, 3, 4)]),
     "primary-matrix": lambda: (nn.PrimaryMatrixCapsules(2, 3), [torch.randn(3, 2, 2, 2)]),
     "em": lambda: (nn.EmRouting(9, 3), matrices(3, 9)),
