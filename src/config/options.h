@@ -15,7 +15,7 @@ namespace flashcaps::config {
 
 FLASHCAPS_CHOICES(Precision, kAuto, kFp32, kBf16)
 FLASHCAPS_CHOICES(Augment, kNone, kShift, kFlip)
-FLASHCAPS_CHOICES(BestMetric, kAccuracy, kBalancedAccuracy, kF1, kAuc, kLoss)
+FLASHCAPS_CHOICES(BestMetric, kAccuracy, kBalancedAccuracy, kF1, kAuc, kLoss, kAveragePrecision)
 FLASHCAPS_CHOICES(Activation, kRelu, kElu)
 FLASHCAPS_CHOICES(ResnetStem, kAuto, kSmall, kImagenet)
 FLASHCAPS_CHOICES(Attention, kCbam, kBam, kNone)

@@ -41,6 +41,7 @@ OPTION(double, decoys, 0, "Fraction of the images that are cut in two and must g
 OPTION(double, val_fraction, 0.1, "Fraction held out to choose the best epoch", .most = 0.99, .flag = "X")
 OPTION(double, test_fraction, 0, "Fraction held out for eval, if the data has no test split", .most = 0.99, .flag = "X", .marks = kCommon)
 OPTION(std::optional<Fold>, fold, {}, "Hold out the Ith of K folds, in place of test_fraction", .flag = "I/K")
+OPTION(bool, fold_tests, false, "The fold is for testing, even if the data has a test split", .marks = kHidden)
 OPTION(int64_t, split_seed, 0, "Seed of the held-out images and of limit", .most = 1e15, .marks = kIncidental)
 OPTION(Count, limit, {}, "Use a seeded sample of this many training images", .least = 1, .most = 1e12, .flag = "N")
 OPTION(bool, balance, false, "Draw every class equally often")
@@ -58,6 +59,7 @@ OPTION(bool, short_run, false, "The run is too short to finish learning", .marks
 // Where things are in the data. Every command that reads data takes these.
 OPTION(Text, images_key, {}, "The array of images, or the column of paths", .marks = kLayoutHint)
 OPTION(Text, labels_key, {}, "The array or column of labels", .marks = kLayoutHint)
+OPTION(Text, label_separator, {}, "What parts the labels in one cell: a character, space, or none. Any but none means several labels an image", .marks = kLayoutHint)
 OPTION(Text, groups_key, {}, "The array or column of groups, which stay within one split; or none", .marks = kLayoutHint)
 OPTION(Text, axes, {}, "The order of an array's axes, such as nhwc, nchw or hwn", .marks = kLayoutHint)
 OPTION(std::string, layout, "auto", "Overrules how the data is recognised", .choices = {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"}, .marks = kLayoutHint)

@@ -17,22 +17,33 @@ void work_alone() {
 
 }  // namespace
 
-Batch make_batch(std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                 const std::function<std::pair<Picture, int64_t>(int64_t)>& read) {
-  const at::Tensor images =
-      at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width}, at::kFloat);
-  std::vector<int64_t> labels;
-  for (const int64_t row : rows) {
-    const auto [picture, label] = read(row);
-    images[std::ssize(labels)].copy_(preprocessing(picture));
-    labels.push_back(label);
+at::Tensor labels_at(const Split& split, std::span<const int64_t> rows) {
+  const int64_t count = std::ssize(rows);
+  at::Tensor labels = split.lists ? at::zeros({count, split.lists->classes}, at::kLong) : at::empty({count}, at::kLong);
+  const int64_t width = split.lists ? split.lists->classes : 1;
+  for (auto* to = labels.data_ptr<int64_t>(); const int64_t row : rows) {
+    if (row < 0 || !split.lists) {
+      std::fill_n(to, width, row < 0 ? -1 : split.samples[row].label);
+    } else {
+      for (const int32_t label : split.labels_of(split.samples[row])) to[label] = 1;
+    }
+    to += width;
   }
-  return {images, at::tensor(labels), {rows.begin(), rows.end()}};
+  return labels;
+}
+
+at::Tensor images_at(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                     const std::function<Picture(int64_t)>& read) {
+  at::Tensor images =
+      at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width}, at::kFloat);
+  for (int64_t at = 0; at < std::ssize(rows); ++at) images[at].copy_(preprocessing(read(rows[at])));
+  return images;
 }
 
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
-  return make_batch(rows, preprocessing,
-                    [&](int64_t row) { return std::pair(split.picture(row), int64_t{split.samples[row].label}); });
+  return {images_at(rows, preprocessing, [&](int64_t row) { return split.picture(row); }),
+          labels_at(split, rows),
+          {rows.begin(), rows.end()}};
 }
 
 Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {

@@ -10,13 +10,15 @@ namespace flashcaps::data {
 
 struct Batch {
   at::Tensor images;  // [B,channels,height,width] in 0..1
-  at::Tensor labels;  // [B]
+  at::Tensor labels;  // As labels_at().
   std::vector<int64_t> rows;
 };
 
-// `read` gives a row's picture and label.
-Batch make_batch(std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                 const std::function<std::pair<Picture, int64_t>(int64_t)>& read);
+// [B], or for several labels zeros and ones [B,classes]. A row of -1 stands for an image without labels, and gets -1.
+at::Tensor labels_at(const Split& split, std::span<const int64_t> rows);
+// [B,channels,height,width]. `read` gives a row's picture.
+at::Tensor images_at(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                     const std::function<Picture(int64_t)>& read);
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing);
 
 // Hands out numbered batches, and prepares the next one on another thread while this one is used.

@@ -1,9 +1,9 @@
 #include "data/catalog.h"
 
-#include <ranges>
 #include <set>
 
 #include "base/text.h"
+#include "data/label_lists.h"
 
 namespace flashcaps::data {
 namespace {
@@ -11,16 +11,14 @@ namespace {
 constexpr size_t kClassLimit = 30'000;
 constexpr size_t kLabelLimit = 1000;
 
-// "a|b" and "['a', 'b']" always do. Other separators also occur in names, so there each part must be a label itself.
-bool looks_like_list(const std::string& label, const std::set<std::string>& labels) {
-  const bool bracketed = label.starts_with('[') && label.ends_with(']');
-  if (label.size() > 1 && label.find_first_of(bracketed ? "|, " : "|") != std::string::npos) return true;
-  const bool of_numbers = label.find_first_not_of("0123456789 ") == std::string::npos;
-  return std::ranges::any_of(std::string_view(of_numbers ? " " : ",; "), [&](char separator) {
-    const auto is_label = [&](const auto& part) { return labels.contains(trimmed({part.begin(), part.end()})); };
-    return label.find(separator) != std::string::npos &&
-           (of_numbers || std::ranges::all_of(label | std::views::split(separator), is_label));
-  });
+constexpr size_t kListLimit = 100'000;
+
+void require_within_limits(const std::string& label, size_t most_bytes, size_t classes) {
+  if (label.size() > most_bytes)
+    throw Error("a label that starts with {:?} is longer than the limit of {} bytes", label.substr(0, 40), kLabelLimit);
+  if (classes <= kClassLimit) return;
+  throw Error("the data has more classes than the limit of {}; if the labels are elsewhere, pass --set labels_key=NAME",
+              kClassLimit);
 }
 
 }  // namespace
@@ -37,15 +35,38 @@ int32_t Names::number_of(const std::string& name) {
 }
 
 int32_t Catalog::add_label(const std::string& label) {
-  if (label.size() > kLabelLimit)
-    throw Error("a label that starts with {:?} is longer than the limit of {} bytes", label.substr(0, 40), kLabelLimit);
+  const bool may_be_list = is_joined(label) || label.find_first_of("|,; ") != std::string::npos;
+  const size_t before = labels.all().size();
   const int32_t number = labels.number_of(comparable(label));
-  if (labels.all().size() > kClassLimit) {
-    throw Error(
-        "the data has more classes than the limit of {}; if the labels are elsewhere, pass --set labels_key=NAME",
-        kClassLimit);
-  }
+  plain_labels += may_be_list ? 0 : labels.all().size() - before;
+  require_within_limits(label, may_be_list ? kListLimit : kLabelLimit, plain_labels);
   return number;
+}
+
+std::vector<std::string> Catalog::classes() const {
+  if (label_separator.empty()) return labels.all();
+  Names parts;
+  for (const std::string& label : labels.all()) {
+    for (const std::string& part : parts_of(label)) parts.number_of(part);
+  }
+  return parts.all();
+}
+
+void Catalog::count_list(const std::string& message) {
+  if (images_with_lists.second++ == 0) images_with_lists.first = message;
+}
+
+void Catalog::rename_classes(const std::vector<std::string>& names) {
+  if (label_separator.empty()) return rename_labels(names);
+  std::map<std::string, std::string> new_names;
+  for (const std::string& name : classes()) new_names.emplace(name, names[new_names.size()]);
+  std::vector<std::string> lists;
+  for (const std::string& label : labels.all()) {
+    std::vector<std::string> parts = parts_of(label);
+    for (std::string& part : parts) part = new_names.at(part);
+    lists.push_back(joined(parts));
+  }
+  rename_labels(lists);
 }
 
 void Catalog::add_entry(const std::string& label, Role role, const std::string& group) {
@@ -74,16 +95,17 @@ void Catalog::settle_labels() {
     warnings.emplace_back("every test image has the label -1, which stands for none; left out");
     rename_labels(names);
   }
-  rename_labels(with_numbers_merged(labels.all()));
+  const std::vector<std::string> all = classes();
+  for (const std::string& name : all) require_within_limits(name, kLabelLimit, all.size());
+  rename_classes(with_numbers_merged(all));
 }
 
 void Catalog::check_typed_labels() {
   if (labels_in_order) return;
-  const std::set<std::string> distinct(labels.all().begin(), labels.all().end());
+  const std::vector<std::string> all = classes();
+  const std::set<std::string> distinct(all.begin(), all.end());
   std::map<std::string, std::string> by_lower_case;
   for (const std::string& label : distinct) {
-    if (looks_like_list(label, distinct))
-      throw Error("the label {:?} looks like several labels in one; an image takes exactly one", label);
     if (label == "NA" || label == "None")
       warnings.push_back(fmt::format("{:?} counts as a class; if it means no label, leave those images out", label));
     const auto [other, is_new] = by_lower_case.try_emplace(lower_case(label), label);

@@ -43,11 +43,21 @@ struct Catalog {
   std::vector<ImageSource> sources;
   std::vector<Entry> entries;
   Names labels;
+  size_t plain_labels = 0;       // Those that cannot be lists.
   bool labels_in_order = false;  // Their numbers already follow the data's own list of classes.
   Names groups;
   std::string groups_inferred_from;         // Empty if the data names its groups, or has none.
   std::map<std::string, Ids> possible_ids;  // By the name of their column or array.
   std::vector<std::string> warnings;
+  std::string label_separator;  // Empty unless an image may have several labels; see label_lists.h.
+  // For find_label_lists(). Messages about the first image whose columns or rows give it several labels or none, with
+  // the number of such images; and about the first with an empty cell.
+  std::pair<std::string, int64_t> images_with_lists;
+  std::string first_without_label;
+
+  // The labels or, if those are lists, their distinct parts.
+  std::vector<std::string> classes() const;
+  void count_list(const std::string& message);
 
   // For the images, in their order, of the source that is added next.
   void add_entry(const std::string& label, Role role, const std::string& group = "");
@@ -58,7 +68,9 @@ struct Catalog {
   void rename_labels(const std::vector<std::string>& names);
   // Once all entries are there: merges equal numbers, and leaves out a test split whose labels are hidden.
   void settle_labels();
-  // Throws if a label looks like a list of labels, and warns of two that differ only in case.
+  // Renames each of classes(), in their order.
+  void rename_classes(const std::vector<std::string>& names);
+  // Warns of classes that are likely slips.
   void check_typed_labels();
 };
 

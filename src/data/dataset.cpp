@@ -7,6 +7,7 @@
 
 #include "data/groups.h"
 #include "data/known.h"
+#include "data/label_lists.h"
 #include "data/layouts/layouts.h"
 #include "io/cache.h"
 #include "io/tensor.h"
@@ -16,10 +17,53 @@ namespace {
 
 constexpr size_t kMostNamedFailures = 50;
 
+// Gives the data set these lists, by the samples' `list`.
+void set_lists(Dataset& dataset, std::vector<std::vector<int32_t>> lists) {
+  std::vector<int64_t> counts(dataset.classes.size());
+  for (std::vector<int32_t>& list : lists) std::ranges::sort(list);
+  for (const auto& [name, split] : dataset.splits) {
+    for (const Sample& sample : split.samples) {
+      for (const int32_t label : lists[sample.list]) ++counts[label];
+    }
+  }
+  const auto shared = std::make_shared<const LabelLists>(LabelLists{std::ssize(counts), std::move(lists)});
+  for (auto& [name, split] : dataset.splits) {
+    split.lists = shared;
+    for (Sample& sample : split.samples) {
+      const std::vector<int32_t>& list = shared->all[sample.list];
+      sample.label = list.empty() ? static_cast<int32_t>(counts.size())
+                                  : std::ranges::min(list, {}, [&](int32_t label) { return counts[label]; });
+    }
+  }
+}
+
+void number_listed_classes(const Catalog& catalog, Dataset& dataset) {
+  std::vector<std::vector<std::string>> parts(catalog.labels.all().size());
+  std::map<std::string, int32_t, decltype(&in_natural_order)> positions(in_natural_order);
+  for (auto& [name, split] : dataset.splits) {
+    for (Sample& sample : split.samples) {
+      sample.list = sample.label;
+      parts[sample.list] = parts_of(catalog.labels.all()[sample.list]);
+      for (const std::string& part : parts[sample.list]) positions.emplace(part, 0);
+    }
+  }
+  if (positions.empty()) throw Error("no image has a label");
+  for (auto& [name, position] : positions) {
+    position = static_cast<int32_t>(dataset.classes.size());
+    dataset.classes.push_back(name);
+  }
+  std::vector<std::vector<int32_t>> lists(parts.size());
+  for (size_t list = 0; list < parts.size(); ++list) {
+    for (const std::string& part : parts[list]) lists[list].push_back(positions.at(part));
+  }
+  set_lists(dataset, std::move(lists));
+}
+
 // Turns the samples' labels from the catalog's numbers into positions among the classes that are left.
 void number_classes(const Catalog& catalog, Dataset& dataset) {
   const std::vector<std::string>& names = catalog.labels.all();
   if (names.empty()) return;
+  if (dataset.has_several_labels()) return number_listed_classes(catalog, dataset);
   std::set<int32_t> present;
   for (const auto& [name, split] : dataset.splits) {
     for (const Sample& sample : split.samples) present.insert(sample.label);
@@ -86,6 +130,13 @@ void Dataset::adopt_classes(const std::vector<std::string>& known) {
   const std::vector<int64_t> positions = match_labels(classes, known);
   if (classes.size() != known.size() || std::ranges::count(positions, -1) > 0) return;
   classes = known;
+  if (has_several_labels()) {
+    auto lists = splits.begin()->second.lists->all;
+    for (std::vector<int32_t>& list : lists) {
+      for (int32_t& label : list) label = static_cast<int32_t>(positions[label]);
+    }
+    return set_lists(*this, std::move(lists));
+  }
   for (auto& [name, split] : splits) {
     for (Sample& sample : split.samples)
       sample.label = sample.label < 0 ? -1 : static_cast<int32_t>(positions[sample.label]);
@@ -134,6 +185,21 @@ Subset Subset::whole(const Split& split) {
   return subset;
 }
 
+std::string Dataset::label_text(const Sample& sample) const {
+  std::string text;
+  for (const int32_t label : splits.begin()->second.labels_of(sample))
+    text += (text.empty() ? "" : "|") + classes[label];
+  return text;
+}
+
+std::vector<int64_t> class_counts(const Dataset& dataset, const Subset& images) {
+  std::vector<int64_t> counts(dataset.classes.size());
+  for (const Sample& sample : images.samples()) {
+    for (const int32_t label : images.split->labels_of(sample)) ++counts[label];
+  }
+  return counts;
+}
+
 std::vector<int32_t> groups_of(const std::vector<Subset>& subsets) {
   std::vector<int32_t> groups;
   for (const Subset& subset : subsets)
@@ -151,7 +217,8 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   Dataset dataset{.layout = catalog.layout,
                   .groups = catalog.groups.all(),
                   .groups_inferred_from = catalog.groups_inferred_from,
-                  .sources = std::move(catalog.sources)};
+                  .sources = std::move(catalog.sources),
+                  .label_separator = catalog.label_separator};
   for (size_t at = 0; at < catalog.entries.size(); ++at) {
     const Catalog::Entry& entry = catalog.entries[at];
     const Sample sample{images.of_entry[at], entry.label, entry.group,

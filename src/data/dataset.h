@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ranges>
+#include <span>
 
 #include "data/image_cache.h"
 
@@ -8,19 +9,33 @@ namespace flashcaps::data {
 
 struct Sample {
   const StoredImage* image;
-  int32_t label;       // A position in Dataset::classes, or -1 if the data has none.
+  // A position in Dataset::classes, or -1 if the data has none. Of several labels it is the rarest, by which splits
+  // are stratified; an image without any has the position past the last.
+  int32_t label;
   int32_t group = -1;  // A position in Dataset::groups, or -1.
   int32_t source = 0;
   int32_t index = 0;
   int32_t number = 0;  // Among all the samples of its data set.
+  int32_t list = -1;   // A position in Split::lists, if it may have several labels.
 
   const ImageFacts& facts() const { return image->facts; }
+};
+
+struct LabelLists {
+  int64_t classes;
+  std::vector<std::vector<int32_t>> all;
 };
 
 struct Split {
   io::Bytes file;  // What the samples point into.
   std::vector<Sample> samples;
-  std::vector<io::Array> arrays;  // By source, for images that stay in theirs.
+  std::vector<io::Array> arrays;            // By source, for images that stay in theirs.
+  std::shared_ptr<const LabelLists> lists;  // Null unless an image may have several labels.
+
+  // As positions in Dataset::classes, in order. The span may point into the sample.
+  std::span<const int32_t> labels_of(const Sample& sample) const {
+    return lists ? lists->all[sample.list] : std::span(&sample.label, sample.label < 0 ? 0 : 1);
+  }
 
   int64_t size() const { return std::ssize(samples); }
   Picture picture(int64_t row) const;
@@ -40,13 +55,16 @@ struct Dataset {
   std::map<std::string, Split> splits;  // Any of "train", "val" and "test"; never empty.
   std::vector<ImageSource> sources;
   std::vector<Unreadable> unreadable;
+  std::string label_separator;  // As the catalog's.
+
+  bool has_several_labels() const { return !label_separator.empty(); }
+  // With bars between several; empty for none.
+  std::string label_text(const Sample& sample) const;
 
   // The split to train on: "train", or the only one.
   const Split* training_split() const;
   // A "val" or "test" split that stands beside others; null if there is none.
   const Split* own_split(const char* name) const;
-  // A fold is for testing, unless the data has a test split of its own.
-  Role role_of_folds() const { return own_split("test") != nullptr ? Role::kVal : Role::kTest; }
   int64_t size() const;
   // Whether any was too large to keep, and so has the geometry that it was loaded with.
   bool has_fitted_images() const;
@@ -73,6 +91,9 @@ struct Subset {
   Subset where(const std::function<bool(const Sample&)>& test) const;
   static Subset whole(const Split& split);
 };
+
+// The images that have each of the data's classes.
+std::vector<int64_t> class_counts(const Dataset& dataset, const Subset& images);
 
 // Of each of their images in turn.
 std::vector<int32_t> groups_of(const std::vector<Subset>& subsets);

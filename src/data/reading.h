@@ -10,6 +10,9 @@ namespace flashcaps::data {
 // As a groups_key.
 inline constexpr const char* kNoGroups = "none";
 
+// As a label_separator.
+inline constexpr const char* kNoSeparator = "none";
+
 // Each is empty if it is left to us.
 struct LayoutHints {
   std::string images_key;
@@ -18,10 +21,11 @@ struct LayoutHints {
   std::string axes;
   std::string layout;
   int64_t image_values = 0;  // In an image as it was given, by which a row of an array is known for a flattened one.
+  std::string label_separator;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
-                                                image_values)
-FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values)
+                                                image_values, label_separator)
+FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values, label_separator)
 
 struct ReadOptions {
   LayoutHints given;

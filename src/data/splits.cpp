@@ -1,5 +1,7 @@
 #include "data/splits.h"
 
+#include <set>
+
 #include "base/random.h"
 
 namespace flashcaps::data {
@@ -10,6 +12,7 @@ struct Unit {
   int32_t label;  // The rarest among them, which most needs to be spread.
   std::vector<int64_t> rows;
   Exposure exposure = Exposure::kNone;  // The greatest among them.
+  std::set<int32_t> listed;             // All their labels, if an image may have several.
 
   double size() const { return static_cast<double>(rows.size()); }
 };
@@ -28,6 +31,8 @@ std::vector<Unit> ordered_units(const Subset& subset, int64_t seed, std::span<co
     Unit& unit = units[at];
     if (counts[sample.label] < counts[unit.label]) unit.label = sample.label;
     unit.exposure = std::max(unit.exposure, exposures[sample.number]);
+    if (subset.split->lists)
+      std::ranges::copy(subset.split->labels_of(sample), std::inserter(unit.listed, unit.listed.end()));
     unit.rows.push_back(row);
   }
   std::ranges::stable_sort(units, {}, &Unit::label);
@@ -80,6 +85,34 @@ Choice trade_for_unseen(const std::vector<Unit>& units, const Choice& chosen, Ex
   return traded;
 }
 
+// An image's rarest label stratifies it, which can still leave another one all on one side. So each label gets a
+// held-out unit, as long as `needed` of its units stay, and the held-out part at most doubles.
+Choice spread_rare_labels(const std::vector<Unit>& units, Choice chosen, int64_t needed) {
+  std::map<int32_t, int64_t> held, kept;
+  for (size_t at = 0; at < units.size(); ++at) {
+    for (const int32_t label : units[at].listed) ++(chosen[at] ? held : kept)[label];
+  }
+  int64_t room = std::ranges::count(chosen, true);
+  const auto move = [&](size_t at, int64_t out) {
+    chosen[at] = out > 0;
+    room -= out;
+    for (const int32_t label : units[at].listed)
+      std::tie(held[label], kept[label]) = std::pair(held[label] + out, kept[label] - out);
+  };
+  for (size_t at = 0; at < units.size(); ++at) {
+    if (chosen[at] && std::ranges::any_of(units[at].listed, [&](int32_t label) { return kept[label] < needed; }))
+      move(at, -1);
+  }
+  for (size_t at = 0; at < units.size() && room > 0; ++at) {
+    if (!chosen[at] && units[at].exposure != Exposure::kLearnt &&
+        std::ranges::any_of(units[at].listed, [&](int32_t label) { return held[label] == 0; }) &&
+        std::ranges::all_of(units[at].listed, [&](int32_t label) { return kept[label] > needed; })) {
+      move(at, 1);
+    }
+  }
+  return chosen;
+}
+
 // Deals each unit to the fold that has the fewest images. A trade would put an image in two folds.
 Choice choose_fold(const std::vector<Unit>& units, const Fold& fold) {
   if (std::ssize(units) < fold.count)
@@ -130,13 +163,16 @@ Subset stratified_sample(Subset subset, int64_t limit, int64_t seed) {
 Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
                 std::span<const Exposure> exposures) {
   std::vector<Unit> units = ordered_units(images, rule.seed, copy_sets, exposures);
-  const auto choose = [&](double fraction, Exposure best) {
-    return trade_for_unseen(units, choose_images(units, fraction * static_cast<double>(images.size())), best);
+  const auto choose = [&](double fraction, Exposure best, int64_t sides_left) {
+    const Choice even = choose_images(units, fraction * static_cast<double>(images.size()));
+    return spread_rare_labels(units, trade_for_unseen(units, even, best), sides_left);
   };
   Division division{{images.split}, {images.split}, {images.split}};
-  hold_out(units, rule.fold ? choose_fold(units, *rule.fold) : choose(rule.test_fraction, Exposure::kNone),
+  hold_out(units,
+           rule.fold ? choose_fold(units, *rule.fold)
+                     : choose(rule.test_fraction, Exposure::kNone, rule.val_fraction > 0 ? 2 : 1),
            division.test);
-  hold_out(units, choose(rule.val_fraction, Exposure::kChoseEpoch), division.val);
+  hold_out(units, choose(rule.val_fraction, Exposure::kChoseEpoch, 1), division.val);
   hold_out(units, Choice(units.size(), true), division.train);
   return division;
 }

@@ -46,21 +46,19 @@ std::vector<int64_t> TrainingSet::epoch_order(bool balanced, const Random& rando
 
 Batch TrainingSet::load(std::span<const int64_t> numbers, const Preprocessing& preprocessing) const {
   const Split& main = *labelled.split;
-  return make_batch(numbers, preprocessing, [&](int64_t number) -> std::pair<Picture, int64_t> {
-    return {number >= main.size() ? extra.split->picture(number - main.size()) : main.picture(number),
-            label_of(number)};
+  Batch batch = labels_of(numbers);
+  batch.images = images_at(numbers, preprocessing, [&](int64_t number) {
+    return number >= main.size() ? extra.split->picture(number - main.size()) : main.picture(number);
   });
-}
-
-int64_t TrainingSet::label_of(int64_t number) const {
-  const bool has_none = number >= labelled.split->size() || std::ranges::binary_search(label_hidden.rows, number);
-  return has_none ? -1 : labelled.split->samples[number].label;
+  return batch;
 }
 
 Batch TrainingSet::labels_of(std::span<const int64_t> numbers) const {
-  std::vector<int64_t> labels(numbers.size());
-  std::ranges::transform(numbers, labels.begin(), [&](int64_t number) { return label_of(number); });
-  return {at::empty({std::ssize(numbers), 0}), at::tensor(labels), {numbers.begin(), numbers.end()}};
+  std::vector<int64_t> rows(numbers.begin(), numbers.end());
+  for (int64_t& row : rows) {
+    if (row >= labelled.split->size() || std::ranges::binary_search(label_hidden.rows, row)) row = -1;
+  }
+  return {at::empty({std::ssize(numbers), 0}), labels_at(*labelled.split, rows), {numbers.begin(), numbers.end()}};
 }
 
 TrainingSet keep_labels(const Subset& images, double fraction, int64_t seed) {

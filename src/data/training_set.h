@@ -20,7 +20,6 @@ struct TrainingSet {
   Batch load(std::span<const int64_t> numbers, const Preprocessing& preprocessing) const;
   // The same with images of no pixels, for a step that needs only the labels.
   Batch labels_of(std::span<const int64_t> numbers) const;
-  int64_t label_of(int64_t number) const;
 };
 
 // Keeps the labels of a seeded fraction of each class's images: at least one, unless that is zero.

@@ -272,7 +272,6 @@ def changed(array, index, value):
         ({"y": changed(LABELS, 3, np.nan)}, "data.npz:y[3] is NaN"),
         ({"y": changed(LABELS, 3, 0.5)}, "not a whole number"),
         ({"y": changed(np.eye(3)[LABELS], (0, 1), 1.0)}, "several labels"),
-        ({"y": np.array(["a|b", "a", "b"])[LABELS]}, "several labels"),
         ({"y": changed(LABELS, 3, np.nan).astype(str)}, "missing value"),
         ({"y": LABELS.astype(object)}, "holds objects"),
         ({"y": LABELS[:7]}, "24 images, but data.npz:y holds 7"),

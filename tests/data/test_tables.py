@@ -91,9 +91,6 @@ def test_columns_can_be_named(table):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("1.png,dog", "1.png,cat|dog"), '"cat|dog" looks like several labels'),
-        (CLEAN.replace("1.png,dog", '1.png,"cat, dog"'), "several labels"),
-        (CLEAN.replace("1.png,dog", "1.png,\"['cat', 'dog']\""), "several labels"),
         (CLEAN.replace("1.png", "0.png"), "line 3, gives img/0.png the label"),
         (CLEAN.replace("1.png,dog", "1.png,"), "line 3, has no label"),
         (CLEAN.replace("1.png,dog", "1.png,#N/A"), "line 3, has no label"),

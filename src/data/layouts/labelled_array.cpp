@@ -6,6 +6,8 @@
 #include <cmath>
 #include <set>
 
+#include "data/label_lists.h"
+
 namespace flashcaps::data {
 namespace {
 
@@ -20,7 +22,7 @@ io::Array as_rows(const FoundArray& found) {
   throw Error("{} has the shape {}; it needs one value an image, or a one-hot row", found.name, found.array.shape);
 }
 
-// `row` is a single value, or one-hot.
+// `row` is a single value, or zeros and ones.
 std::string value_of(const io::Array& row, const std::string& name, int64_t index) {
   if (row.rank() == 0) {
     if (row.type.is_number() && !std::isfinite(row.number())) throw Error("{}[{}] is NaN or infinite", name, index);
@@ -30,41 +32,46 @@ std::string value_of(const io::Array& row, const std::string& name, int64_t inde
     if (is_missing(text)) throw Error("{}[{}] is {:?}, which stands for a missing value", name, index, text);
     return text;
   }
-  std::vector<int64_t> hot;
+  std::vector<std::string> hot;
   for (int64_t column = 0; column < row.shape[0]; ++column) {
     const double value = row.row(column).number();
     if (value != 0 && value != 1)
       throw Error("{}[{}] holds {}, so it is neither one label nor a one-hot row", name, index, value);
-    if (value == 1) hot.push_back(column);
+    if (value == 1) hot.push_back(std::to_string(column));
   }
-  if (hot.size() != 1)
-    throw Error("{}[{}] marks {}; an image takes exactly one", name, index,
-                hot.empty() ? "no label" : "several labels");
-  return std::to_string(hot.front());
+  return hot.size() == 1 ? hot.front() : joined(hot);
 }
 
 // Replaces the catalog's labels, which are numbers, by their names.
 void name_classes(Catalog& catalog, const ClassNames& classes) {
   std::vector<int64_t> numbers;
-  for (const std::string& label : catalog.labels.all()) {
+  for (const std::string& label : catalog.classes()) {
     if (std::from_chars(label.data(), label.data() + label.size(), numbers.emplace_back()).ptr !=
         label.data() + label.size())
       return;
   }
+  if (numbers.empty()) return;
   const auto [least, most] = std::ranges::minmax(numbers);
   const int64_t first = least >= 1 && most == std::ssize(classes.names) ? 1 : 0;
-  catalog.labels = {};
-  catalog.labels_in_order = true;
+  Catalog named;
   std::map<int64_t, int32_t> renumbered;
   for (const int64_t number : std::set(numbers.begin(), numbers.end())) {
     if (number < first || number - first >= std::ssize(classes.names) || classes.names[number - first].empty()) {
       throw Error("{} has no name for label {}; its first name is for label {}", classes.origin, number, first);
     }
     const std::string& name = classes.names[number - first];
-    const int32_t position = catalog.add_label(name);
+    const int32_t position = named.add_label(name);
     if (position < std::ssize(renumbered)) throw Error("{} names two classes '{}'", classes.origin, name);
     renumbered[number] = position;
   }
+  if (!catalog.label_separator.empty()) {
+    std::vector<std::string> names(numbers.size());
+    std::ranges::transform(numbers, names.begin(),
+                           [&](int64_t number) { return named.labels.all()[renumbered[number]]; });
+    return catalog.rename_classes(names);
+  }
+  catalog.labels = named.labels;
+  catalog.labels_in_order = true;
   for (Catalog::Entry& entry : catalog.entries) entry.label = renumbered[numbers[entry.label]];
 }
 
@@ -111,11 +118,16 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
     }
     ImageSource source = array_source(images, part.images.file, part.images.name);
     for (int64_t index = 0; index < source.count; ++index) {
-      catalog.add_entry(value_of(labels.row(index), part.labels.name, index), part.role,
+      const std::string label = value_of(labels.row(index), part.labels.name, index);
+      if (is_joined(label))
+        catalog.count_list(fmt::format("{}[{}] marks {}", part.labels.name, index,
+                                       parts_of(label).empty() ? "no label" : "several labels"));
+      catalog.add_entry(label, part.role,
                         part.groups && !options.ignores_groups ? value_of(groups.row(index), groups_name, index) : "");
     }
     catalog.sources.push_back(std::move(source));
   }
+  find_label_lists(catalog, options);
   catalog.settle_labels();
   if (!classes.names.empty()) name_classes(catalog, classes);
   catalog.check_typed_labels();

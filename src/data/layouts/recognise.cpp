@@ -24,14 +24,14 @@ int64_t size_of(const Proposal& proposal) {
   return proposal.catalog ? std::ssize(proposal.catalog->entries) - std::ranges::count(proposal.files, "") : 0;
 }
 
-const std::vector<std::string>& labels_of(const Proposal& proposal) { return proposal.catalog.value().labels.all(); }
+std::vector<std::string> labels_of(const Proposal& proposal) { return proposal.catalog.value().classes(); }
 
 bool is_folders(const Proposal& proposal) { return proposal.catalog && proposal.catalog->layout == "folders"; }
 
 // A list of checksums or captions has a "class" for each image.
 bool is_plausible(const Proposal& proposal) {
   if (size_of(proposal) == 0 || labels_of(proposal).size() < 2) return false;
-  return proposal.layout != "csv" || size_of(proposal) < 10 ||
+  return proposal.layout != "csv" || size_of(proposal) < 10 || !proposal.catalog.value().label_separator.empty() ||
          3 * std::ssize(labels_of(proposal)) < 2 * size_of(proposal);
 }
 

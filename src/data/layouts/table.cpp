@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/id_names.h"
-#include "data/labels.h"
+#include "data/label_lists.h"
 #include "data/layouts/lists.h"
 #include "io/listing.h"
 
@@ -153,13 +153,19 @@ std::vector<std::string> Table::possible_labels() const {
     is_one_hot = std::ranges::any_of(all, is_spoilt) || std::ranges::count_if(all, is_hot) == 1;
   }
   std::vector<std::string> keys;
-  if (is_one_hot) keys.emplace_back(kOneHot);
   for (const Profile& profile : all) {
     const std::string& name = names_[profile.column];
     const bool is_id =
         names_ids(name) && !std::regex_search(name.substr(0, 200), std::regex("class|label|categ", std::regex::icase));
     if (profile.distinct > 1 && profile.repeats && !is_id && !(is_one_hot && profile.is_binary)) keys.push_back(name);
   }
+  if (std::ranges::count_if(all, &Profile::is_binary) < 2) return keys;
+  // Beside other candidates, 0/1 columns may also be traits, of which any one could be the label.
+  const auto is_other = [&](const Profile& of) {
+    return !of.is_binary && std::ranges::count(keys, names_[of.column]) > 0;
+  };
+  if (std::ranges::none_of(all, is_other)) keys.clear();
+  keys.insert(keys.begin(), kOneHot);
   return keys;
 }
 
@@ -302,15 +308,15 @@ std::optional<Table::Row> Table::next() {
   };
   row.path = cell(columns_.path, "path");
   std::ranges::replace(row.path, '\\', '/');
-  row.label = cell(columns_.label, "label");
+  if (columns_.label && *columns_.label < cells_.size() && !io::csv_value(cells_[*columns_.label]).empty())
+    row.label = cell(columns_.label, "label");
+  std::vector<std::string> marked;
   for (const size_t column : columns_.one_hot) {
     const std::optional<bool> flag = flag_in(cells_, column);
     if (!flag) throw Error("{}, has neither 0 nor 1 in the column {}", row.place, names_[column]);
-    if (!*flag) continue;
-    if (!row.label.empty()) throw Error("{}, marks several labels; an image takes exactly one", row.place);
-    row.label = names_[column];
+    if (*flag) marked.push_back(names_[column]);
   }
-  if (row.label.empty()) throw Error("{}, marks no label", row.place);
+  if (!columns_.one_hot.empty()) row.label = marked.size() == 1 ? marked.front() : joined(marked);
   if (!ignores_groups_) row.group = as_id(cell(columns_.group, "group"));
   for (const size_t column : columns_.possible_ids) {
     if (column < cells_.size()) row.possible_ids.emplace_back(names_[column], as_id(io::csv_value(cells_[column])));

@@ -17,7 +17,7 @@ class Table {
     io::CsvReader start;  // Reads this row next.
     std::string place;    // "labels.csv, line 7"
     std::string path;
-    std::string label;
+    std::string label;  // Empty if its cell is; joined if 0/1 columns mark several labels or none.
     std::string group;
     std::optional<Role> role;
     std::vector<std::pair<std::string, std::string>> possible_ids;  // By their columns' names.

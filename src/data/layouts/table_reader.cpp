@@ -9,28 +9,47 @@
 
 #include "base/hash.h"
 #include "data/image_axes.h"
+#include "data/label_lists.h"
 #include "io/archive.h"
 
 namespace flashcaps::data {
 namespace {
 
 void add_row(const Table::Row& row, std::optional<Role> role, Catalog& catalog) {
+  if (is_joined(row.label))
+    catalog.count_list(
+        fmt::format("{}, marks {}", row.place, parts_of(row.label).empty() ? "no label" : "several labels"));
+  if (row.label.empty() && catalog.first_without_label.empty())
+    catalog.first_without_label = row.place + ", has no label";
   for (const auto& [column, value] : row.possible_ids) catalog.possible_ids[column].set(catalog.entries.size(), value);
   catalog.add_entry(row.label, row.role.value_or(role.value_or(Role::kTrain)), row.group);
+}
+
+// The labels of each path that has rows with different ones.
+std::unordered_map<std::string, std::string> labels_of_repeated_rows(Table table, Catalog& catalog) {
+  std::unordered_map<std::string, std::string> first_labels, lists;
+  while (const std::optional<Table::Row> row = table.next()) {
+    const std::string& first = first_labels.try_emplace(row->path, row->label).first->second;
+    if (first == row->label || whole_number(first).value_or(first) == whole_number(row->label)) continue;
+    const auto [list, is_new] = lists.try_emplace(row->path, first);
+    if (is_new)
+      catalog.count_list(
+          fmt::format("{}, gives {} the label {:?} after {:?}", row->place, row->path, row->label, first));
+    list->second = joined({list->second, row->label});
+  }
+  return lists;
 }
 
 void add_files(Table& table, const TableSet& tables, std::optional<Role> role, const ReadOptions& options,
                ImageFinder& finder, Catalog& catalog, std::vector<std::string>& files) {
   std::vector<std::string> paths;
-  std::unordered_map<std::string, std::string> labels;
+  const auto lists = labels_of_repeated_rows(table, catalog);
+  std::unordered_set<std::string> merged;
   bool names_splits = role.has_value();
   while (const std::optional<Table::Row> row = table.next()) {
-    const std::string& earlier = labels.try_emplace(row->path, row->label).first->second;
-    if (earlier != row->label && whole_number(earlier).value_or(earlier) != whole_number(row->label)) {
-      throw Error("{}, gives {} the label {:?} after {:?}; an image takes exactly one", row->place, row->path,
-                  row->label, earlier);
-    }
+    if (!lists.empty() && !merged.insert(row->path).second) continue;
     add_row(*row, role, catalog);
+    if (lists.contains(row->path)) catalog.entries.back().label = catalog.add_label(lists.at(row->path));
     names_splits |= row->role.has_value();
     paths.push_back(row->path);
   }
@@ -114,6 +133,7 @@ Catalog read_tables(const TableSet& tables, const ReadOptions& options, ImageFin
     if (catalog.entries[at].role != Role::kTest) all_but_test.push_back(files[at]);
   }
   const size_t before = catalog.entries.size();
+  find_label_lists(catalog, options);
   catalog.settle_labels();
   if (catalog.entries.size() < before) files = std::move(all_but_test);
   catalog.check_typed_labels();

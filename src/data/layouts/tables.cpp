@@ -31,7 +31,9 @@ bool is_about_the_data(const io::Path& file, const Table& table) {
       ".*(?:licen[cs]e|readme|credit|attribution|copyright|checksum|md5|sha\\d+|submission|prediction|caption).*|preds?"
       "|results?");
   const std::vector<std::string>& names = table.column_names();
-  const bool is_our_prediction = names.size() >= 3 && names[0] == "path" && names[1] == "label" && names[2] == "score";
+  const bool is_our_prediction =
+      names.size() >= 3 && names[0] == "path" &&
+      ((names[1] == "label" && names[2] == "score") || (names[1] == "truth" && names[2] == "prediction"));
   return is_our_prediction || std::regex_match(bare_name(file), pattern);
 }
 

@@ -1,0 +1,20 @@
+// Several labels an image. While data is read, such a list is one label of the catalog, with kJoint before each part.
+#pragma once
+
+#include "data/catalog.h"
+
+namespace flashcaps::data {
+
+inline constexpr char kJoint = '\x1f';
+
+inline bool is_joined(const std::string& label) { return label.starts_with(kJoint); }
+// Sorted and without repeats, so that equal sets are equal text. A part may be joined itself.
+std::string joined(const std::vector<std::string>& parts);
+// A label that is not joined is its only part.
+std::vector<std::string> parts_of(const std::string& label);
+
+// Splits the labels that are lists. If there are any, all labels become joined ones, and the catalog has a separator.
+// Throws if it is not clear whether they are.
+void find_label_lists(Catalog& catalog, const ReadOptions& options);
+
+}  // namespace flashcaps::data

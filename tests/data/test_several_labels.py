@@ -1,0 +1,123 @@
+"""The forms in which data gives an image several labels."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from helpers import TINY, fail, rows, run, scenes, settings, succeed, write_folders, write_npz
+
+IMAGES, PRESENT = scenes(60)
+NAMES = ["desert", "hill top", "sea", "tree"]
+LISTS = [[name for name, flag in zip(NAMES, row, strict=True) if flag] for row in PRESENT]
+
+
+def table(folder, header, cells):
+    """`cells` gives the rows of one image, without its path."""
+    paths = write_folders(folder, IMAGES, range(60), "{index}.png")
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [["file", *header], *([path, *row] for at, path in enumerate(paths) for row in cells(at))]
+        )
+    return folder
+
+
+def in_one_cell(write):
+    return lambda folder: table(folder, ["labels"], lambda at: [[write(LISTS[at])]])
+
+
+def json_lines(folder):
+    paths = write_folders(folder, IMAGES, range(60), "{index}.png")
+    lines = [json.dumps({"file_name": path, "labels": names}) for path, names in zip(paths, LISTS, strict=True)]
+    (folder / "metadata.jsonl").write_text("\n".join(lines))
+    return folder
+
+
+def multi_hot(folder):
+    np.save(folder / "images.npy", IMAGES)
+    np.save(folder / "labels.npy", PRESENT)
+    np.save(folder / "classes.npy", NAMES)
+    return folder
+
+
+FORMS = {
+    "columns": lambda folder: table(folder, NAMES, lambda at: [PRESENT[at]]),
+    "bars": in_one_cell("|".join),
+    "commas": in_one_cell(lambda names: ", ".join(reversed(names))),
+    "semicolons": in_one_cell(";".join),
+    "python": in_one_cell(repr),
+    "numpy": in_one_cell(lambda names: str(np.array(names))),
+    "json": in_one_cell(json.dumps),
+    "rows": lambda folder: table(folder, ["label"], lambda at: [[name] for name in LISTS[at] or [""]]),
+    "json-lines": json_lines,
+    "multi-hot": multi_hot,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same(tmp_path, form):
+    data = FORMS[form](tmp_path)
+    summary = succeed("inspect", data)
+    assert (summary["classes"], summary["several_labels"], summary["splits"]) == (NAMES, True, {"train": 60})
+    assert summary["class_counts"]["train"] == PRESENT.sum(0).tolist()
+    assert [] in LISTS
+    succeed("train", "--data", data, "--out", tmp_path / "run", "--steps", 1, *TINY)
+    assert [row["label"] for row in rows(tmp_path / "run/split.csv")] == list(map("|".join, LISTS))
+
+
+def listed(folder, labels):
+    return table(folder, ["label"], lambda at: [[labels[at % len(labels)]]])
+
+
+@pytest.mark.parametrize("labels", [["Salem, OR", "Dover, DE", "Oslo"], ["['a']", "['b']"], ["hot dog", "cat"]])
+def test_names_stay_whole(tmp_path, labels):
+    summary = succeed("inspect", listed(tmp_path, labels))
+    assert (summary["several_labels"], len(summary["classes"])) == (False, len(labels))
+
+
+def test_one_mark_a_row_is_one_label(tmp_path):
+    data = table(tmp_path, NAMES, lambda at: [np.eye(4, dtype=int)[at % 4]])
+    assert not succeed("inspect", data)["several_labels"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "separator"), [(["a", "b", "a,b", "a,c"], ","), (["hot", "dog", "hot dog"], "space")]
+)
+def test_an_unclear_separator_is_asked_for(tmp_path, labels, separator):
+    data = listed(tmp_path, labels)
+    assert "--set label_separator=" in fail("inspect", data)
+    assert len(succeed("inspect", data, *settings(label_separator=separator))["classes"]) == len(labels) - 1
+    assert len(succeed("inspect", data, *settings(label_separator="none"))["classes"]) == len(labels)
+
+
+def test_parts_that_never_stand_alone_get_a_warning(tmp_path):
+    assert "label_separator" in run("inspect", listed(tmp_path, ["a,b", "b,c", "a,c"])).stderr
+
+
+def test_a_single_odd_row_is_taken_for_a_slip(tmp_path):
+    data = table(tmp_path, NAMES, lambda at: [np.eye(4, dtype=int)[at % 4] | (at == 7)])
+    assert "line 9, marks several labels" in fail("inspect", data)
+    assert succeed("inspect", data, *settings(label_separator="|"))["several_labels"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_splits_keep_rare_labels_on_every_side_and_groups_whole(tmp_path, seed):
+    images, common = scenes(300)
+    groups = np.arange(300) // 2
+    rare = np.zeros((150, 8), np.uint8)
+    for label in range(8):
+        rare[np.random.default_rng(label).choice(150, 4, replace=False), label] = 1
+    data = write_npz(tmp_path / "data.npz", x=images, y=np.hstack([common, rare[groups]]), groups=groups)
+    succeed(
+        "train",
+        "--data",
+        data,
+        "--out",
+        tmp_path / "run",
+        *settings(steps=1, test_fraction=0.15, split_seed=seed),
+        *TINY,
+    )
+    listing = rows(tmp_path / "run/split.csv")
+    assert len({(row["group"], row["split"]) for row in listing}) == 150
+    assert len({(label, row["split"]) for row in listing for label in row["label"].split("|") if label}) == 12 * 3
