@@ -13,8 +13,10 @@ struct Prediction {
     std::optional<float> probability;
   };
 
-  std::vector<Candidate> best;  // The best first.
-  std::optional<bool> unknown;  // Like the probabilities, only from a calibrated model.
+  std::vector<Candidate> best;                     // The best first.
+  std::string label;                               // The best class, unless a threshold decides between two.
+  std::optional<std::vector<std::string>> labels;  // Where an image may have several; the best first.
+  std::optional<bool> unknown;                     // Like the probabilities, only from a calibrated model.
 };
 
 }  // namespace flashcaps::tasks

@@ -30,6 +30,8 @@ def test_equal_to_scikit_learn_s(fashion_run, tmp_path):
     for k, name in enumerate(names):
         specificity = metrics.recall_score(labels != k, guesses != k)
         expected = {"count": count[k], "precision": precision[k], "recall": recall[k], "f1": f1[k], "roc_auc": areas[k]}
+        expected["average_precision"] = metrics.average_precision_score(labels == k, scores[:, k]) if count[k] else 0
+        score["per_class"][k].pop("roc_auc_interval")
         assert score["per_class"][k] == pytest.approx({"class": name, "specificity": specificity} | expected)
     interval = binomtest((labels == guesses).sum(), len(labels)).proportion_ci(method="wilson")
     assert score["accuracy_interval"] == pytest.approx(list(interval))

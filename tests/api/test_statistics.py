@@ -1,0 +1,92 @@
+"""Metrics on made-up scores: against scikit-learn, and intervals and tests against their known coverage."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import norm
+from sklearn import metrics
+
+from flashcaps import _native
+
+
+def outcomes(scores, truth, predicted=None, groups=()):
+    predicted = scores.argmax(1) if predicted is None else predicted
+    return _native.Outcomes(*map(torch.tensor, (scores, truth, predicted)), list(groups))
+
+
+def measure(*arguments, **keywords):
+    return json.loads(outcomes(*arguments, **keywords).measure())
+
+
+@pytest.mark.filterwarnings("ignore:No positive class")
+@pytest.mark.parametrize("seed", range(10))
+def test_several_labels_with_ties_empty_labels_and_empty_rows(seed):
+    random = np.random.default_rng(seed)
+    truth = random.random((80, 6)) < [0.5, 0.3, 0.1, 0.03, 0, 0.2]
+    scores = (0.3 * truth + random.random(truth.shape)).round(1)
+    decided = scores > [0.6, 0.8, 0.9, 2, 2, 0.5]
+    ours = measure(scores, truth, decided)
+    assert not truth.any(1).all()
+    assert ours["mean_average_precision"] == pytest.approx(metrics.average_precision_score(truth, scores))
+    assert ours["exact_match"] == pytest.approx(metrics.accuracy_score(truth, decided))
+    for average in ("micro", "macro"):
+        assert ours[f"{average}_f1"] == pytest.approx(
+            metrics.f1_score(truth, decided, average=average, zero_division=0)
+        )
+    for label in np.flatnonzero(truth.any(0)):
+        assert ours["per_class"][label]["roc_auc"] == pytest.approx(
+            metrics.roc_auc_score(truth[:, label], scores[:, label])
+        )
+
+
+def test_two_classes_have_one_auc():
+    random = np.random.default_rng(0)
+    truth = random.integers(2, size=100)
+    ours = measure(0.3 * np.eye(2)[truth] + random.random((100, 2)), truth)
+    assert [of["roc_auc"] for of in ours["per_class"]] == pytest.approx([ours["roc_auc"]] * 2)
+
+
+def noisy(random, truth, classes, lead, groups):
+    """Scores whose noise is half the group's own."""
+    noise = random.normal(size=(len(truth), classes))
+    if len(groups):
+        noise = (noise + random.normal(size=(groups.max() + 1, classes))[groups]) / 2**0.5
+    return lead * np.eye(classes)[truth] + noise
+
+
+@pytest.mark.parametrize(("classes", "group_size"), [(2, 1), (4, 1), (2, 4)])
+def test_the_aucs_interval_covers_the_truth(classes, group_size):
+    random = np.random.default_rng(0)
+    true_auc = norm.cdf(1 if classes == 2 else 1 / 2**0.5)
+    groups = np.arange(200) // group_size if group_size > 1 else np.array([], int)
+    covered = []
+    for _ in range(1000):
+        truth = random.integers(classes, size=200 // group_size).repeat(group_size)
+        low, high = measure(noisy(random, truth, classes, 1, groups), truth, groups=groups)["roc_auc_interval"]
+        covered.append(low <= true_auc <= high)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize(("metric", "group_size"), [("accuracy", 1), ("roc_auc", 1), ("macro_f1", 4)])
+def test_the_paired_test_errs_one_time_in_twenty(metric, group_size):
+    random = np.random.default_rng(0)
+    groups = np.arange(200) // group_size
+    found = []
+    for _ in range(1000):
+        truth = random.integers(3, size=200)
+        shared = noisy(random, truth, 3, 2, groups)
+        first, second = (outcomes(shared + 0.7 * noisy(random, truth, 3, 0, groups), truth) for _ in range(2))
+        _, (low, high), p_value = first.paired_test(second, groups.tolist(), metric)
+        assert (p_value < 0.05) == (low > 0 or high < 0)
+        found.append(p_value < 0.05)
+    assert np.mean(found) == pytest.approx(0.05, abs=0.02)
+
+
+def test_the_paired_test_finds_what_two_intervals_would_hide():
+    truth = np.arange(400) % 2
+    first, second = (np.eye(2)[np.where(np.arange(400) < wrong, 1 - truth, truth)] for wrong in (60, 50))
+    assert measure(first, truth)["accuracy_interval"][1] > measure(second, truth)["accuracy"]
+    difference, _, p_value = outcomes(first, truth).paired_test(outcomes(second, truth), list(range(400)), "accuracy")
+    assert difference == pytest.approx(0.025) and p_value < 0.01
