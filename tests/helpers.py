@@ -139,3 +139,14 @@ def relative_error(actual, exact):
 def settings(**values):
     """As arguments of the command."""
     return [word for name, value in values.items() for word in ("--set", f"{name}={value}")]
+
+
+def scenes(count, side=16):
+    """Images [count, side, side, 1] and zeros and ones [count, 4]. Each label is a texture in its own quarter."""
+    random = np.random.default_rng(0)
+    present = random.random((count, 4)) < [0.5, 0.4, 0.3, 0.2]
+    y, x = np.mgrid[:side, :side]
+    textures = np.stack([y % 2, x % 2, (x + y) % 2, np.ones_like(x)])
+    textures = textures * (2 * (2 * y // side) + 2 * x // side == np.arange(4)[:, None, None])
+    images = 40 + 150 * np.tensordot(present, textures, 1) + random.normal(0, 15, (count, side, side))
+    return images.clip(0, 255).astype(np.uint8)[..., None], present.astype(np.uint8)

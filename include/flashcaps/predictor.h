@@ -13,11 +13,12 @@
 namespace flashcaps {
 
 struct Prediction {
-  std::string label;          // The class with the best score.
+  std::string label;          // The class with the best score, unless a threshold decides between two.
   std::vector<float> scores;  // In 0..1, in the order of Predictor::classes().
   // These two are empty for a model that had no validation images to fit them on.
-  std::vector<float> probabilities;  // In that order too. They sum to one.
+  std::vector<float> probabilities;  // In that order too. For one label an image, they sum to one.
   std::optional<bool> unknown;       // Whether the image is unlike all that the model learnt from.
+  std::vector<std::string> labels;   // If an image may have several, all of them, the best first; otherwise `label`.
 };
 
 // Images of any size are prepared as in training. Several threads may use one object at once, and copies share the

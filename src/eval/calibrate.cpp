@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "eval/thresholds.h"
 #include "nn/capsules.h"
 
 namespace flashcaps::eval {
@@ -67,7 +68,9 @@ at::Tensor linear_discriminant(const at::Tensor& directions, const at::Tensor& p
   return at::cat({weights / spread, (biases / spread + of_absent).unsqueeze(1)}, 1).to(directions.options());
 }
 
-bool has_own_logits(const store::Classifier& classifier) { return classifier.model->score_kind() == "softmax"; }
+bool needs_no_discriminant(const store::Classifier& classifier) {
+  return classifier.model->score_kind() == "softmax" || classifier.task->has_several_labels();
+}
 
 // New images should pass at least 95 times in 100, whatever the luck of the held-out ones. Where those are too few to
 // show their own tail, the log-odds of a distance are taken to be normal.
@@ -85,13 +88,13 @@ double distance_limit(const at::Tensor& distances) {
 }  // namespace
 
 data::Subset images_for_class_means(const store::Classifier& classifier, const data::Subset& labelled) {
-  const int64_t least = has_own_logits(classifier) ? 256 : 768;
+  const int64_t least = needs_no_discriminant(classifier) ? 256 : 768;
   return data::stratified_sample(labelled, std::max(least, 4 * std::ssize(classifier.classes())), 0);
 }
 
 Calibration calibrate(const store::Classifier& classifier, const data::Subset& labelled, const data::Subset& held_out,
                       double luck, const EvalOptions& options) {
-  // The fit passes over their scores a thousand times.
+  // The fit passes over their scores a thousand times, or for several labels twenty.
   constexpr int64_t kMostScores = 200'000;
   const at::NoGradGuard no_grad;
   const models::Model& model = *classifier.model;
@@ -112,16 +115,22 @@ Calibration calibrate(const store::Classifier& classifier, const data::Subset& l
   const at::Tensor learnt = at::cat(std::exchange(directions, {}));
   const at::Tensor present = nn::indicators(at::cat(std::exchange(all_labels, {})), classes);
   Calibration calibration{.class_means = nn::unit_vectors(present.t().mm(learnt))};
-  if (!has_own_logits(classifier)) calibration.discriminant = linear_discriminant(learnt, present);
+  if (!needs_no_discriminant(classifier)) calibration.discriminant = linear_discriminant(learnt, present);
 
-  for_features(data::sample(held_out, std::max<int64_t>(200, kMostScores / classes), 0),
-               [&](const at::Tensor& features, const at::Tensor& labels) {
-                 logits.push_back(Calibration::logits_of(model.from_features(features, nn::Mode::kPredict)));
-                 directions.push_back(nn::unit_vectors(model.summary(features)));
-                 all_labels.push_back(labels);
-               });
+  for_features(
+      data::sample(held_out,
+                   std::max<int64_t>(200, (classifier.task->has_several_labels() ? 50 : 1) * kMostScores / classes), 0),
+      [&](const at::Tensor& features, const at::Tensor& labels) {
+        logits.push_back(Calibration::logits_of(model.from_features(features, nn::Mode::kPredict)));
+        directions.push_back(nn::unit_vectors(model.summary(features)));
+        all_labels.push_back(labels);
+      });
   const at::Tensor unseen = at::cat(directions);
   calibration.farthest = distance_limit(calibration.distance(unseen));
+  if (classifier.task->has_several_labels()) {
+    fit_each_label(calibration, at::cat(logits), at::cat(all_labels));
+    return calibration;
+  }
   fit_weights(calibration, at::cat(logits), calibration.second_opinion(unseen), at::cat(all_labels).unsqueeze(1), luck);
   return calibration;
 }

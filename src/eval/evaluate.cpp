@@ -3,24 +3,16 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
-#include "data/batches.h"
+#include "nn/capsules.h"
 
 namespace flashcaps::eval {
-namespace {
-
-template <class Value>
-void append(std::vector<Value>& values, const at::Tensor& tensor) {
-  const at::Tensor dense = tensor.cpu().contiguous();
-  values.insert(values.end(), dense.const_data_ptr<Value>(), dense.const_data_ptr<Value>() + dense.numel());
-}
-
-}  // namespace
 
 at::Tensor Tally::sums_of(const at::Tensor& scores, const at::Tensor& labels,
                           const std::vector<models::LossTerm>& terms) {
   const int64_t count = labels.size(0);
-  std::vector<at::Tensor> sums{labels.new_full({}, count, at::kDouble), (labels < 0).sum(at::kDouble),
-                               (scores.argmax(1) == labels).sum(at::kDouble)};
+  std::vector<at::Tensor> sums{
+      labels.new_full({}, count, at::kDouble), (~nn::is_labelled(labels)).sum(at::kDouble),
+      (labels.dim() == 1 ? scores.argmax(1) == labels : ((scores >= 0.5) == labels).all(1)).sum(at::kDouble)};
   for (const models::LossTerm& term : terms) sums.push_back(term.value.detach().to(at::kDouble) * count);
   return at::stack(sums);
 }
@@ -64,38 +56,39 @@ Tally Tally::from_json(const Json& saved) {
   return tally;
 }
 
-void Evaluation::add(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
+Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<data::Subset>& subsets,
+                       const EvalOptions& options) {
   const at::NoGradGuard no_grad;
-  is_calibrated_ = classifier.calibration.has_value();
-  const at::Tensor class_map = at::tensor(options.class_map).to(options.device);
-  data::for_each_batch(
-      subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
-        const at::Tensor labels = classifier.task->targets(
-            options.class_map.empty() ? batch.labels : class_map.index_select(0, batch.labels));
-        const store::Verdict verdict = classifier.judge(features_of(*classifier.model, *subset.split, batch, options));
-        const models::Output& output = verdict.output;
-        const auto terms = classifier.model->losses(output, batch.images, labels, 1);
-        tally_.add(Tally::sums_of(output.scores, labels, terms), terms);
-        append(scores_, verdict.ranking());
-        append(targets_, labels);
-        options.after_batch();
-      });
+  const tasks::Task& task = *classifier.task;
+  outcomes_ = {.classes = std::ssize(task.classes()),
+               .has_several_labels = task.has_several_labels(),
+               .is_calibrated = classifier.calibration.has_value(),
+               .groups = data::groups_of(subsets)};
+  outcomes_.ranking.reserve(outcomes_.groups.size() * outcomes_.classes);
+  const at::Tensor class_map =
+      options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
+  for (const data::Subset& subset : subsets) {
+    data::for_each_batch(subset, options.batch_size, classifier.preprocessing, options.device,
+                         [&](const data::Batch& batch) {
+                           const at::Tensor labels = task.targets(batch.labels, class_map);
+                           const store::Verdict verdict =
+                               classifier.judge(features_of(*classifier.model, *subset.split, batch, options));
+                           const auto terms = classifier.model->losses(verdict.output, batch.images, labels, 1);
+                           tally_.add(Tally::sums_of(verdict.output.scores, labels, terms), terms);
+                           if (task.is_supervised()) outcomes_.add(verdict.ranking, labels, verdict.predicted);
+                           if (options.on_verdict) options.on_verdict(verdict);
+                           options.after_batch();
+                         });
+  }
 }
 
 Evaluation Evaluation::joined(const std::vector<Json>& parts) {
   Evaluation all;
   for (const Json& part : parts) {
     all.tally_.add(Tally::from_json(part["tally"]));
-    all.scores_.insert(all.scores_.end(), part["scores"].begin(), part["scores"].end());
-    all.targets_.insert(all.targets_.end(), part["targets"].begin(), part["targets"].end());
+    all.outcomes_.add(nlohmann::json(part["outcomes"]).get<tasks::Outcomes>());
   }
   return all;
-}
-
-Evaluation evaluate(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options) {
-  Evaluation evaluation;
-  evaluation.add(classifier, subset, options);
-  return evaluation;
 }
 
 }  // namespace flashcaps::eval

@@ -2,13 +2,15 @@
 
 #include "data/batches.h"
 #include "store/classifier.h"
+#include "tasks/metrics.h"
+#include "tasks/outcomes.h"
 
 namespace flashcaps::eval {
 
 // Means over images, of loss terms and of being right.
 class Tally {
  public:
-  // A batch's sums, still on its device. Those of several batches add up. scores [B,classes], labels [B]
+  // A batch's sums, still on its device. Those of several batches add up. scores [B,classes]
   static at::Tensor sums_of(const at::Tensor& scores, const at::Tensor& labels,
                             const std::vector<models::LossTerm>& terms);
   // `terms` give the names.
@@ -44,37 +46,42 @@ struct EvalOptions {
   std::function<void()> after_batch = [] {};
   // In place of Model::features, if they are known already.
   std::function<at::Tensor(const data::Split&, const data::Batch&)> features;
+  std::function<void(const store::Verdict&)> on_verdict;  // May be empty.
 };
 
 inline at::Tensor features_of(const models::Model& model, const data::Split& split, const data::Batch& batch,
                               const EvalOptions& options) {
-  return options.features ? options.features(split, batch) : model.features(batch.images, nn::Mode::kPredict);
+  const at::Tensor kept = options.features ? options.features(split, batch) : at::Tensor();
+  return kept.defined() ? kept : model.features(batch.images, nn::Mode::kPredict);
 }
 
 // A model's scores on labelled images: in fp32, with the losses as they are at the end of training.
 class Evaluation {
  public:
-  void add(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+  Evaluation() = default;
+  Evaluation(const store::Classifier& classifier, const std::vector<data::Subset>& subsets, const EvalOptions& options);
 
   // For joining the evaluations of several ranks.
-  Json to_json() const { return {{"tally", tally_.to_json()}, {"scores", scores_}, {"targets", targets_}}; }
+  Json to_json() const { return {{"tally", tally_.to_json()}, {"outcomes", outcomes_}}; }
   static Evaluation joined(const std::vector<Json>& parts);
 
   double loss() const { return tally_.loss(); }
-  // `groups` are as measure()'s.
-  std::optional<tasks::Metrics> metrics(const tasks::Task& task, std::span<const int32_t> groups = {}) const {
-    auto found = task.metrics(scores_, targets_, groups);
-    if (found && is_calibrated_) found->calibration_error = tasks::calibration_error(scores_, targets_);
-    return found;
+  // Empty for a model without labels.
+  const tasks::Outcomes& outcomes() const& { return outcomes_; }
+  tasks::Outcomes outcomes() && { return std::move(outcomes_); }
+  // Without intervals, for every epoch.
+  std::optional<tasks::Metrics> metrics() const {
+    return outcomes_.size() > 0 ? std::optional(tasks::measure(outcomes_, false)) : std::nullopt;
   }
 
  private:
   Tally tally_;
-  bool is_calibrated_ = false;
-  std::vector<float> scores_;  // [images,classes], as Verdict::ranking()
-  std::vector<int64_t> targets_;
+  tasks::Outcomes outcomes_;
 };
 
-Evaluation evaluate(const store::Classifier& classifier, const data::Subset& subset, const EvalOptions& options);
+inline Evaluation evaluate(const store::Classifier& classifier, const data::Subset& subset,
+                           const EvalOptions& options) {
+  return {classifier, {subset}, options};
+}
 
 }  // namespace flashcaps::eval

@@ -4,27 +4,27 @@
 #include <ATen/core/grad_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "store/calibration.h"
-
 namespace flashcaps::eval {
 namespace {
 
-// Of the class's lead over the mean of all.
-at::Tensor gradient_maps(const models::Model& model, const at::Tensor& features, const at::Tensor& classes) {
+// Of the class's lead over the mean of all, unless it stands alone.
+at::Tensor gradient_maps(const models::Model& model, const at::Tensor& features, const at::Tensor& classes,
+                         bool is_alone) {
   const at::AutoGradMode with_gradients(true);
   const at::Tensor leaf = features.detach().requires_grad_();
   const at::Tensor logits = store::Calibration::logits_of(model.from_features(leaf, nn::Mode::kPredict));
-  const at::Tensor lead = (logits - logits.mean(1, true)).gather(1, classes.unsqueeze(1)).sum();
+  const at::Tensor lead = (is_alone ? logits : logits - logits.mean(1, true)).gather(1, classes.unsqueeze(1)).sum();
   return (torch::autograd::grad({lead}, {leaf}).front() * features).sum(1).relu().detach();
 }
 
 }  // namespace
 
-at::Tensor evidence_maps(const models::Model& model, const at::Tensor& features, const at::Tensor& classes) {
+at::Tensor evidence_maps(const store::Classifier& classifier, const at::Tensor& features, const at::Tensor& classes) {
+  const models::Model& model = *classifier.model;
   const nn::NamedTensors shown = model.from_features(features, nn::Mode::kInspect).intermediates;
   const at::Tensor maps = shown.contains("evidence")
                               ? shown.at("evidence").index({at::arange(classes.size(0), classes.options()), classes})
-                              : gradient_maps(model, features, classes);
+                              : gradient_maps(model, features, classes, classifier.task->has_several_labels());
   // A single position is often an accident of the backbone, and a patch of them is not.
   const at::Tensor taps = at::tensor({1.0F, 2.0F, 1.0F});
   const at::Tensor smooth =

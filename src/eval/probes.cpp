@@ -59,6 +59,7 @@ at::Tensor cross_validate(Readout readout, const search::Examples& all, const at
 
 Probes score_probes(const search::Embedder& embedder, const data::Dataset& dataset, const Selection& scored,
                     int64_t limit) {
+  if (dataset.has_several_labels()) throw Error("the probes need one label an image, and this data has several");
   const search::Examples held_out = examples_of(embedder, dataset, scored.subsets);
   std::optional<search::Examples> training;
   if (scored.split != "all" && scored.split != "train" && scored.training.size() > 0)
@@ -66,9 +67,9 @@ Probes score_probes(const search::Embedder& embedder, const data::Dataset& datas
   const auto score = [&](Readout readout) {
     const at::Tensor scores = training ? readout(*training, held_out.vectors)
                                        : cross_validate(readout, held_out, folds_of(dataset, scored.subsets));
-    return tasks::measure({scores.const_data_ptr<float>(), static_cast<size_t>(scores.numel())},
-                          {held_out.labels.const_data_ptr<int64_t>(), static_cast<size_t>(held_out.labels.numel())},
-                          data::groups_of(scored.subsets));
+    tasks::Outcomes outcomes{.classes = held_out.classes, .groups = data::groups_of(scored.subsets)};
+    outcomes.add(scores, held_out.labels, scores.argmax(1));
+    return tasks::measure(outcomes);
   };
   const tasks::Metrics linear = score(search::linear_probe);
   return {{embedder.features(), score(search::neighbor_votes).accuracy, linear.accuracy, search::kVotingNeighbors,

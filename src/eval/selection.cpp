@@ -39,6 +39,7 @@ Selector::Selector(const data::Dataset& dataset, const store::Provenance& proven
        {std::pair{"train", division->train}, {"val", division->val}, {"test", division->test}}) {
     if (subset.size() > 0) splits_.try_emplace(name, subset);
   }
+  if (division->test.size() > 0 && dataset.own_split("test") != nullptr) splits_.emplace("fold", division->test);
 }
 
 bool Selector::can_score(const std::string& split) const {
@@ -120,10 +121,11 @@ std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vect
   std::vector<int64_t> class_map = data::match_labels(dataset.classes, classes);
   for (const data::Subset& subset : subsets) {
     for (const int64_t row : subset.rows) {
-      const int64_t label = subset.split->samples[row].label;
-      if (class_map[label] >= 0) continue;
-      throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
-                  dataset.classes[label], classes.size(), classes.front());
+      for (const int32_t label : subset.split->labels_of(subset.split->samples[row])) {
+        if (class_map[label] >= 0) continue;
+        throw Error("the data has the class '{}', which the model does not know; its {} classes start with '{}'",
+                    dataset.classes[label], classes.size(), classes.front());
+      }
     }
   }
   return class_map;

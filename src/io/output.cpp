@@ -33,9 +33,17 @@ Output::Output(Path path, OutputKind kind) : path_(std::move(path)), kind_(std::
 }
 
 void Output::write(const std::vector<std::string_view>& pieces) const {
+  stream([&](OutputFile& file) {
+    for (const std::string_view piece : pieces) file.write(piece);
+  });
+}
+
+void Output::stream(const std::function<void(OutputFile&)>& fill) const {
   require_replaceable(path_, kind_);
   make_folder(folder_of(path_));
-  write_atomically(path_, pieces);
+  AtomicFile file(path_);
+  fill(file);
+  file.commit();
 }
 
 Path with_extension(const Path& path, const char* flag, const char* extension) {

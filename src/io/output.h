@@ -23,6 +23,8 @@ class Output {
   const Path& path() const { return path_; }
   // Makes the folder if need be. The file appears whole or not at all.
   void write(const std::vector<std::string_view>& pieces) const;
+  // The same, for contents too large to hold.
+  void stream(const std::function<void(OutputFile&)>& fill) const;
   void write_json(const Json& value) const { write({to_text(value, 2), "\n"}); }
 
  private:

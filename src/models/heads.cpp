@@ -64,13 +64,13 @@ class LinearHead final : public Head {
         smoothing_(smoothing),
         linear_(parameters, "linear", MapShape{channels, pooling.grid}.count(), data_shape.classes,
                 {.lr_scale = 2, .per_class = true}) {
-    score_kind = "softmax";
+    score_kind = data_shape.several_labels ? "sigmoid" : "softmax";
   }
 
   Output operator()(const at::Tensor& features, nn::Mode /*mode*/) const override {
     const at::Tensor pooled = pooling_(features).flatten(1);
     const at::Tensor logits = nn::widened(linear_(pooled));
-    return {.scores = logits.softmax(1), .capsules = nn::widened(pooled).unsqueeze(1), .logits = logits};
+    return {.scores = scores_of(logits), .capsules = nn::widened(pooled).unsqueeze(1), .logits = logits};
   }
 
   std::vector<LossTerm> losses(const Output& output, const at::Tensor& /*images*/,

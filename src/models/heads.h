@@ -28,6 +28,11 @@ class Head {
   std::string score_kind;
   bool has_global_code = false;
   double floats_per_image = 0;
+
+ protected:
+  at::Tensor scores_of(const at::Tensor& logits) const {
+    return score_kind == "sigmoid" ? logits.sigmoid() : logits.softmax(1);
+  }
 };
 
 // Of the routing to the class capsules.

@@ -52,6 +52,8 @@ class MatrixCapsnet final : public Model {
         routing_(routing),
         stem_(make_stem(parameters, data_shape, options)),
         primary_(parameters, "matrix.primary", options.channels, options.primary_types, 1, 1) {
+    if (data_shape.several_labels && routing == MatrixRouting::kVariational)
+      throw Error("vb-capsnet's scores sum to one, so it cannot give an image several labels; try --model em-capsnet");
     const int64_t children = options.primary_types;
     const int64_t types = options.hidden_types;
     const int64_t iterations = options.iterations;
@@ -102,7 +104,9 @@ class MatrixCapsnet final : public Model {
 
   std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
                                double progress) const override {
-    std::vector<LossTerm> terms{{"spread", nn::spread_loss(output.scores, labels, progress)}};
+    std::vector<LossTerm> terms{labels.dim() == 2
+                                    ? LossTerm{"margin", nn::margin_loss(output.scores, labels)}
+                                    : LossTerm{"spread", nn::spread_loss(output.scores, labels, progress)}};
     if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, labels));
     return terms;
   }

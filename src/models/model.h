@@ -17,13 +17,14 @@ struct DataShape {
   int64_t channels;
   ImageSize size;
   int64_t classes;  // 0 without labels.
+  bool several_labels = false;
 };
 
 struct Output {
   at::Tensor scores;               // [B,classes] in 0..1
   at::Tensor capsules;             // [B,classes,dims]; for a linear head, what it sees, [B,1,features]
   nn::NamedTensors intermediates;  // Only for Mode::kInspect.
-  at::Tensor logits;               // [B,classes], if the scores are their softmax
+  at::Tensor logits;               // [B,classes], if the scores are their softmax or sigmoid
   at::Tensor code;                 // [B,dims], if the model has a global code
   nn::NamedTensors for_losses;     // What else the model's own losses need.
 };
@@ -86,10 +87,10 @@ class Model {
   virtual bool has_global_code() const { return false; }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
 
-  // "length", "softmax", "share" or "activation"
+  // "length", "softmax", "sigmoid", "share" or "activation"
   virtual std::string score_kind() const = 0;
 
-  // labels [B], -1 where missing. `progress` is the fraction of training done.
+  // `labels` are as in nn/capsules.h. `progress` is the fraction of training done.
   virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
                                        double progress) const = 0;
 

@@ -32,7 +32,10 @@ void Reconstruction::show(Output& output) const {
 }
 
 at::Tensor Reconstruction::operator()(const Output& output, const at::Tensor& labels) const {
-  return decoder_(output.capsules, at::where(labels >= 0, labels, output.scores.argmax(1)))
+  const int64_t classes = output.scores.size(1);
+  const at::Tensor chosen = at::where(nn::is_labelled(labels).unsqueeze(1), nn::indicators(labels, classes),
+                                      nn::indicators(output.scores.argmax(1), classes));
+  return decoder_(output.capsules, chosen)
       .unflatten(1, {data_shape_.channels, data_shape_.size.height, data_shape_.size.width});
 }
 

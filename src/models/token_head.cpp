@@ -15,6 +15,7 @@ constexpr double kTokenLrScale = 2.5;
 constexpr double kTokenLength = 0.5;  // Beside 1 for the whole image.
 // A capsule starts this long. Evidence against its class can then shorten it, and not only turn it.
 constexpr double kPriorLength = 2;
+constexpr double kEvenLength = 2.3;  // Where one of several labels is as likely as not.
 
 // Centres vectors on their mean in training, and scales them to a mean square length of one. Scaling each to a length
 // of its own would raise a plain background to the strength of an object.
@@ -60,7 +61,7 @@ class TokenHead final : public Head {
                                    .lr_scale = lr_scale(options),
                                    .initial_mean = kPriorLength / std::sqrt(options.class_dims),
                                    .per_class = true})) {
-    score_kind = "softmax";
+    score_kind = data_shape.several_labels ? "sigmoid" : "softmax";
     has_global_code = true;
     floats_per_image = 4 * static_cast<double>(backbone.shape.count() + iterations_ * data_shape.classes * channels_);
   }
@@ -84,8 +85,9 @@ class TokenHead final : public Head {
       const at::Tensor gathered = at::matmul(couplings, tokens) / (couplings.sum(2, true) + 1);
       capsules = first + at::einsum("bkc,kdc->bkd", {gathered, token_weight_.value});
     }
-    const at::Tensor logits = kLogitsPerLength * at::linalg_vector_norm(capsules, 2, -1);
-    Output output{.scores = logits.softmax(1), .capsules = capsules, .logits = logits, .code = whole};
+    const at::Tensor lengths = at::linalg_vector_norm(capsules, 2, -1);
+    const at::Tensor logits = kLogitsPerLength * (score_kind == "sigmoid" ? lengths - kEvenLength : lengths);
+    Output output{.scores = scores_of(logits), .capsules = capsules, .logits = logits, .code = whole};
     if (mode == nn::Mode::kInspect)
       output.intermediates["evidence"] = couplings.unflatten(2, features.sizes().slice(2));
     return output;

@@ -7,6 +7,7 @@
 namespace flashcaps::nn {
 
 at::Tensor indicators(const at::Tensor& labels, int64_t classes) {
+  if (labels.dim() == 2) return labels.clamp_min(0).to(at::kFloat);
   return (labels.unsqueeze(1) == at::arange(classes, labels.options())).to(at::kFloat);
 }
 
@@ -34,11 +35,15 @@ at::Tensor margin_loss(const at::Tensor& lengths, const at::Tensor& labels) {
   const at::Tensor present = indicators(labels, lengths.size(1));
   const at::Tensor missed = (0.9 - lengths).relu().square();
   const at::Tensor spurious = (lengths - 0.1).relu().square();
-  return ((present * missed + 0.5 * (1 - present) * spurious).sum(1) * (labels >= 0)).mean();
+  return ((present * missed + 0.5 * (1 - present) * spurious).sum(1) * is_labelled(labels)).mean();
 }
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, double smoothing) {
   const at::Tensor present = indicators(labels, logits.size(1)).type_as(logits);
+  if (labels.dim() == 2)
+    return (at::binary_cross_entropy_with_logits(logits, present, {}, {}, at::Reduction::None).sum(1) *
+            is_labelled(labels))
+        .mean();
   return -(logits.log_softmax(1) * present.lerp(present.mean(1, true), smoothing)).sum(1).mean();
 }
 
@@ -46,6 +51,10 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels, dou
 at::Tensor length_cross_entropy(const at::Tensor& lengths, const at::Tensor& labels, double smoothing) {
   const double wanted_gap = std::log1p(static_cast<double>(lengths.size(1)) * (1 - smoothing) / smoothing);
   const double root_gap = std::sqrt(0.85) - std::sqrt(0.05);
+  // Each class stands alone there, and is as likely as not halfway between those lengths.
+  constexpr double kSteepness = 8;
+  if (labels.dim() == 2)
+    return cross_entropy(kSteepness * ((lengths + 1e-9).sqrt() - std::sqrt(0.05) - root_gap / 2), labels, 0);
   return cross_entropy((lengths + 1e-9).sqrt() * (wanted_gap / root_gap), labels, smoothing);
 }
 

@@ -94,7 +94,7 @@ Embedding Embedder::operator()(const data::Dataset& dataset, const std::vector<d
       const data::Sample& sample = subset.split->samples[row];
       range.add(sample.facts());
       embedding.paths.push_back(dataset.name_of(sample));
-      if (sample.label >= 0) embedding.labels.push_back(dataset.classes[sample.label]);
+      if (sample.label >= 0) embedding.labels.push_back(dataset.label_text(sample));
     }
   }
   range.report();

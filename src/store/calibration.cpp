@@ -7,6 +7,8 @@ namespace {
 
 constexpr const char* kClassMeans = "calibration.class_means";
 constexpr const char* kDiscriminant = "calibration.discriminant";
+constexpr const char* kPlatt = "calibration.platt";
+constexpr const char* kThresholds = "calibration.thresholds";
 
 }  // namespace
 
@@ -37,15 +39,30 @@ std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Devi
   };
   if (!file.tensors.contains(kClassMeans)) return std::nullopt;
   const Json fields = Json::parse(file.metadata["calibration"]);
-  Calibration calibration{fields.at("output_weight"), take(kDiscriminant), take(kClassMeans), fields.at("farthest")};
-  if (!(calibration.output_weight > 0) || calibration.class_means.dim() != 2)
-    throw Error("its calibration is impossible");
+  Calibration calibration{fields.at("output_weight"), take(kDiscriminant), take(kClassMeans),
+                          fields.at("farthest"),      take(kPlatt),        take(kThresholds)};
   return calibration;
 }
 
+void Calibration::require_fit(int64_t classes, bool several_labels) const {
+  const auto fits = [](const at::Tensor& tensor, bool is_needed, at::IntArrayRef shape) {
+    return tensor.defined() ? tensor.sizes() == shape : !is_needed;
+  };
+  const int64_t dims = class_means.dim() == 2 ? class_means.size(1) : 0;
+  if (!(output_weight > 0) || !fits(class_means, true, {classes, dims}) ||
+      !fits(discriminant, false, {classes, dims + 1}) || !fits(platt, several_labels, {2, classes}) ||
+      !fits(thresholds, several_labels, {classes})) {
+    throw Error("its calibration is impossible");
+  }
+}
+
 void Calibration::add_to(io::TensorFile& file) const {
-  file.tensors[kClassMeans] = class_means;
-  if (discriminant.defined()) file.tensors[kDiscriminant] = discriminant;
+  for (const auto& [name, tensor] : {std::pair{kClassMeans, class_means},
+                                     {kDiscriminant, discriminant},
+                                     {kPlatt, platt},
+                                     {kThresholds, thresholds}}) {
+    if (tensor.defined()) file.tensors[name] = tensor;
+  }
   file.metadata["calibration"] = to_text({{"output_weight", output_weight}, {"farthest", farthest}});
 }
 

@@ -13,6 +13,10 @@ struct Calibration {
   at::Tensor discriminant;  // [classes,dims + 1], with the biases last; undefined if the model has logits of its own
   at::Tensor class_means;   // [classes,dims]: unit vectors, of Model::summary() over training images.
   double farthest = 2;      // An image whose distance() is greater is unknown.
+  at::Tensor platt;         // For several labels, in place of the first two: each one's slope and bias, [2,classes].
+  // [classes]: the probability from which an image has a label. Of two exclusive classes one may have a threshold, and
+  // the other then has 2; otherwise this is undefined.
+  at::Tensor thresholds;
 
   // The model's own logits, or else the roots of its scores. -> [B,classes]
   static at::Tensor logits_of(const models::Output& output);
@@ -24,6 +28,11 @@ struct Calibration {
   // Their softmax are the probabilities, of which the greatest is that of the best score. All are [B,classes].
   at::Tensor logits(const at::Tensor& own_logits, const at::Tensor& second_opinion) const;
 
+  // Their sigmoids are the probabilities of several labels.
+  at::Tensor label_logits(const at::Tensor& own_logits) const { return own_logits.mul(platt[0]).add(platt[1]); }
+
+  // Throws unless it suits such a model.
+  void require_fit(int64_t classes, bool several_labels) const;
   // Removes its tensors from a model file's. Nothing if the file has none.
   static std::optional<Calibration> take_from(io::TensorFile& file, at::Device device);
   void add_to(io::TensorFile& file) const;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
+#include "io/output.h"
 #include "store/run_folder.h"
 
 namespace flashcaps::store {
@@ -20,7 +21,8 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
       preprocessing.channels > 99'999 || !(range.empty() || (range.size() == 2 && range[0] < range[1]))) {
     throw Error("its input is impossible");
   }
-  Classifier classifier(family, family.schema.stored(Json::parse(field("settings"))), Json::parse(field("classes")),
+  Classifier classifier(family, family.schema.stored(Json::parse(field("settings"))),
+                        tasks::Task::of(Json::parse(field("classes")), file.metadata["several_labels"] == "true"),
                         preprocessing);
   if (!classifier.task->is_supervised() && !family.learns_without_labels) throw Error("it has no classes");
   classifier.reading = Json::parse(field("reading"));
@@ -28,6 +30,8 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
   classifier.step = Json::parse(field("step"));
   classifier.provenance = Provenance::take_from(file);
   classifier.calibration = Calibration::take_from(file, device);
+  if (classifier.calibration)
+    classifier.calibration->require_fit(std::ssize(classifier.classes()), classifier.task->has_several_labels());
   classifier.learnt_deep_images = !range.empty() || file.metadata["deep_images"] == "true";
   if (file.metadata.contains("transferred")) {
     const Json layers = Json::parse(field("transferred"));
@@ -37,14 +41,13 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
   return classifier;
 }
 
-Classifier::Classifier(const models::Family& family, config::ModelOptions options, std::vector<std::string> classes,
-                       data::Preprocessing preprocessing)
-    : family(&family),
-      options(std::move(options)),
-      task(tasks::Task::of(std::move(classes))),
-      preprocessing(std::move(preprocessing)) {
+Classifier::Classifier(const models::Family& family, config::ModelOptions options,
+                       std::shared_ptr<const tasks::Task> task, data::Preprocessing preprocessing)
+    : family(&family), options(std::move(options)), task(std::move(task)), preprocessing(std::move(preprocessing)) {
   const data::Preprocessing& input = this->preprocessing;
-  model = family.build({input.channels, {input.height, input.width}, std::ssize(this->classes())}, this->options);
+  model = family.build(
+      {input.channels, {input.height, input.width}, std::ssize(classes()), this->task->has_several_labels()},
+      this->options);
 }
 
 Classifier Classifier::load(const io::Path& path, at::Device device) {
@@ -74,18 +77,49 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"reading", to_text(reading)},
                         {"deep_images", to_text(learnt_deep_images)},
                         {"step", std::to_string(steps_taken)}});
+  if (task->has_several_labels()) file.metadata["several_labels"] = "true";
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
   provenance.add_to(file);
   if (calibration) calibration->add_to(file);
   return file;
 }
 
+void require_room_for_model(const io::Path& path) {
+  const auto is_model = [](const io::Path& file) {
+    return io::read_safetensors(file).metadata["flashcaps"] == "model";
+  };
+  io::require_replaceable(path, {"a model", is_model});
+}
+
+void Classifier::save(const io::Path& path) const {
+  require_room_for_model(path);
+  io::make_folder(io::folder_of(path));
+  io::write_safetensors(path, to_file(model->parameters.tensors(), step));
+}
+
 Verdict Classifier::judge(const at::Tensor& features) const {
   Verdict verdict{model->from_features(features, nn::Mode::kPredict)};
+  const at::Tensor& scores = verdict.output.scores;
+  verdict.ranking = scores;
+  verdict.predicted = task->decide(scores);
   if (!calibration) return verdict;
   const at::Tensor directions = nn::unit_vectors(model->summary(features));
-  verdict.logits = calibration->logits(Calibration::logits_of(verdict.output), calibration->second_opinion(directions));
+  const at::Tensor own_logits = Calibration::logits_of(verdict.output);
   verdict.unknown = calibration->distance(directions) > calibration->farthest;
+  if (task->has_several_labels()) {
+    verdict.ranking = calibration->label_logits(own_logits);
+    verdict.probabilities = verdict.ranking.sigmoid();
+    verdict.predicted = verdict.probabilities >= calibration->thresholds;
+    return verdict;
+  }
+  const at::Tensor logits = calibration->logits(own_logits, calibration->second_opinion(directions));
+  verdict.ranking = logits.to(at::kDouble).log_softmax(1).to(at::kFloat);
+  verdict.probabilities = logits.softmax(1);
+  if (calibration->thresholds.defined()) {
+    // The class without a threshold has one above 1, and takes what the other leaves.
+    const at::Tensor passes = verdict.probabilities >= calibration->thresholds;
+    verdict.predicted = (2 * passes.to(at::kFloat) + (calibration->thresholds > 1)).argmax(1);
+  }
   return verdict;
 }
 

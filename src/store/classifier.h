@@ -12,22 +12,20 @@ namespace flashcaps::store {
 
 inline constexpr int kModelFormat = 2;
 
-// What a model says of a batch. Without a calibration, the last two are undefined.
+// What a model says of a batch.
 struct Verdict {
   models::Output output;
-  at::Tensor logits;   // [B,classes], whose softmax are the probabilities
-  at::Tensor unknown;  // [B], bool
-
-  // What metrics rank the images by: the logarithms of the probabilities, or else the scores. [B,classes]
-  at::Tensor ranking() const {
-    return logits.defined() ? logits.to(at::kDouble).log_softmax(1).to(at::kFloat) : output.scores;
-  }
+  at::Tensor ranking;    // [B,classes], as in tasks::Outcomes
+  at::Tensor predicted;  // [B]; for several labels, bool [B,classes]
+  // These are undefined without a calibration.
+  at::Tensor probabilities;  // [B,classes]
+  at::Tensor unknown;        // [B], bool
 };
 
 // A network with all that is needed to use it: what a model file holds.
 struct Classifier {
   // Leaves the parameters unallocated.
-  Classifier(const models::Family& family, config::ModelOptions options, std::vector<std::string> classes,
+  Classifier(const models::Family& family, config::ModelOptions options, std::shared_ptr<const tasks::Task> task,
              data::Preprocessing preprocessing);
 
   // `path` is a model file, or a run folder, which means its best model.
@@ -37,6 +35,8 @@ struct Classifier {
   // Unless `with_weights`, the file need not have any, and the parameters stay unallocated.
   static Classifier from_file(io::TensorFile file, at::Device device, bool with_weights = true);
   io::TensorFile to_file(const nn::NamedTensors& weights, int64_t steps_taken) const;
+  // To a file that the user names.
+  void save(const io::Path& path) const;
 
   // From Model::features().
   Verdict judge(const at::Tensor& features) const;
@@ -60,6 +60,9 @@ struct Classifier {
   int64_t step = 0;                              // At which it was saved.
   std::unique_ptr<models::Model> model;
 };
+
+// Throws unless a model may be written there. It replaces only another model.
+void require_room_for_model(const io::Path& path);
 
 // The first metadata of every safetensors file that we write, and the check on reading one.
 std::map<std::string, std::string> file_stamp(const std::string& content, int version);

@@ -57,10 +57,9 @@ RunFolder RunFolder::create(const std::optional<io::Path>& path, const std::stri
   return folder;
 }
 
-RunFolder RunFolder::open(const io::Path& path) {
+RunFolder RunFolder::open(const io::Path& path, const char* marker) {
   RunFolder folder(path);
-  if (!fs::exists(path / kConfigFile))
-    throw Error("{} holds no run to resume: it has no {}", path.string(), kConfigFile);
+  if (!fs::exists(path / marker)) throw Error("{} holds no run to resume: it has no {}", path.string(), marker);
   return folder;
 }
 
@@ -85,8 +84,8 @@ void RunFolder::write_split(const data::Dataset& dataset, const data::Division& 
   for (int64_t row = 0; row < source.size(); ++row) {
     if (roles[row] == data::Role::kUnused) continue;
     const data::Sample& sample = source.samples[row];
-    text += fmt::format("{},{},{},", row, io::csv_text(dataset.name_of(sample)),
-                        sample.label < 0 ? "" : io::csv_text(dataset.classes[sample.label]));
+    text +=
+        fmt::format("{},{},{},", row, io::csv_text(dataset.name_of(sample)), io::csv_text(dataset.label_text(sample)));
     if (!dataset.groups.empty()) text += (sample.group < 0 ? "" : io::csv_text(dataset.groups[sample.group])) + ',';
     text += fmt::format("{}\n", data::split_name(roles[row]));
   }

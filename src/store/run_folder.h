@@ -17,6 +17,11 @@ inline constexpr const char* kStateFile = "resume.safetensors";
 inline constexpr const char* kSplitFile = "split.csv";
 inline constexpr const char* kReportFile = "report.html";
 inline constexpr const char* kScoreFile = "score.json";
+inline constexpr const char* kFoldsFile = "folds.json";  // In the folder of a cross-validation.
+
+inline io::Path folder_of_fold(const io::Path& folder, int64_t number) {
+  return folder / ("fold-" + std::to_string(number));
+}
 
 // Whether a run in `folder` needs `path` for one of its files, or for the folder itself.
 bool belongs_to_run(const io::Path& path, const io::Path& folder);
@@ -29,7 +34,8 @@ class RunFolder {
  public:
   // Claims `path`, which must be new or empty; without one, the first free runs/MODEL-N.
   static RunFolder create(const std::optional<io::Path>& path, const std::string& model);
-  static RunFolder open(const io::Path& path);
+  // `marker` is a file that it must have.
+  static RunFolder open(const io::Path& path, const char* marker = kConfigFile);
   ~RunFolder();
   RunFolder(RunFolder&& other) noexcept : path_(std::move(other.path_)), lock_(std::exchange(other.lock_, -1)) {}
 

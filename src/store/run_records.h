@@ -26,7 +26,7 @@ struct EpochMetrics {
   double lr = 0;
   double loss = 0;
   std::map<std::string, double> loss_terms;
-  std::optional<double> accuracy, val_loss, val_accuracy, val_balanced_accuracy, val_f1, val_auc;
+  std::optional<double> accuracy, val_loss, val_accuracy, val_balanced_accuracy, val_f1, val_auc, val_average_precision;
   double seconds = 0;
 
   static constexpr std::array kScores{std::pair{"accuracy", &EpochMetrics::accuracy},
@@ -34,7 +34,8 @@ struct EpochMetrics {
                                       std::pair{"val_accuracy", &EpochMetrics::val_accuracy},
                                       std::pair{"val_balanced_accuracy", &EpochMetrics::val_balanced_accuracy},
                                       std::pair{"val_f1", &EpochMetrics::val_f1},
-                                      std::pair{"val_auc", &EpochMetrics::val_auc}};
+                                      std::pair{"val_auc", &EpochMetrics::val_auc},
+                                      std::pair{"val_average_precision", &EpochMetrics::val_average_precision}};
 };
 
 // Returns whether the run is to end with this epoch.

@@ -44,10 +44,9 @@ class Relatives {
 
 // A class that `before` has and `after` lacks.
 std::optional<std::string> lost_class(const data::Dataset& dataset, const Subset& before, const Subset& after) {
-  std::set<int32_t> kept;
-  for (const Sample& sample : after.samples()) kept.insert(sample.label);
-  for (const Sample& sample : before.samples()) {
-    if (sample.label >= 0 && !kept.contains(sample.label)) return dataset.classes[sample.label];
+  const std::vector<int64_t> had = data::class_counts(dataset, before), kept = data::class_counts(dataset, after);
+  for (size_t label = 0; label < had.size(); ++label) {
+    if (had[label] > 0 && kept[label] == 0) return dataset.classes[label];
   }
   return std::nullopt;
 }
@@ -87,9 +86,9 @@ Subset apart_from_own_splits(const data::Dataset& dataset, std::span<const int64
 data::SplitRule rule_for(const data::Dataset& dataset, const config::Options& options) {
   data::SplitRule rule{options.split_seed, options.val_fraction, options.test_fraction, options.fold};
   const bool has_val = dataset.own_split("val") != nullptr;
-  const bool fold_validates = rule.fold && dataset.role_of_folds() == data::Role::kVal;
-  if (fold_validates && has_val) throw UsageError("the data has its own val and test splits, so a fold has no use");
-  if (has_val || fold_validates) rule.val_fraction = 0;
+  if (fold_validates(dataset, options) && has_val)
+    throw UsageError("the data has its own val and test splits, so a fold has no use");
+  if (has_val || fold_validates(dataset, options)) rule.val_fraction = 0;
   if (dataset.own_split("test") != nullptr && std::exchange(rule.test_fraction, 0) > 0)
     warn("the data has a test split of its own, so test_fraction holds nothing out");
   return rule;
@@ -146,6 +145,10 @@ RunImages with_own_validation(RunImages images, const data::Dataset& dataset, co
 
 }  // namespace
 
+bool fold_validates(const data::Dataset& dataset, const config::Options& options) {
+  return options.fold && !options.fold_tests && dataset.own_split("test") != nullptr;
+}
+
 RunImages divide_anew(const data::Dataset& dataset, const config::Options& options,
                       const store::Provenance& ancestors) {
   const data::SplitRule rule = rule_for(dataset, options);
@@ -163,7 +166,7 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
   Relatives held_out(copy_sets);
   for (const Subset* part : {&division.val, &division.test}) held_out.add(*part);
   division.train = without_copies(division.train, held_out);
-  if (rule.fold && dataset.role_of_folds() == data::Role::kVal) std::swap(division.val, division.test);
+  if (fold_validates(dataset, options)) std::swap(division.val, division.test);
 
   const Subset labelled = data::keep_labels(division.train, options.label_fraction, rule.seed).labelled;
   if (!models::family_named(options.model).learns_without_labels) division.train = labelled;

@@ -19,4 +19,7 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
 RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
                            const store::Provenance& stored);
 
+// A single fold is for testing, unless the data has a test split of its own.
+bool fold_validates(const data::Dataset& dataset, const config::Options& options);
+
 }  // namespace flashcaps::train

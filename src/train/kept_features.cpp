@@ -82,7 +82,7 @@ void KeptFeatures::fill(const store::Classifier& classifier, const Request& requ
   std::unordered_map<uint64_t, uint64_t> index = read_index(path, like_.nbytes());
   const uint64_t size_before = std::filesystem::exists(path) ? std::filesystem::file_size(path) : 0;
   io::OutputFile file = io::OutputFile::appending(path);
-  const int64_t total = request.train.size() * views_ + request.val.size();
+  const int64_t total = request.train.size() * views_ + request.val.size() + request.fold.size();
   Progress progress("image", 0, total, 2);
   int64_t done = 0;
   const auto add = [&](const data::Split& split, const data::Batch& batch, int64_t view) {
@@ -114,7 +114,8 @@ void KeptFeatures::fill(const store::Classifier& classifier, const Request& requ
     for (size_t at = 0; at < keys.size(); ++at) offsets_[&split][batch.rows[at] * views_ + view] = index.at(keys[at]);
     progress.advance(done += std::ssize(keys));
   };
-  for (const auto& [subset, views] : {std::pair(&request.train, views_), std::pair(&request.val, int64_t{1})}) {
+  for (const auto& [subset, views] :
+       {std::pair(&request.train, views_), std::pair(&request.val, int64_t{1}), std::pair(&request.fold, int64_t{1})}) {
     data::for_each_batch(*subset, kBatchSize, classifier.preprocessing, at::kCPU, [&](const data::Batch& batch) {
       for (int64_t view = 0; view < views; ++view) add(*subset->split, batch, view);
       io::release_pages(subset->split->file);
@@ -136,7 +137,12 @@ at::Tensor KeptFeatures::of(const data::Split& split, std::span<const int64_t> r
 
 std::function<at::Tensor(const data::Split&, const data::Batch&)> KeptFeatures::lookup() const {
   if (empty()) return nullptr;
-  return [this](const data::Split& split, const data::Batch& batch) { return of(split, batch.rows); };
+  return [this](const data::Split& split, const data::Batch& batch) {
+    const auto is_kept = [&](int64_t row) {
+      return offsets_.contains(&split) && offsets_.at(&split)[row * views_] != 0;
+    };
+    return std::ranges::all_of(batch.rows, is_kept) ? of(split, batch.rows) : at::Tensor();
+  };
 }
 
 }  // namespace flashcaps::train

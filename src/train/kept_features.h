@@ -12,7 +12,7 @@ class KeptFeatures {
  public:
   struct Request {
     std::string data;  // Its name or path.
-    data::Subset train, val;
+    data::Subset train, val, fold;
     int64_t views;  // Of each training image. All but the first are augmented.
     data::Augmentation augment;
   };
@@ -22,7 +22,7 @@ class KeptFeatures {
   bool empty() const { return offsets_.empty(); }
   // What Model::features would give for these rows, each in a view that `random` chooses or else in the first.
   at::Tensor of(const data::Split& split, std::span<const int64_t> rows, const Random* random = nullptr) const;
-  // That, for an evaluation; null while it is empty.
+  // That, for an evaluation; null while it is empty. It gives nothing for images that are not kept.
   std::function<at::Tensor(const data::Split&, const data::Batch&)> lookup() const;
 
  private:

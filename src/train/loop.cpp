@@ -108,11 +108,12 @@ class Loop {
     if (plan_.division.val.size() > 0) {
       const eval::Evaluation val = validate(check_stop);
       row.val_loss = val.loss();
-      if (const auto metrics = val.metrics(task)) {
+      if (const auto metrics = val.metrics()) {
         row.val_accuracy = metrics->accuracy;
         row.val_balanced_accuracy = metrics->balanced_accuracy;
         row.val_f1 = metrics->f1;
         row.val_auc = metrics->auc;
+        row.val_average_precision = metrics->mean_average_precision;
       }
       line += row.val_accuracy ? fmt::format("  validation {:.2f}%", 100 * *row.val_accuracy)
                                : fmt::format("  validation loss {:.4f}", val.loss());
@@ -145,8 +146,8 @@ class Loop {
 
   // The loss breaks ties, and decides alone where the metric is missing.
   std::pair<double, double> merit(const store::EpochMetrics& of) const {
-    const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1, of.val_auc,
-                               std::optional<double>()};
+    const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1,
+                               of.val_auc,      std::optional<double>(),  of.val_average_precision};
     return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
   }
 
@@ -246,6 +247,8 @@ class Loop {
       for (const int64_t row : subset->rows) {
         const data::Sample& sample = subset->split->samples[row];
         hash = hash[static_cast<int64_t>(sample.facts().digest)][sample.label];
+        if (!subset->split->lists) continue;
+        for (const int32_t label : subset->split->labels_of(sample)) hash = hash[label];
       }
     }
     return fmt::format("{:016x}", hash.bits());

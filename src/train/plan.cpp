@@ -13,8 +13,10 @@ namespace {
 
 void check_classes(const data::Dataset& dataset, const data::Subset& training) {
   std::set<size_t> present;
-  for (const int64_t row : training.rows) present.insert(training.split->samples[row].label);
-  if (present.size() < 2) {
+  for (const data::Sample& sample : training.samples())
+    std::ranges::copy(training.split->labels_of(sample), std::inserter(present, present.end()));
+  if (present.empty()) throw Error("no training image has a label");
+  if (present.size() < 2 && !dataset.has_several_labels()) {
     throw Error("the training images all have the class {:?}; a classifier needs two or more",
                 dataset.classes[*present.begin()]);
   }
@@ -136,9 +138,11 @@ Plan make_plan(const data::Dataset& dataset, const config::Options& options,
   if (labelled) check_classes(dataset, training.labelled);
   const data::Preprocessing input = choose_input(dataset, division.train, options, weights);
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
-  store::Classifier classifier(models::family_named(options.model), options,
-                               labelled ? dataset.classes : std::vector<std::string>(), input);
+  store::Classifier classifier(
+      models::family_named(options.model), options,
+      tasks::Task::of(labelled ? dataset.classes : std::vector<std::string>(), dataset.has_several_labels()), input);
   classifier.reading = config::layout_hints(options);
+  if (dataset.has_several_labels()) classifier.reading.label_separator = dataset.label_separator;
   const data::ImageFacts& first = division.train.split->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = std::move(provenance);
@@ -157,8 +161,7 @@ Plan resume_plan(const data::Dataset& dataset, const config::Options& options, c
   data::TrainingSet training = training_set_of(division, options);
   if (checkpoint.task->is_supervised() && checkpoint.classes() != dataset.classes)
     throw Error("the data has changed since the run was saved: its classes differ");
-  store::Classifier classifier(models::family_named(options.model), options, checkpoint.classes(),
-                               checkpoint.preprocessing);
+  store::Classifier classifier(models::family_named(options.model), options, checkpoint.task, checkpoint.preprocessing);
   classifier.reading = checkpoint.reading;
   classifier.provenance = checkpoint.provenance;
   classifier.learnt_deep_images = checkpoint.learnt_deep_images;
@@ -228,7 +231,8 @@ void keep_features(Plan& plan, const config::Options& options, at::Device device
       options.augment != config::Augment::kNone && plan.classifier.model->reconstruction() == nullptr;
   plan.kept_features.compute(
       plan.classifier,
-      {options.data.value_or(""), plan.division.train, plan.division.val, has_views ? options.views.value_or(1) : 1,
+      {options.data.value_or(""), plan.division.train, plan.division.val,
+       options.fold ? plan.division.test : data::Subset(), has_views ? options.views.value_or(1) : 1,
        augmentation(options, plan.classifier.preprocessing)},
       device);
 }

@@ -6,6 +6,7 @@
 #include "devices/compute.h"
 #include "models/backbones/backbone.h"
 #include "nn/routing_rule.h"
+#include "train/division.h"
 
 namespace flashcaps::train {
 namespace {
@@ -21,14 +22,17 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
     }
   };
   const bool labelled = !dataset.classes.empty() && options.label_fraction > 0;
-  const bool fold_validates = options.fold && dataset.role_of_folds() == data::Role::kVal;
+  const bool fold_validates = train::fold_validates(dataset, options);
   const bool validates = options.val_fraction > 0;
   unless(labelled, {Key::balance, Key::best_metric, Key::margin_weight}, "the run has no labels");
+  unless(dataset.has_several_labels() || options.best_metric != config::BestMetric::kAveragePrecision,
+         {Key::best_metric}, "only several labels have an average precision");
   unless(!labelled, {Key::capsules}, "there is one for each class");
   unless(validates || fold_validates, {Key::best_metric, Key::patience}, "no images are held out for validation");
   unless(!validates || dataset.own_split("val") == nullptr, {Key::val_fraction}, "the data has a val split of its own");
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
-  unless(dataset.layout != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");
+  unless(dataset.layout != "folders", {Key::images_key, Key::labels_key, Key::label_separator},
+         "the data is in class folders");
   if (std::ranges::count(models::family_named(options.model).schema.keys, Key::backbone) == 0) return obstacles;
   const config::Keys& own = find_named("backbone", options.backbone, models::backbones()).keys;
   for (const models::BackboneKind& other : models::backbones()) {

@@ -74,6 +74,7 @@ void Stepper::take(int64_t step, int64_t steps) {
   const double fraction = static_cast<double>(own_images) / static_cast<double>(images_in(step));
 
   data::Batch batch = batches_.take(step, steps, device_);
+  batch.labels = plan_.classifier.task->targets(batch.labels);
   const bool is_kept = keeps_features(plan_, *config_, step);
   const Random views = random_["view"][step];
   if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);

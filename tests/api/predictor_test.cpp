@@ -12,6 +12,13 @@ namespace {
 
 io::Path in_source(const char* name) { return io::Path(FLASHCAPS_SOURCE_DIR) / name; }
 
+TEST(Predictor, GivesSeveralLabels) {
+  const io::Path folder = in_source("tests/formats/calibrated-v2");
+  const Prediction prediction =
+      Predictor(folder / "several-labels.safetensors").predict_file(in_source("examples/sneaker.png"));
+  EXPECT_EQ(Json(prediction.labels), io::read_json_object(folder / "several-labels.json")["labels"]);
+}
+
 class StoredPredictor : public testing::TestWithParam<const char*> {};
 
 TEST_P(StoredPredictor, AgreesOnFileBytesAndPixelsFromManyThreads) {

@@ -79,7 +79,7 @@ def test_needs_no_labels(fashion_run, flat, tmp_path, layout):
 
 
 def test_says_when_it_gives_up_on_the_labels(fashion_run, flat, tmp_path):
-    (flat / "labels.csv").write_text("path,label\n00.png,a|b\n01.png,c\n")
+    (flat / "labels.csv").write_text("path,label\n00.png,a\n00.png,b\n01.png,c\n")
     arguments = ["embed", fashion_run, "--data", flat, "--out", tmp_path / "out.npy"]
     assert "several labels" in fail(*arguments, "--strict")
     result = run(*arguments)
