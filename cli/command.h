@@ -12,6 +12,7 @@ namespace flashcaps::cli {
 
 void add_train(CLI::App& app, const Python& python);
 void add_eval(CLI::App& app);
+void add_threshold(CLI::App& app);
 void add_predict(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_embed(CLI::App& app);

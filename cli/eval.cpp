@@ -35,16 +35,33 @@ void print_confusion(const Json& score) {
   print("\n");
 }
 
-void print_score(const Json& score) {
+std::string auc_of(const Json& score) {
+  const Json& interval = score["roc_auc_interval"];
+  return decimal(score["roc_auc"]) +
+         (interval.is_null() ? "" : fmt::format(" ({} to {})", decimal(interval[0]), decimal(interval[1])));
+}
+
+void print_several_labels(const Json& score) {
+  print("mean average precision {} on {} images (split: {})\n", decimal(score["mean_average_precision"]),
+        score["count"].dump(), score["split"].get<std::string>());
+  print("micro F1 {}, macro F1 {}, exact matches {}, ROC AUC {}\n", decimal(score["micro_f1"]),
+        decimal(score["macro_f1"]), percent(score["exact_match"]), auc_of(score));
+}
+
+void print_one_label(const Json& score) {
   print("accuracy {} on {} images (split: {})\n", percent(score["accuracy"]), score["count"].get<int64_t>(),
         score["split"].get<std::string>());
   print("95% interval {} to {}; always answering the largest class gives {}\n", percent(score["accuracy_interval"][0]),
         percent(score["accuracy_interval"][1]), percent(score["majority_share"]));
   print("balanced accuracy {}, macro F1 {}, ROC AUC {}\n", percent(score["balanced_accuracy"]),
-        decimal(score["macro_f1"]), decimal(score["roc_auc"]));
+        decimal(score["macro_f1"]), auc_of(score));
+}
+
+void print_score(const Json& score) {
+  (score.contains("micro_f1") ? print_several_labels : print_one_label)(score);
   if (!score["calibration_error"].is_null()) print("calibration error {}\n", decimal(score["calibration_error"]));
   if (score["classes"].size() <= kMostClassRows) print_classes(score);
-  if (score["classes"].size() <= kMostConfusionColumns) print_confusion(score);
+  if (score["classes"].size() <= kMostConfusionColumns && !score["confusion_matrix"].is_null()) print_confusion(score);
 }
 
 void print_pairs(const Json& score) {
@@ -106,6 +123,10 @@ void add_eval(CLI::App& app) {
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
   command->add_option("--data", request->data, "The data set")->required();
   command->add_option("--split", request->split, "train, val, test or all; by default the test or held-out images");
+  command->add_option("--predictions", request->predictions, "Write each image's truth, prediction and probabilities")
+      ->type_name("FILE.csv");
+  command->add_option("--curves", request->curves, "Write the ROC, precision-recall and reliability curves")
+      ->type_name("FILE.csv");
   command->add_flag("--pairs", request->pairs, "Stack images of different classes in twos, and ask for both labels");
   command->add_flag("--robustness", request->robustness, "Also score rotated, shifted, scaled and sheared images");
   command->add_flag("--probes", request->probes,

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <numeric>
-
 namespace flashcaps::api {
 
 void to_json(Json& json, const TrainResult& result) {
@@ -11,6 +9,15 @@ void to_json(Json& json, const TrainResult& result) {
   if (result.weights) json["weights"] = *result.weights;
   if (result.record) json["result"] = *result.record;
   json["report"] = result.report;
+}
+
+void to_json(Json& json, const FoldsResult& result) {
+  json = {{"run", result.run}, {"folds", result.folds}};
+  for (const auto& [name, spread] : result.metrics) json["metrics"][name] = spread;
+  json.update({{"pooled", result.pooled.to_json(result.classes)},
+               {"predictions", result.predictions},
+               {"suspects", result.suspects},
+               {"report", result.report}});
 }
 
 void to_json(Json& json, const RecipeSummary& summary) {
@@ -26,11 +33,14 @@ void to_json(Json& json, const EvalResult& result) {
   json["mass"] = result.mass;
   for (const auto& [warp, strength, accuracy] : result.robustness)
     json["robustness"][warp].push_back({{"strength", strength}, {"accuracy", accuracy}});
+  if (result.curves) json["curves"] = *result.curves;
+  if (result.predictions) json["predictions"] = *result.predictions;
   if (result.probes) json["probes"] = *result.probes;
 }
 
 void to_json(Json& json, const ImagePrediction& prediction) {
-  json = {{"path", prediction.path}, {"label", prediction.best.front().label}};
+  json = {{"path", prediction.path}, {"label", prediction.label}};
+  if (prediction.labels) json["labels"] = *prediction.labels;
   json["scores"] = json["probabilities"] = nullptr;
   for (const auto& [label, score, probability] : prediction.best) {
     json["scores"][label] = score;
@@ -41,9 +51,9 @@ void to_json(Json& json, const ImagePrediction& prediction) {
 
 void to_json(Json& json, const DataSummary& summary) {
   constexpr size_t kMostShapes = 10;
-  json = {{"layout", summary.layout}, {"classes", summary.classes}};
-  for (const auto& [split, counts] : summary.class_counts) {
-    json["splits"][split] = std::reduce(counts.begin(), counts.end());
+  json = {{"layout", summary.layout}, {"classes", summary.classes}, {"several_labels", summary.several_labels}};
+  for (size_t at = 0; const auto& [split, counts] : summary.class_counts) {
+    json["splits"][split] = summary.sizes[at++];
     json["class_counts"][split] = counts;
   }
   Json shapes = Json::object();

@@ -6,6 +6,8 @@
 namespace flashcaps::api {
 
 void to_json(Json& json, const TrainResult& result);
+FLASHCAPS_JSON_FIELDS(Spread, mean, std, values)
+void to_json(Json& json, const FoldsResult& result);
 void to_json(Json& json, const RecipeSummary& summary);
 void to_json(Json& json, const EvalResult& result);
 void to_json(Json& json, const ImagePrediction& prediction);
@@ -17,7 +19,9 @@ FLASHCAPS_JSON_FIELDS(EmbedResult, out, description, split, features, count, dim
 FLASHCAPS_JSON_FIELDS(Neighbors::Image, index, path, label, distance)
 FLASHCAPS_JSON_FIELDS(Neighbors, query, neighbors)
 FLASHCAPS_JSON_FIELDS(Explanation, path, label, score, peak, map)
-FLASHCAPS_JSON_FIELDS(ReportResult, report, groups)
+FLASHCAPS_JSON_FIELDS(ReportResult, report, metric, groups, differences, charts)
+FLASHCAPS_JSON_FIELDS(ChosenThreshold, label, threshold, sensitivity, specificity)
+FLASHCAPS_JSON_FIELDS(ThresholdResult, model, count, thresholds)
 FLASHCAPS_JSON_FIELDS(ModelSummary, model, parameters, classes, preprocessing, score_kind, steps, settings)
 FLASHCAPS_JSON_FIELDS(DataSummary::Place, path, split)
 FLASHCAPS_JSON_FIELDS(DataSummary::Unreadable, path, reason)

@@ -6,6 +6,10 @@
 namespace flashcaps::cli {
 namespace {
 
+std::string labels_of(const Json& prediction) {
+  return fmt::format("{}", fmt::join(prediction["labels"].get<std::vector<std::string>>(), "|"));
+}
+
 void print_as_text(const Json& prediction, bool /*first*/) {
   std::vector<std::string> ranked;
   const bool is_calibrated = !prediction["probabilities"].is_null();
@@ -14,7 +18,14 @@ void print_as_text(const Json& prediction, bool /*first*/) {
                          ? fmt::format("{} ({:.1f}%)", label, 100 * prediction["probabilities"][label].get<double>())
                          : fmt::format("{} ({:.3f})", label, score.get<double>()));
   }
-  cli::print("{}: {}{}\n", prediction["path"].get<std::string>(), fmt::join(ranked, ", "),
+  // Where the answer is not just the first of them.
+  std::string answer;
+  if (prediction.contains("labels")) {
+    answer = prediction["labels"].empty() ? "no label; of " : labels_of(prediction) + "; of ";
+  } else if (prediction["label"] != prediction["scores"].begin().key()) {
+    answer = prediction["label"].get<std::string>() + ", by its threshold; of ";
+  }
+  cli::print("{}: {}{}{}\n", prediction["path"].get<std::string>(), answer, fmt::join(ranked, ", "),
              prediction["unknown"] == true ? "; but it is unlike the training images" : "");
 }
 
@@ -22,13 +33,22 @@ void print_as_csv(const Json& prediction, bool first) {
   if (first) {
     print("path,label,score");
     for (size_t rank = 2; rank <= prediction["scores"].size(); ++rank) print(",label_{0},score_{0}", rank);
-    print(",probability,unknown\n");
+    print(",probability,unknown{}\n", prediction.contains("labels") ? ",labels" : "");
   }
   print("{}", io::csv_text(prediction["path"]));
-  for (const auto& [label, score] : prediction["scores"].items())
-    print(",{},{:.6f}", io::csv_text(label), score.get<double>());
-  if (prediction["unknown"].is_null()) return print(",,\n");
-  print(",{:.6f},{}\n", prediction["probabilities"].front().get<double>(), prediction["unknown"].dump());
+  // A threshold may put the second of two classes first.
+  const std::string answer = prediction["label"];
+  const Json& scores = prediction["scores"];
+  print(",{},{:.6f}", io::csv_text(answer), scores[answer].get<double>());
+  for (const auto& [label, score] : scores.items()) {
+    if (label != answer) print(",{},{:.6f}", io::csv_text(label), score.get<double>());
+  }
+  if (prediction["unknown"].is_null()) {
+    print(",,");
+  } else {
+    print(",{:.6f},{}", prediction["probabilities"][answer].get<double>(), prediction["unknown"].dump());
+  }
+  print("{}\n", prediction.contains("labels") ? "," + io::csv_text(labels_of(prediction)) : "");
 }
 
 // An element of an array that the caller closes.

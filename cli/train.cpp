@@ -11,9 +11,25 @@ bool is_one_of_many_ranks() {
   return std::getenv("RANK") != nullptr && size != nullptr && std::string_view(size) != "1";
 }
 
+void print_folds(const Json& summary) {
+  constexpr const char* kRow = "{:<24}{:>7}{:>8}{:>8}\n";
+  const auto decimal = [](const Json& value) {
+    return value.is_null() ? "-" : fmt::format("{:.4f}", value.get<double>());
+  };
+  print(kRow, fmt::format("{} folds", summary["folds"].size()), "mean", "spread", "pooled");
+  for (const auto& [name, of] : summary["metrics"].items())
+    print(kRow, name, decimal(of["mean"]), decimal(of["std"]), decimal(summary["pooled"][name]));
+  for (const char* file : {"predictions", "suspects", "report"})
+    print("{}: {}\n", file, summary[file].get<std::string>());
+}
+
 void print_training(const Json& summary) {
+  if (summary.contains("folds")) return print_folds(summary);
   print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
-  if (const Json& best = summary["best"]; best.contains("val_accuracy")) {
+  if (const Json& best = summary["best"]; best.contains("val_average_precision")) {
+    print("best validation mean average precision {:.3f}, after epoch {}, which these images chose\n",
+          best["val_average_precision"].get<double>(), best["epoch"].get<int64_t>());
+  } else if (best.contains("val_accuracy")) {
     print("best validation accuracy {:.2f}%, after epoch {}, which these images chose\n",
           100 * best["val_accuracy"].get<double>(), best["epoch"].get<int64_t>());
   } else if (best.contains("val_loss")) {
@@ -74,7 +90,7 @@ void add_train(CLI::App& app, const Python& python) {
   const auto run = [=] {
     if (*url || is_one_of_many_ranks()) request->process_group = python.join_ranks(*url);
     stop_on_signals(request->on_start, request->should_stop);
-    return api::train(*request);
+    return api::wants_folds(*request) ? Json(api::train_folds(*request)) : Json(api::train(*request));
   };
   CLI::App* command = add_command(app, "train", "Train a model", run, print_training);
   command->footer(kExamples);
@@ -86,6 +102,8 @@ void add_train(CLI::App& app, const Python& python) {
   }
   command->add_option("--out", request->out, "The run's folder; by default runs/MODEL-N")->type_name("RUN");
   command->add_option("--resume", request->resume, "Continue a run that was stopped")->type_name("RUN");
+  command->add_option("--folds", request->folds, "Cross-validate: train K runs, each without one fold, and sum them up")
+      ->type_name("K");
   command->add_flag("-q,--quiet", request->quiet, "Print only warnings and the result");
   add_set_option(*command, request->settings, "Change any setting");
   uncommon.insert(

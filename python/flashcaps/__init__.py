@@ -5,7 +5,7 @@ from flashcaps._build import VERSION as __version__
 from flashcaps._command import main
 from flashcaps._model import Model, evaluate, load
 from flashcaps._network import Network, create
-from flashcaps._results import EpochMetrics, Prediction, TrainResult
+from flashcaps._results import EpochMetrics, FoldsResult, Prediction, TrainResult
 from flashcaps._routing import (
     EmRouted,
     SelfRouted,
@@ -26,6 +26,7 @@ from flashcaps._training import train
 __all__ = [
     "EmRouted",
     "EpochMetrics",
+    "FoldsResult",
     "Model",
     "Network",
     "Prediction",

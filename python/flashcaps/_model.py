@@ -133,6 +133,8 @@ def evaluate(
     robustness: bool = False,
     probes: bool = False,
     strict: bool = False,
+    predictions: bool = False,
+    curves: bool = False,
     **reading: str,
 ) -> dict[str, Any]:
     """Score a model as `flashcaps eval` does.
@@ -141,7 +143,9 @@ def evaluate(
         model: A .safetensors file, a run folder, or what `load` gives.
         data: As for `train`.
         split, limit, pairs, robustness, probes, strict: As the flags of these names.
-        reading: Where things are in the data: `images_key`, `labels_key`, `groups_key`, `axes` and `layout`.
+        predictions, curves: Add a field of that name, with what the flag writes into a file. `predictions` has a list for
+            each column, which `pandas.DataFrame` takes.
+        reading: Where things are in the data, such as `images_key`, `labels_key`, `groups_key`, `axes` and `layout`.
 
     Returns:
         What `--json` prints.
@@ -160,6 +164,9 @@ def evaluate(
         "probes": probes,
         "strict": strict,
     }
+    asked |= {"predictions": predictions, "curves": curves}
     with in_float32(), naming(stored):
         scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(reading), asked))
+    if predictions:
+        scores["predictions"]["path"] = [stored.in_users_words(path) for path in scores["predictions"]["path"]]
     return scores

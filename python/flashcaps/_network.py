@@ -88,7 +88,7 @@ class _Head(_Half):
     ) -> Tensor:
         if labels is not None and labels.shape[:1] != features.shape[:1]:
             raise ValueError(f"expected labels for {len(features)} images, got {list(labels.shape)}")
-        return self._run("head", features, wanted, labels, images)
+        return self._run("head", features, wanted, None if labels is None else labels.long(), images)
 
 
 class Network(nn.Module):
@@ -136,7 +136,10 @@ class Network(nn.Module):
         return drawn
 
     def loss(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The loss that `train` lowers, as a scalar. `labels` [batch] are indices into `classes`."""
+        """The loss that `train` lowers, as a scalar. `labels` [batch] are indices into `classes`.
+
+        For several labels an image, they are zeros and ones [batch, classes].
+        """
         if labels is None and self.classes:
             raise ValueError("the loss of a model with classes needs labels")
         loss: Tensor = self.head(self.backbone(images), "loss", labels, images)
@@ -157,7 +160,13 @@ class Network(nn.Module):
 
 
 def create(
-    name: str = "deep-capsnet", /, classes: int | Sequence[str] = 10, in_channels: int = 3, **settings: Unpack[Settings]
+    name: str = "deep-capsnet",
+    /,
+    classes: int | Sequence[str] = 10,
+    in_channels: int = 3,
+    *,
+    several_labels: bool = False,
+    **settings: Unpack[Settings],
 ) -> Network:
     """Make an untrained network, in training mode.
 
@@ -165,6 +174,7 @@ def create(
         name: The kind of network, as for `--model`.
         classes: Their number, or their names.
         in_channels: Of the images, unless `weights` bring their own.
+        several_labels: Whether an image may have any number of the classes.
         settings: The model's own, such as `width=32`, and `image_size` (32 by default), `weights` and `seed`.
 
     Raises:
@@ -174,4 +184,4 @@ def create(
     if len(set(names)) < len(names):
         raise ValueError("two classes have the same name")
     with in_float32(), torch.inference_mode(False):
-        return Network(native().create(as_texts({**settings, "model": name}), names, in_channels))
+        return Network(native().create(as_texts({**settings, "model": name}), names, several_labels, in_channels))

@@ -32,7 +32,7 @@ def _trace(model: Path, shape: list[int]) -> Any:
     exported: Any = torch.onnx.export(
         program,
         input_names=["images"],
-        output_names=["scores", "probabilities", "unknown"] if scores.classifier.is_calibrated else ["scores"],
+        output_names=scores.classifier.outputs,
         dynamic_shapes=batch,
         opset_version=OPSET,
         verbose=False,

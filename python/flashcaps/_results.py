@@ -7,11 +7,12 @@ class Prediction(TypedDict):
     """Of one image. `scores` has the best classes, best first, and `probabilities` the same classes.
 
     `unknown` says whether the image is unlike all that the model learnt from. It and `probabilities` are None if the
-    model had no validation images to fit them on.
+    model had no validation images to fit them on. Where an image may have several, `labels` has them, the best first.
     """
 
     path: str
     label: str
+    labels: NotRequired[list[str]]
     scores: dict[str, float]
     probabilities: dict[str, float] | None
     unknown: bool | None
@@ -30,6 +31,7 @@ class EpochMetrics(TypedDict):
     val_balanced_accuracy: NotRequired[float]
     val_f1: NotRequired[float]
     val_auc: NotRequired[float | None]
+    val_average_precision: NotRequired[float]
     seconds: float
 
 
@@ -50,4 +52,19 @@ class TrainResult(TypedDict):
     best: EpochMetrics
     weights: NotRequired[TransferredLayers]
     result: NotRequired[dict[str, Any]]
+    report: str
+
+
+class FoldsResult(TypedDict):
+    """Of a cross-validation. `metrics` has each one's `mean`, `std` and `values` over the folds.
+
+    `pooled` are the scores of all held-out predictions together. `predictions` and `suspects` are the paths of tables.
+    """
+
+    run: str
+    folds: list[TrainResult]
+    metrics: dict[str, dict[str, Any]]
+    pooled: dict[str, Any]
+    predictions: str
+    suspects: str
     report: str

@@ -85,17 +85,14 @@ def _items(data: Any) -> Iterator[Any]:
     return (data[index] for index in range(len(data)))
 
 
-def _cell(value: object, names: Any) -> object:
+def _cell(value: object, names: Any, takes_multi_hot: bool = False) -> object:
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-        value = as_numpy(value).tolist()
-    if (
-        names is not None
-        and isinstance(value, list)
-        and len(value) == len(names)
-        and set(value) <= {0, 1}
-        and len(names) > 2
-    ):
-        return [name for name, flag in zip(names, value, strict=True) if flag]
+        array = as_numpy(value)
+        is_multi_hot = (
+            array.ndim == 1 and len(array) > 1 and array.dtype.kind in "biuf" and np.isin(array, (0, 1)).all()
+        )
+        # A Dataset gives several labels as zeros and ones, where a table lists them.
+        value = np.flatnonzero(array).tolist() if is_multi_hot and takes_multi_hot else array.tolist()
     if isinstance(value, list | tuple):
         return [_cell(part, names) for part in value]
     return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
@@ -106,6 +103,7 @@ def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator
     if len(data) == 0:
         raise ValueError(f"{argument} has no images")
     names = _class_names(data)
+    is_dataset = not is_a(data, "pandas", "DataFrame") and not is_a(data, "datasets", "Dataset")
     for index, item in enumerate(_items(data)):
         if isinstance(item, tuple | list):
             item = dict(zip(("image", "label"), item, strict=False))
@@ -128,4 +126,4 @@ def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator
             image = as_numpy(image)
         elif not isinstance(image, bytes):
             raise ValueError(f"{argument}[{index}] has {type(image).__name__} where its image belongs")
-        yield image, {str(key): _cell(value, names.get(key)) for key, value in columns.items()}
+        yield image, {str(key): _cell(value, names.get(key), is_dataset) for key, value in columns.items()}

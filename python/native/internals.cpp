@@ -7,8 +7,10 @@
 #include "io/download.h"
 #include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
+#include "nn/capsules.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
+#include "tasks/intervals.h"
 #include "train/start.h"
 #include "train/stepper.h"
 
@@ -24,6 +26,39 @@ nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images,
   nn::NamedTensors named = output.intermediates;
   named.insert({{"scores", output.scores}, {"capsules", output.capsules}});
   return named;
+}
+
+// Whether its answer is more than its best score.
+bool gives_labels(const Classifier& classifier) {
+  return classifier.task->has_several_labels() ||
+         (classifier.calibration && classifier.calibration->thresholds.defined());
+}
+
+// Of scores [images,classes], and labels as Outcomes::add() takes them.
+tasks::Outcomes outcomes_of(const at::Tensor& scores, const at::Tensor& truth, const at::Tensor& predicted,
+                            std::vector<int32_t> groups) {
+  tasks::Outcomes outcomes{
+      .classes = scores.size(1), .has_several_labels = truth.dim() == 2, .groups = std::move(groups)};
+  outcomes.add(scores, truth, predicted);
+  return outcomes;
+}
+
+void bind_metrics(py::module_& module) {
+  py::class_<tasks::Outcomes>(module, "Outcomes")
+      .def(py::init(&outcomes_of))
+      .def("measure",
+           [](const tasks::Outcomes& of) {
+             return to_text(tasks::measure(of).to_json(std::vector<std::string>(of.classes)));
+           })
+      .def("paired_test", [](const tasks::Outcomes& first, const tasks::Outcomes& second,
+                             const std::vector<uint64_t>& units, const std::string& name) {
+        const auto metric = [&](const tasks::Outcomes& of) {
+          return tasks::measure(of, false).named(name).value_or(0);
+        };
+        const auto [difference, interval, p_value] = tasks::paired_difference(
+            std::array{tasks::jackknife(first, units, metric)}, std::array{tasks::jackknife(second, units, metric)});
+        return std::tuple(difference, interval, p_value);
+      });
 }
 
 nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, const at::Tensor& labels) {
@@ -70,18 +105,27 @@ std::string describe_options() {
 }  // namespace
 
 void bind_internals(py::module_& module) {
+  bind_metrics(module);
   py::class_<Classifier>(module, "Classifier")
       .def(py::init([](const io::Path& path) { return Classifier::load(path, at::kCPU); }))
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
       .def("judge",
            [](const Classifier& classifier, const at::Tensor& images) {
-             const auto [output, logits, unknown] =
-                 classifier.judge(classifier.model->features(images, nn::Mode::kPredict));
-             return logits.defined() ? std::vector{output.scores, logits.softmax(1), unknown}
-                                     : std::vector{output.scores};
+             const store::Verdict verdict = classifier.judge(classifier.model->features(images, nn::Mode::kPredict));
+             std::vector outputs{verdict.output.scores};
+             if (classifier.calibration) outputs.insert(outputs.end(), {verdict.probabilities, verdict.unknown});
+             if (gives_labels(classifier))
+               outputs.push_back(verdict.predicted.dim() == 2 ? verdict.predicted
+                                                              : nn::indicators(verdict.predicted, 2).gt(0));
+             return outputs;
            })
-      .def_property_readonly("is_calibrated",
-                             [](const Classifier& classifier) { return classifier.calibration.has_value(); })
+      .def_property_readonly("outputs",
+                             [](const Classifier& classifier) {
+                               std::vector<std::string> names{"scores"};
+                               if (classifier.calibration) names.insert(names.end(), {"probabilities", "unknown"});
+                               if (gives_labels(classifier)) names.emplace_back("labels");
+                               return names;
+                             })
       .def("features", [](const Classifier& classifier,
                           const at::Tensor& images) { return classifier.model->features(images, nn::Mode::kPredict); })
       .def("from_features",

@@ -120,6 +120,8 @@ void bind_model(py::module_& module) {
                                             .pairs = asked["pairs"].cast<bool>(),
                                             .robustness = asked["robustness"].cast<bool>(),
                                             .probes = asked["probes"].cast<bool>(),
+                                            .gives_predictions = asked["predictions"].cast<bool>(),
+                                            .gives_curves = asked["curves"].cast<bool>(),
                                             .reading = {settings, asked["strict"].cast<bool>()}};
              const c10::InferenceMode learning(false);  // Probes learn.
              return unlocked([&] { return to_text(model.evaluate(request)); });
@@ -151,20 +153,23 @@ void bind_model(py::module_& module) {
 
 std::string run_training(const TextSettings& settings, const std::optional<Path>& config,
                          const std::optional<Path>& out, const std::optional<Path>& resume,
-                         const std::optional<Path>& result, bool quiet, const std::optional<py::function>& on_epoch) {
+                         const std::optional<Path>& result, bool quiet, std::optional<int64_t> folds,
+                         const std::optional<py::function>& on_epoch) {
   // Whatever the caller's modes.
   const c10::InferenceMode recording(false);
   const at::AutoGradMode learning(true);
   const devices::Autocast full_precision(at::kCPU, false);
   api::TrainRequest request{config, settings, out, resume, result};
   request.quiet = quiet;
+  request.folds = folds;
   if (on_epoch) {
     request.on_epoch = [&](const store::EpochMetrics& metrics) {
       const py::gil_scoped_acquire locked;
       return (*on_epoch)(to_text(metrics)).cast<bool>();
     };
   }
-  return unlocked([&] { return to_text(api::train(request)); });
+  return unlocked(
+      [&] { return to_text(api::wants_folds(request) ? Json(api::train_folds(request)) : Json(api::train(request))); });
 }
 
 // For the command, which words every failure itself.

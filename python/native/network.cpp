@@ -7,7 +7,6 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "api/create.h"
-#include "io/output.h"
 #include "models/reconstruction.h"
 
 namespace flashcaps {
@@ -71,13 +70,7 @@ class Network {
 };
 
 void save_model(const io::Path& path, const FileContents& contents) {
-  const auto is_model = [](const io::Path& file) {
-    return io::read_safetensors(file).metadata["flashcaps"] == "model";
-  };
-  io::require_replaceable(path, {"a model", is_model});
-  const store::Classifier checked = store::Classifier::from_file({contents.first, contents.second}, at::kCPU);
-  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path());
-  io::write_safetensors(path, checked.to_file(checked.model->parameters.tensors(), checked.step));
+  store::Classifier::from_file({contents.first, contents.second}, at::kCPU).save(path);
 }
 
 }  // namespace
@@ -94,9 +87,10 @@ void bind_network(py::module_& module) {
       .def("layout", &Network::layout)
       .def("features", &Network::features)
       .def("head", &Network::head);
-  module.def("create",
-             [](const std::map<std::string, std::string>& settings, std::vector<std::string> classes,
-                int64_t channels) { return contents_of(api::create(settings, std::move(classes), channels)); });
+  module.def("create", [](const std::map<std::string, std::string>& settings, std::vector<std::string> classes,
+                          bool several_labels, int64_t channels) {
+    return contents_of(api::create(settings, std::move(classes), several_labels, channels));
+  });
   module.def("save_model", &save_model);
 }
 

@@ -8,6 +8,7 @@
 
 #include "api/results.h"
 #include "base/clock.h"
+#include "base/errors.h"
 #include "config/resolve.h"
 
 namespace flashcaps::api {
@@ -34,14 +35,22 @@ struct TrainRequest {
   bool result_may_be_of_validation = false;  // If there are no test images.
   Stopwatch since_start;                     // A time budget counts from here.
   std::optional<std::string> process_group;  // Of torch.distributed.
+  std::optional<int64_t> folds;              // For train_folds().
   bool quiet = false;                        // Prints only warnings.
   store::EpochVisitor on_epoch;              // May be empty.
   // Called once the data is ready; until then a stop has nothing to save.
   std::function<void()> on_start = [] {};
   std::function<bool()> should_stop = [] { return false; };
 };
+// A run was interrupted and saved. The message says how to go on.
+struct Stopped : Error {
+  using Error::Error;
+};
 // All ranks but the first give nothing.
 std::optional<TrainResult> train(const TrainRequest& request);
+// Whether the request has folds, or resumes some.
+bool wants_folds(const TrainRequest& request);
+FoldsResult train_folds(const TrainRequest& request);
 
 // The kinds of network, with their options.
 const std::vector<config::ModelSchema>& model_schemas();
@@ -66,12 +75,26 @@ struct EvalRequest {
   int64_t limit = 0;  // 0 scores all images.
   bool pairs = false;
   bool robustness = false;
-  bool probes = false;                  // Always, for a model trained without labels.
-  std::optional<std::string> features;  // Of the probes; as in EmbedRequest.
+  bool probes = false;                      // Always, for a model trained without labels.
+  std::optional<std::string> features;      // Of the probes; as in EmbedRequest.
+  std::optional<Path> predictions, curves;  // CSV files to write.
+  bool gives_predictions = false;           // The same, in the result.
+  bool gives_curves = false;
   DataOptions reading;
   Compute compute;
 };
 EvalResult evaluate(const EvalRequest& request);
+
+struct ThresholdRequest {
+  Path model;
+  std::string data;
+  std::optional<double> sensitivity, specificity;  // One of them.
+  std::optional<std::string> label;                // By default the second of two classes, or each of several labels.
+  std::optional<Path> out;                         // By default, the model's own file.
+  DataOptions reading;
+  Compute compute;
+};
+ThresholdResult choose_thresholds(const ThresholdRequest& request);
 
 struct PredictRequest {
   Path model;
@@ -127,7 +150,10 @@ std::vector<Neighbors> neighbors(const NeighborsRequest& request);
 struct ReportRequest {
   std::vector<Path> runs;  // One gets its own page again; several get a page that compares them.
   std::optional<Path> out;
-  std::optional<std::string> data;  // In place of the one run's own.
+  std::optional<std::string> data;    // In place of the runs' own.
+  std::optional<std::string> metric;  // By default the accuracy, or for several labels the mean average precision.
+  std::optional<std::string> split;   // Scores the runs anew on it, and tests their differences.
+  std::optional<Path> charts;         // A folder for the page's charts, as SVG.
   Compute compute;
 };
 ReportResult write_report(const ReportRequest& request);

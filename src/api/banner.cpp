@@ -10,10 +10,9 @@ namespace flashcaps::api {
 namespace {
 
 // "cat (120), dog (98)"
-std::string class_counts(const data::Dataset& dataset, const data::Subset& images) {
+std::string list_classes(const data::Dataset& dataset, const data::Subset& images) {
   constexpr size_t kMostShown = 20;
-  std::vector<int64_t> counts(dataset.classes.size());
-  for (const data::Sample& sample : images.samples()) ++counts[sample.label];
+  const std::vector<int64_t> counts = data::class_counts(dataset, images);
   std::vector<std::string> shown;
   for (size_t label = 0; label < std::min(counts.size(), kMostShown); ++label)
     shown.push_back(fmt::format("{} ({})", dataset.classes[label], counts[label]));
@@ -29,10 +28,11 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
-  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}", dataset.layout,
+  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.layout,
                    plan.division.train.size(), plan.division.val.size(), plan.classifier.classes().size(),
+                   dataset.has_several_labels() ? ", of which an image may have several" : "",
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
-  if (plan.classifier.task->is_supervised()) note("       " + class_counts(dataset, plan.division.train));
+  if (plan.classifier.task->is_supervised()) note("       " + list_classes(dataset, plan.division.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));

@@ -7,7 +7,8 @@
 
 namespace flashcaps::api {
 
-store::Classifier create(const Json& settings, std::vector<std::string> classes, int64_t channels) {
+store::Classifier create(const Json& settings, std::vector<std::string> classes, bool several_labels,
+                         int64_t channels) {
   // There are no images to measure, and these suit most.
   constexpr double kUsualMean = 0.5;
   constexpr double kUsualDeviation = 0.25;
@@ -18,7 +19,7 @@ store::Classifier create(const Json& settings, std::vector<std::string> classes,
   if (channels < 1) throw UsageError("channels must be at least 1");
   if (start.weights) channels = start.weights->input.channels;
   const auto [size, resize] = train::load_options(start.options, start.weights).geometry;
-  store::Classifier classifier(family, start.options, std::move(classes),
+  store::Classifier classifier(family, start.options, tasks::Task::of(std::move(classes), several_labels),
                                {{channels, size.height, size.width, resize}});
   nn::NamedTensors given;
   if (start.weights) {

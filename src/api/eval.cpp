@@ -1,4 +1,6 @@
 #include "api/loaded_model.h"
+#include "base/host.h"
+#include "eval/predictions.h"
 #include "eval/probes.h"
 #include "eval/stress_tests.h"
 #include "ops/support.h"
@@ -13,15 +15,20 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
   const eval::Subject subject{classifier, subsets, eval::match_classes(dataset, subsets, classifier.classes()),
                               batch_size, device};
 
-  eval::Evaluation scored;
+  const auto predictions_file =
+      request.predictions ? std::optional(eval::predictions_output(*request.predictions)) : std::nullopt;
+  const auto curves_file = request.curves ? std::optional(eval::curves_output(*request.curves)) : std::nullopt;
+
+  const auto scored = eval::Predictions::of(classifier, dataset, subsets, {batch_size, device, {}, check_interrupt});
+  const tasks::Metrics metrics = tasks::measure(scored.outcomes);
   data::RangeWatch range(classifier.preprocessing);
   for (const data::Subset& subset : subsets) {
-    classifier.preprocessing.require_channels(dataset, subset);
-    for (const int64_t row : subset.rows) range.add(subset.split->samples[row].facts());
-    scored.add(classifier, subset, {subject.batch_size, device, subject.class_map});
+    for (const data::Sample& sample : subset.samples()) range.add(sample.facts());
   }
-  const tasks::Metrics metrics = scored.metrics(*classifier.task, data::groups_of(subsets)).value_or(tasks::Metrics());
   range.report();
+  if (const auto absent = std::ranges::count(metrics.classes, 0, &tasks::ClassMetrics::count);
+      absent > 0 && metrics.micro_f1)
+    warn(fmt::format("{} labels are on none of these images, and count as 0 in the means over labels", absent));
   if (selection.learnt > 0) {
     warn(fmt::format(
         "{} of these {} images are training images of the model, or copies of one, so the score flatters it",
@@ -32,6 +39,14 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
                      classifier.classes()[*only]));
   }
   EvalResult result{selection, classifier.classes(), metrics, eval::count_carrying_parents(subject)};
+  if (predictions_file) eval::write_predictions(*predictions_file, scored);
+  if (request.gives_predictions) result.predictions = scored.by_column();
+  if (curves_file || request.gives_curves) {
+    constexpr int64_t kMostCuts = 1000;
+    std::vector<tasks::Curves> curves = tasks::curves_of(scored.outcomes, scored.classes, kMostCuts);
+    if (curves_file) eval::write_curves(*curves_file, curves);
+    if (request.gives_curves) result.curves = std::move(curves);
+  }
   if (request.pairs) result.pairs = eval::score_pairs(subject);
   if (request.robustness) result.robustness = eval::score_robustness(subject);
   return result;
@@ -47,7 +62,9 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
   const ops::NoAutocast in_fp32;
   const store::Classifier& classifier = classifier_;
   if (request.pairs || request.robustness)
-    classifier.task->require_supervised(request.pairs ? "--pairs" : "--robustness");
+    classifier.task->require_one_label(request.pairs ? "--pairs" : "--robustness");
+  if (request.predictions || request.curves || request.gives_predictions || request.gives_curves)
+    classifier.task->require_supervised("a table of predictions or curves");
   const search::Embedder embedder(classifier, request.features, batch_size_, device_);
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));

@@ -42,16 +42,24 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
   std::vector<Explanation> explanations;
   std::vector<at::Tensor> rows;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
-    if (explanations.size() + names.size() > kMostImages)
-      throw UsageError("a picture holds at most {} images; give fewer", kMostImages);
     const at::Tensor features = classifier.model->features(images.to(device), nn::Mode::kPredict);
-    const at::Tensor scores = classifier.model->from_features(features, nn::Mode::kPredict).scores;
-    const at::Tensor chosen = request.label ? at::full_like(scores.argmax(1), asked) : scores.argmax(1);
-    const at::Tensor maps = eval::evidence_maps(*classifier.model, features, chosen);
-    for (int64_t row = 0; row < std::ssize(names); ++row) {
-      const auto label = chosen[row].item<int64_t>();
-      explanations.push_back(explanation_of(names[row], classes[label], scores[row][label], maps[row]));
-      const at::Tensor drawn = report::overlaid(images[row], maps[row]);
+    const store::Verdict verdict = classifier.judge(features);
+    const at::Tensor& scores = verdict.output.scores;
+    at::Tensor wanted = verdict.predicted;
+    if (request.label) wanted = at::full_like(scores.argmax(1), asked);
+    // An image without any of several labels shows its best.
+    wanted = wanted.dim() == 1 ? at::one_hot(wanted, scores.size(1))
+                               : wanted | ((scores == scores.amax(1, true)) & ~wanted.any(1, true));
+    const at::Tensor pairs = wanted.nonzero();
+    const at::Tensor maps =
+        eval::evidence_maps(classifier, features.index_select(0, pairs.select(1, 0)), pairs.select(1, 1));
+    if (explanations.size() + pairs.size(0) > kMostImages)
+      throw UsageError("a picture holds at most {} images; give fewer", kMostImages);
+    for (int64_t at = 0; at < pairs.size(0); ++at) {
+      const auto row = pairs[at][0].item<int64_t>();
+      const auto label = pairs[at][1].item<int64_t>();
+      explanations.push_back(explanation_of(names[row], classes[label], scores[row][label], maps[at]));
+      const at::Tensor drawn = report::overlaid(images[row], maps[at]);
       rows.push_back(
           at::stack({images.size(1) == 3 ? images[row] : images[row].mean(0, true).expand_as(drawn), drawn}));
     }

@@ -56,6 +56,7 @@ DataSummary inspect_data(const InspectRequest& request) {
   const data::Dataset dataset = data::load_dataset(request.path, options);
   DataSummary summary{.layout = dataset.layout,
                       .classes = dataset.classes,
+                      .several_labels = dataset.has_several_labels(),
                       .shapes = shape_counts(dataset),
                       .groups = std::ssize(dataset.groups),
                       .groups_in_two_splits = dataset.straddling_groups(),
@@ -63,13 +64,12 @@ DataSummary inspect_data(const InspectRequest& request) {
   auto& [low, high] = summary.value_range;
   for (const char* name : {"train", "val", "test"}) {
     if (!dataset.splits.contains(name)) continue;
-    std::vector<int64_t> counts(dataset.classes.size());
     for (const data::Sample& sample : dataset.splits.at(name).samples) {
-      ++counts[sample.label];
       low = std::min<double>(low, sample.facts().values.all.low);
       high = std::max<double>(high, sample.facts().values.all.high);
     }
-    summary.class_counts.emplace_back(name, counts);
+    summary.class_counts.emplace_back(name, data::class_counts(dataset, data::Subset::whole(dataset.splits.at(name))));
+    summary.sizes.push_back(dataset.splits.at(name).size());
   }
   if (!dataset.groups_inferred_from.empty()) summary.groups_inferred_from = dataset.groups_inferred_from;
   for (const auto& [name, reason, role] : dataset.unreadable) summary.unreadable.push_back({name, reason});

@@ -38,28 +38,33 @@ void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& rea
   const ops::NoAutocast in_fp32;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     const at::Tensor features = classifier_.model->features(images.to(device_), nn::Mode::kPredict);
-    if (is_enlarged_) return visit(names, {classifier_.model->best_window_scores(features).cpu()});
-    const auto [output, logits, unknown] = classifier_.judge(features);
-    const at::Tensor scores = output.scores.cpu().contiguous();
-    visit(names, logits.defined() ? BatchScores{scores, logits.softmax(1).cpu().contiguous(), unknown.cpu()}
-                                  : BatchScores{scores});
+    const auto on_host = [](const at::Tensor& values) { return values.defined() ? values.cpu().contiguous() : values; };
+    if (is_enlarged_) {
+      const at::Tensor scores = on_host(classifier_.model->best_window_scores(features));
+      return visit(names, {.scores = scores, .predicted = classifier_.task->decide(scores)});
+    }
+    const store::Verdict verdict = classifier_.judge(features);
+    visit(names, {on_host(verdict.output.scores), on_host(verdict.probabilities), on_host(verdict.unknown),
+                  on_host(verdict.predicted)});
   };
   for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
+}
+
+tasks::Prediction LoadedModel::prediction_of(const BatchScores& batch, int64_t row, int64_t topk) const {
+  const auto of_image = [&](const at::Tensor& values) {
+    return values.defined() ? std::span(values.const_data_ptr<float>() + row * values.size(1), values.size(1))
+                            : std::span<const float>();
+  };
+  tasks::Prediction prediction =
+      classifier_.task->predict(of_image(batch.scores), of_image(batch.probabilities), batch.predicted[row], topk);
+  if (batch.unknown.defined()) prediction.unknown = batch.unknown[row].item<bool>();
+  return prediction;
 }
 
 void LoadedModel::predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                           const PredictionVisitor& visit) const {
   score(inputs, reading, [&](const std::vector<std::string>& names, const BatchScores& batch) {
-    for (int64_t row = 0; row < std::ssize(names); ++row) {
-      const auto of_image = [&](const at::Tensor& values) {
-        return values.defined() ? std::span(values.const_data_ptr<float>() + row * values.size(1), values.size(1))
-                                : std::span<const float>();
-      };
-      ImagePrediction prediction{classifier_.task->predict(of_image(batch.scores), of_image(batch.probabilities), topk),
-                                 names[row]};
-      if (batch.unknown.defined()) prediction.unknown = batch.unknown[row].item<bool>();
-      visit(prediction);
-    }
+    for (int64_t row = 0; row < std::ssize(names); ++row) visit({prediction_of(batch, row, topk), names[row]});
   });
 }
 

@@ -4,11 +4,13 @@
 
 namespace flashcaps::api {
 
-// Of a batch, on the CPU. The last two are undefined if the model has no calibration, or the images are enlarged.
+// Of a batch, on the CPU. The probabilities and `unknown` are undefined if the model has no calibration, or the images
+// are enlarged.
 struct BatchScores {
   at::Tensor scores;         // [B,classes]
   at::Tensor probabilities;  // [B,classes]
   at::Tensor unknown;        // [B]
+  at::Tensor predicted;      // As in store::Verdict.
 };
 using ScoreVisitor = std::function<void(const std::vector<std::string>& names, const BatchScores& batch)>;
 
@@ -25,6 +27,8 @@ class LoadedModel {
   void score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const;
   void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
+  // Of one row of what score() gives.
+  tasks::Prediction prediction_of(const BatchScores& batch, int64_t row, int64_t topk) const;
   // -> [images,dims], on the CPU
   at::Tensor embed(const std::vector<Input>& inputs, const DataOptions& reading,
                    const std::optional<std::string>& features) const;

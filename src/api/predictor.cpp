@@ -23,9 +23,9 @@ struct Predictor::State {
                  ? std::vector(values.const_data_ptr<float>(), values.const_data_ptr<float>() + values.numel())
                  : std::vector<float>();
     };
-    return {model.classifier().classes()[found.scores.argmax().item<int64_t>()], as_vector(found.scores),
-            as_vector(found.probabilities),
-            found.unknown.defined() ? std::optional(found.unknown.item<bool>()) : std::nullopt};
+    const tasks::Prediction decided = model.prediction_of(found, 0, 1);
+    return {decided.label, as_vector(found.scores), as_vector(found.probabilities), decided.unknown,
+            decided.labels.value_or(std::vector{decided.label})};
   }
 };
 

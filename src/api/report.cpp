@@ -2,12 +2,12 @@
 
 #include "api/api.h"
 #include "api/run_report.h"
+#include "base/text.h"
 #include "data/known.h"
 #include "devices/compute.h"
-#include "report/comparison.h"
 #include "report/findings.h"
-#include "report/page.h"
 #include "store/run_folder.h"
+#include "train/division.h"
 
 namespace flashcaps::api {
 namespace {
@@ -16,25 +16,78 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMostTrainingImages = 2000;
 
-void report_one(const ReportRequest& request, const report::Record& record, const io::Output& page) {
+// A run's best model with its data.
+struct OpenRun {
+  OpenRun(const ReportRequest& request, const report::Record& record)
+      : device(devices::start_compute(request.compute.device, request.compute.threads)),
+        best(store::Classifier::load(record.folder, device)),
+        dataset([&] {
+          data::LoadOptions options = best.load_options(Json::object(), false);
+          if (!best.task->is_supervised()) options.labels = data::Labels::kOptional;
+          return data::load_dataset(request.data.value_or(record.options.data.value_or("")), options);
+        }()),
+        selector(dataset, best.provenance) {}
+
+  at::Device device;
+  store::Classifier best;
+  data::Dataset dataset;
+  eval::Selector selector;
+};
+
+report::Page report_one(const ReportRequest& request, const report::Record& record, const io::Output& page) {
   const std::string data = request.data.value_or(record.options.data.value_or(""));
   const bool has_data = request.data || data::is_known_data(data) || fs::exists(data);
   if (!has_data || !fs::exists(record.folder / store::kBestModelFile)) {
     warn(fmt::format("{}; {}", has_data ? "the run has no model yet" : data + " has gone, and --data names no other",
                      fs::exists(page.path()) ? "the page stays as it is" : "the page has only curves and settings"));
-    if (!fs::exists(page.path())) page.write({report::run_page(record, nullptr)});
-    return;
+    report::Page bare = report::run_page(record, nullptr);
+    if (!fs::exists(page.path())) page.write({bare.html});
+    return bare;
   }
-  const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
-  const auto best = store::Classifier::load(record.folder, device);
-  data::LoadOptions options = best.load_options(Json::object(), false);
-  if (!best.task->is_supervised()) options.labels = data::Labels::kOptional;
-  const data::Dataset dataset = data::load_dataset(data, options);
-  const eval::Selector selector(dataset, best.provenance);
-  if (!selector.is_the_runs_data())
+  const OpenRun run(request, record);
+  if (!run.selector.is_the_runs_data())
     throw Error("{} does not hold the images that {} was trained on", data, record.folder.string());
-  write_run_report(record, best, dataset, images_to_report(dataset, selector, record.options),
-                   request.compute.batch_size, device, page);
+  const eval::Selection shown = request.split ? run.selector.to_score(request.split, 0)
+                                              : images_to_report(run.dataset, run.selector, record.options);
+  if (shown.subsets.size() > 1) throw UsageError("a run's page shows one split");
+  return write_run_report(record, run.best, run.dataset, shown, {request.compute.batch_size, run.device}, page).page;
+}
+
+// Replaces the record's score, and keeps what a paired test needs.
+void score_anew(const ReportRequest& request, const std::string& metric, report::Record& record) {
+  const OpenRun run(request, record);
+  run.best.task->require_supervised("--split");
+  const eval::Selection images = run.selector.to_score(request.split, 0);
+  const auto found =
+      eval::Predictions::of(run.best, run.dataset, images.subsets, {request.compute.batch_size, run.device});
+  record.score = report::Score::of(images.split, tasks::measure(found.outcomes, false));
+  record.score.units = {found.units.begin(), found.units.end()};
+  record.score.jackknife = tasks::jackknife(found.outcomes, found.units, [&](const tasks::Outcomes& of) {
+    return tasks::measure(of, false).named(metric).value_or(0);
+  });
+}
+
+std::string metric_to_compare(const ReportRequest& request, const std::vector<report::Record>& records) {
+  const auto has_precision = [](const report::Record& of) {
+    return of.score.metrics.contains("mean_average_precision");
+  };
+  if (!request.metric) return std::ranges::all_of(records, has_precision) ? "mean_average_precision" : "accuracy";
+  std::vector<std::string> known;
+  for (const auto& [name, value] : tasks::Metrics{.micro_f1 = 0}.summary()) known.push_back(name);
+  if (std::ranges::count(known, *request.metric) == 0) throw unknown_name("metric", *request.metric, known);
+  return *request.metric;
+}
+
+std::vector<Path> write_charts(const Path& folder, const report::Page& page) {
+  std::vector<io::Output> files;
+  for (const auto& [name, svg] : page.charts)
+    files.emplace_back(folder / (name + ".svg"), io::OutputKind{"a chart", report::is_page});
+  std::vector<Path> paths;
+  for (size_t at = 0; at < files.size(); ++at) {
+    files[at].write({page.charts[at].second});
+    paths.push_back(files[at].path());
+  }
+  return paths;
 }
 
 }  // namespace
@@ -45,44 +98,69 @@ io::Output page_output(const io::Path& path) {
 
 eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selector& selector,
                                  const config::Options& options) {
-  const bool tests_on_fold = options.fold && dataset.role_of_folds() == data::Role::kTest;
-  if (selector.can_score("test") && (tests_on_fold || !selector.can_score("val"))) return selector.to_score("test", 0);
+  const bool tests_on_fold = options.fold && !train::fold_validates(dataset, options);
+  if (tests_on_fold && selector.can_score("fold")) return selector.to_score("fold", 0);
+  if (selector.can_score("test") &&
+      ((tests_on_fold && dataset.own_split("test") == nullptr) || !selector.can_score("val")))
+    return selector.to_score("test", 0);
   return selector.can_score("val") ? selector.to_score("val", 0) : selector.take("train", kMostTrainingImages);
 }
 
-void write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
-                      const eval::Selection& shown, int64_t batch_size, at::Device device, const io::Output& page) {
-  best.preprocessing.require_channels(dataset, shown.subsets.front());
-  Json findings =
-      report::examine({best, dataset, shown.subsets.front(),
-                       best.task->is_supervised() ? eval::match_classes(dataset, shown.subsets, best.classes())
-                                                  : std::vector<int64_t>(),
-                       batch_size, device});
+RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
+                           const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page) {
+  auto [findings, predictions, metrics] = report::examine({best, dataset, shown.subsets.front(), options});
   findings.update(Json(eval::Caveats(shown)));
-  record.score = {shown.split};
-  if (findings.contains("scores")) record.score.accuracy = findings["scores"]["accuracy"];
-  if (record.finished() && !report::has_score(record.folder)) report::write_score(record.folder, record.score);
-  page.write({report::run_page(record, findings)});
+  const eval::Selector selector(dataset, best.provenance);
+  if (shown.split != "test" && selector.can_score("test")) {
+    findings["test_command"] = fmt::format("flashcaps eval {} --data {}", shell_word(record.folder.string()),
+                                           shell_word(record.options.data.value_or("")));
+  }
+  record.score = metrics ? report::Score::of(shown.split, *metrics) : report::Score{shown.split};
+  // Comparisons take this score, so it must be of the usual images.
+  if (record.finished() && !report::has_score(record.folder) &&
+      shown.split == images_to_report(dataset, selector, record.options).split)
+    report::write_score(record.folder, record.score);
+  RunReport written{report::run_page(record, findings),
+                    std::make_shared<const eval::Predictions>(std::move(predictions))};
+  page.write({written.page.html});
+  return written;
 }
 
 ReportResult write_report(const ReportRequest& request) {
   std::vector<report::Record> records;
   std::set<Path> seen;
-  for (const Path& run : request.runs) {
-    report::Record record = report::Record::read(run);
-    if (seen.insert(fs::canonical(run)).second) records.push_back(std::move(record));
+  for (const Path& given : request.runs) {
+    for (const Path& run : report::runs_in(given)) {
+      report::Record record = report::Record::read(run);
+      if (seen.insert(fs::canonical(run)).second) records.push_back(std::move(record));
+    }
   }
   const bool alone = records.size() == 1;
-  if (request.data && !alone) throw UsageError("--data is for the page of one run; a comparison needs none");
-  const io::Output page =
+  if (request.data && !alone && !request.split)
+    throw UsageError("--data is for the page of one run, or with --split; this comparison needs none");
+  ReportResult result{.metric = metric_to_compare(request, records)};
+  const io::Output file =
       page_output(request.out.value_or(alone ? records.front().folder / store::kReportFile : Path("comparison.html")));
+  report::Page page;
   if (alone) {
-    report_one(request, records.front(), page);
+    page = report_one(request, records.front(), file);
     records.front() = report::Record::read(records.front().folder);
   }
-  const std::vector<report::RunGroup> groups = report::compare(records);
-  if (!alone) page.write({report::comparison_page(records, groups)});
-  return {page.path(), groups};
+  for (report::Record& record : records) {
+    if (request.split) score_anew(request, result.metric, record);
+    if (request.metric && !record.score.metrics.contains(result.metric))
+      warn(fmt::format("{} has no {}{}", record.folder.string(), result.metric,
+                       request.split ? "" : " stored; --split val scores it anew"));
+  }
+  result.report = file.path();
+  result.groups = report::compare(records, result.metric);
+  result.differences = report::test_differences(records, result.groups);
+  if (!alone) {
+    page = report::comparison_page(records, result.metric, result.groups, result.differences);
+    file.write({page.html});
+  }
+  if (request.charts) result.charts = write_charts(*request.charts, page);
+  return result;
 }
 
 }  // namespace flashcaps::api

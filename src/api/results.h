@@ -7,8 +7,13 @@
 #include "eval/scores.h"
 #include "report/comparison.h"
 #include "store/run_records.h"
+#include "tasks/curves.h"
 #include "tasks/metrics.h"
 #include "tasks/prediction.h"
+
+namespace flashcaps::eval {
+struct Predictions;
+}
 
 namespace flashcaps::api {
 
@@ -22,6 +27,21 @@ struct TrainResult {
   std::optional<store::TransferredLayers> weights;
   std::optional<Json> record;  // As the file that `result` names holds it.
   Path report;
+  std::shared_ptr<const eval::Predictions> reported;  // On the images of the report.
+};
+
+struct Spread {
+  std::optional<double> mean, std;
+  std::vector<double> values;
+};
+
+struct FoldsResult {
+  Path run;
+  std::vector<TrainResult> folds;
+  std::vector<std::pair<std::string, Spread>> metrics;
+  std::vector<std::string> classes;
+  tasks::Metrics pooled;
+  Path predictions, suspects, report;
 };
 
 // Over all the records of a recipe.
@@ -45,6 +65,19 @@ struct EvalResult {
   std::optional<eval::PairScores> pairs;
   std::vector<eval::WarpScore> robustness;
   std::optional<eval::ProbeScores> probes;
+  std::optional<Json> predictions;  // A list for each column.
+  std::optional<std::vector<tasks::Curves>> curves;
+};
+
+struct ChosenThreshold {
+  std::string label;
+  double threshold, sensitivity, specificity;  // The last two on the images that chose it.
+};
+
+struct ThresholdResult {
+  Path model;
+  int64_t count;
+  std::vector<ChosenThreshold> thresholds;
 };
 
 struct ImagePrediction : tasks::Prediction {
@@ -77,7 +110,10 @@ struct Neighbors {
 
 struct ReportResult {
   Path report;
+  std::string metric;
   std::vector<report::RunGroup> groups;
+  std::vector<report::GroupDifference> differences;
+  std::vector<Path> charts;
 };
 
 struct ModelSummary {
@@ -99,7 +135,9 @@ struct DataSummary {
   };
   std::string layout;
   std::vector<std::string> classes;
+  bool several_labels = false;
   std::vector<std::pair<std::string, std::vector<int64_t>>> class_counts;  // By split.
+  std::vector<int64_t> sizes;                                              // Of those splits.
   std::vector<std::pair<std::array<int, 3>, int64_t>> shapes;              // [height,width,channels], commonest first.
   std::array<double, 2> value_range{INFINITY, -INFINITY};
   int64_t groups = 0;

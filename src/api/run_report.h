@@ -1,10 +1,9 @@
 // A run's own page, which `train` and `report` both write.
 #pragma once
 
+#include "eval/predictions.h"
 #include "eval/selection.h"
-#include "io/output.h"
-#include "report/record.h"
-#include "store/classifier.h"
+#include "report/page.h"
 
 namespace flashcaps::api {
 
@@ -14,8 +13,12 @@ io::Output page_output(const io::Path& path);
 eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selector& selector,
                                  const config::Options& options);
 
-// `best` is the best model of the run of `record`.
-void write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
-                      const eval::Selection& shown, int64_t batch_size, at::Device device, const io::Output& page);
+struct RunReport {
+  report::Page page;
+  std::shared_ptr<const eval::Predictions> predictions;
+};
+// `best` is the best model of `record`.
+RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
+                           const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page);
 
 }  // namespace flashcaps::api

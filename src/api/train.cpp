@@ -113,26 +113,30 @@ int64_t images_to_calibrate(const Plan& plan, const config::Options& options) {
   return plan.division.val.size() + eval::images_for_class_means(plan.classifier, plan.training.labelled).size();
 }
 
+eval::EvalOptions scoring_options(const Plan& plan, const config::Options& options, const store::Classifier& best,
+                                  at::Device device) {
+  return {plan.rank_batch_size(),
+          device,
+          {},
+          check_interrupt,
+          train::keeps_features(plan, options, best.step - 1) ? plan.kept_features.lookup() : nullptr};
+}
+
 // Also stores the calibration in the run's best model.
 store::Classifier calibrated_best(const RunFolder& folder, const Plan& plan, const config::Options& options,
                                   double luck, at::Device device) {
   store::Classifier best = store::Classifier::load(folder.path(), device);
   if (best.calibration || !can_calibrate(plan)) return best;
-  best.calibration =
-      eval::calibrate(best, plan.training.labelled, plan.division.val, luck,
-                      {plan.rank_batch_size(),
-                       device,
-                       {},
-                       check_interrupt,
-                       train::keeps_features(plan, options, best.step - 1) ? plan.kept_features.lookup() : nullptr});
+  best.calibration = eval::calibrate(best, plan.training.labelled, plan.division.val, luck,
+                                     scoring_options(plan, options, best, device));
   io::write_safetensors(folder.path() / store::kBestModelFile,
                         best.to_file(best.model->parameters.tensors(), best.step));
   return best;
 }
 
-Error stopped(const std::string& when, const RunFolder& folder, const TrainRequest& request) {
-  return Error("stopped {}; continue with: flashcaps train --resume {}{}", when, shell_word(folder.path().string()),
-               request.result ? " --result " + shell_word(request.result->string()) : "");
+Stopped stopped(const std::string& when, const RunFolder& folder, const TrainRequest& request) {
+  return Stopped("stopped {}; continue with: flashcaps train --resume {}{}", when, shell_word(folder.path().string()),
+                 request.result ? " --result " + shell_word(request.result->string()) : "");
 }
 
 }  // namespace
@@ -162,6 +166,9 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const data::Dataset dataset = checkpoint ? load_data_again(start, *checkpoint) : load_training_data(asked, start);
   require_same_options(options, ranks);  // One rank may have found the weights, and another not.
   if (!request.resume) train::warn_of_idle_options(start, dataset);
+  if (dataset.has_several_labels() && !asked.names(config::Key::best_metric) &&
+      options.best_metric == config::BestMetric::kAccuracy)
+    start.options.best_metric = config::BestMetric::kAveragePrecision;
   Plan plan = checkpoint ? train::resume_plan(dataset, options, *checkpoint, start.weights, ranks)
                          : train::make_plan(dataset, options, start.weights, ranks);
   if (!request.resume && options.time && options.views && options.unfreeze == 0 && !asked.names(config::Key::views) &&
@@ -224,7 +231,9 @@ std::optional<TrainResult> train(const TrainRequest& request) {
     const io::Output page = page_output(folder->path() / store::kReportFile);
     report::Record ended = report::Record::read(folder->path());
     ended.has_ended = true;
-    write_run_report(ended, best, dataset, reported, plan.rank_batch_size(), device, page);
+    summary.reported =
+        write_run_report(ended, best, dataset, reported, scoring_options(plan, *config, best, device), page)
+            .predictions;
     summary.report = page.path();
     check_interrupt();
     return summary;

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/errors.h"
 #include "base/statistics.h"
 
 namespace flashcaps::report {
@@ -54,29 +55,29 @@ Json distinguishing(const Json& design, const std::vector<Json>& designs) {
   return settings;
 }
 
-RunGroup describe(const Repeats& runs, const Json& settings) {
+RunGroup describe(const Repeats& runs, const Json& settings, const std::string& metric) {
   const Record& first = *runs.front();
   RunGroup group{first.options.model, first.options.model, settings};
   for (const auto& [name, value] : settings.items())
     group.name += fmt::format(" {}={}", name, value.is_string() ? value.get<std::string>() : value.dump());
   if (!first.finished()) group.name += " (unfinished)";
-  std::vector<double> accuracies;
+  std::vector<double> values;
   for (const Record* run : runs) {
     const std::vector<double> seconds = run->column("seconds");
-    if (run->score.accuracy) accuracies.push_back(*run->score.accuracy);
+    if (const auto value = run->score[metric]) values.push_back(*value);
     group.runs.push_back({run->folder.string(), run->options.seed, fold_of(*run), run->steps_taken(),
                           seconds.empty() || std::isnan(seconds.back()) ? std::nullopt : std::optional(seconds.back()),
-                          run->score.accuracy});
+                          run->score["accuracy"], run->score[metric]});
   }
-  if (!accuracies.empty()) group.split = first.score.split;
-  group.mean = mean_of(accuracies);
-  group.std = deviation_of(accuracies);
+  if (!values.empty()) group.split = first.score.split;
+  group.mean = mean_of(values);
+  group.std = deviation_of(values);
   return group;
 }
 
 }  // namespace
 
-std::vector<RunGroup> compare(const std::vector<Record>& records) {
+std::vector<RunGroup> compare(const std::vector<Record>& records, const std::string& metric) {
   std::vector<Repeats> sets;
   for (const Record& record : records) {
     const auto set = std::ranges::find_if(sets, [&](const Repeats& others) { return repeats(record, others); });
@@ -87,8 +88,44 @@ std::vector<RunGroup> compare(const std::vector<Record>& records) {
   std::vector<RunGroup> groups;
   groups.reserve(sets.size());
   for (size_t at = 0; at < sets.size(); ++at)
-    groups.push_back(describe(sets[at], distinguishing(designs[at], designs)));
+    groups.push_back(describe(sets[at], distinguishing(designs[at], designs), metric));
   return groups;
+}
+
+std::vector<GroupDifference> test_differences(const std::vector<Record>& records, const std::vector<RunGroup>& groups) {
+  struct Scored {
+    std::vector<tasks::Jackknife> runs;
+    std::set<std::set<uint64_t>> images;
+    double variance = 0;  // Of its mean, from one seed to another.
+  };
+  std::vector<Scored> all;
+  for (const RunGroup& group : groups) {
+    Scored& scored = all.emplace_back();
+    for (const RunSummary& run : group.runs) {
+      const Score& score = std::ranges::find(records, io::Path(run.run), &Record::folder)->score;
+      if (!score.jackknife || !run.value) continue;
+      scored.runs.push_back(*score.jackknife);
+      scored.images.insert(score.units);
+    }
+    // Folds differ by their images, which the jackknife counts.
+    if (scored.images.size() == 1)
+      scored.variance = std::pow(group.std.value_or(0), 2) / static_cast<double>(scored.runs.size());
+  }
+  std::vector<GroupDifference> differences;
+  for (size_t first = 0; first < all.size(); ++first) {
+    for (size_t second = first + 1; second < all.size(); ++second) {
+      if (all[first].runs.empty() || all[second].runs.empty()) continue;
+      if (all[first].images != all[second].images) {
+        warn(fmt::format("groups {} and {} were scored on different images, so they have no paired test", first + 1,
+                         second + 1));
+        continue;
+      }
+      differences.push_back(
+          {tasks::paired_difference(all[first].runs, all[second].runs, all[first].variance + all[second].variance),
+           first + 1, second + 1});
+    }
+  }
+  return differences;
 }
 
 }  // namespace flashcaps::report

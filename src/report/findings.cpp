@@ -3,8 +3,9 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include <numeric>
+
 #include "base/progress.h"
-#include "data/batches.h"
 #include "eval/evidence.h"
 #include "report/confusion.h"
 #include "report/pictures.h"
@@ -23,30 +24,30 @@ constexpr int64_t kMostSearched = 2000;
 class Examination {
  public:
   explicit Examination(const Examined& subject) : subject_(subject) {
-    subject_.images.rows = Random(0).shuffled(subject.images.rows);  // So that the first ones are a sample.
-    const search::Embedder embedder(subject.classifier, {}, subject.batch_size, subject.device);
-    std::vector<at::Tensor> scores;
-    std::vector<at::Tensor> rankings;
-    std::vector<at::Tensor> vectors;
+    const search::Embedder embedder(subject.classifier, {}, subject.options.batch_size, subject.options.device);
+    std::vector<int64_t> positions(count());
+    std::iota(positions.begin(), positions.end(), 0);
+    searched_ = data::sample({nullptr, positions}, kMostSearched, 0).rows;
+    std::vector<at::Tensor> best_scores, best_outputs, vectors;
     int64_t done = 0;
     Progress progress("report image", 0, count(), 3);
-    data::for_each_batch(subject_.images, subject.batch_size, subject.classifier.preprocessing, subject.device,
-                         [&](const data::Batch& batch) {
-                           const store::Verdict verdict = subject.classifier.judge(
-                               subject.classifier.model->features(batch.images, nn::Mode::kPredict));
-                           const models::Output& output = verdict.output;
-                           rankings.push_back(verdict.ranking().cpu());
-                           scores.push_back(output.scores.cpu());
-                           if (done < kMostSearched) vectors.push_back(embedder.vectors_of(output));
-                           progress.advance(done += batch.images.size(0));
-                         });
-    scores_ = at::cat(scores);
-    ranking_ = at::cat(rankings);
-    vectors_ = at::cat(vectors).slice(0, 0, kMostSearched);
-    predicted_ = scores_.argmax(1);
+    subject_.options.on_verdict = [&](const store::Verdict& verdict) {
+      const auto [scores, outputs] = verdict.output.scores.cpu().max(1);
+      best_scores.push_back(scores);
+      best_outputs.push_back(verdict.predicted.dim() == 1 ? verdict.predicted.cpu() : outputs);
+      const at::Tensor all = embedder.vectors_of(verdict.output);
+      for (int64_t row = 0; row < scores.size(0); ++row) {
+        if (std::ranges::binary_search(searched_, done + row)) vectors.push_back(all[row].clone());
+      }
+      progress.advance(done += scores.size(0));
+    };
+    predictions_ = eval::Predictions::of(subject.classifier, subject.dataset, {subject.images}, subject_.options);
+    scores_ = at::cat(best_scores);
+    predicted_ = at::cat(best_outputs);
+    vectors_ = at::stack(vectors);
   }
 
-  Json findings() const {
+  Findings findings() && {
     Json found{{"count", count()}, {"searched", vectors_.size(0)}};
     const std::vector<int64_t> chosen = one_of_each_class();
     add_examples(chosen, found);
@@ -54,25 +55,17 @@ class Examination {
     for (const int64_t at : chosen) {
       if (count() > 1) found["neighbors"].push_back({{"query", describe(at)}, {"nearest", neighbors_of(at)}});
     }
-    if (!labelled()) return found;
-    std::vector<int64_t> labels(count());
-    for (int64_t at = 0; at < count(); ++at) labels[at] = label(at);
-    const tasks::Metrics metrics =
-        tasks::measure({ranking_.const_data_ptr<float>(), static_cast<size_t>(ranking_.numel())}, labels,
-                       data::groups_of({subject_.images}));
-    found["scores"] = metrics.to_json(classes());
-    found["scores"].erase("confusion_matrix");
-    found["confusion"] = describe_confusion(metrics, classes());
+    if (!labelled()) return {found};
+    const tasks::Metrics metrics = tasks::measure(predictions_.outcomes);
+    found.update(describe_predictions(predictions_, metrics));
     found["mistakes"] = mistakes();
-    return found;
+    return {found, std::move(predictions_), metrics};
   }
 
  private:
   int64_t count() const { return subject_.images.size(); }
-  const std::vector<std::string>& classes() const { return subject_.classifier.classes(); }
   bool labelled() const { return subject_.classifier.task->is_supervised(); }
   const data::Sample& sample(int64_t at) const { return subject_.images.split->samples[subject_.images.rows[at]]; }
-  int64_t label(int64_t at) const { return subject_.class_map[sample(at).label]; }
   int64_t predicted(int64_t at) const { return predicted_.const_data_ptr<int64_t>()[at]; }
   at::Tensor image(int64_t at) const {
     return subject_.classifier.preprocessing(subject_.images.split->picture(subject_.images.rows[at]));
@@ -81,20 +74,21 @@ class Examination {
   Json describe(int64_t at) const {
     return {{"picture", picture(image(at))},
             {"path", subject_.dataset.name_of(sample(at))},
-            {"label", sample(at).label < 0 ? "" : subject_.dataset.classes[sample(at).label]},
-            {"predicted", subject_.classifier.task->output_name(predicted(at))},
-            {"score", scores_[at][predicted(at)].item<double>()}};
+            {"label", subject_.dataset.label_text(sample(at))},
+            {"predicted", labelled() ? tasks::label_text(predictions_.outcomes.predicted[at], predictions_.classes)
+                                     : subject_.classifier.task->output_name(predicted(at))},
+            {"score", scores_[at].item<double>()}};
   }
 
   // The classes take turns, and nothing depends on how well the model does.
   std::vector<int64_t> one_of_each_class() const {
     std::map<int32_t, int64_t> seen;
     std::vector<std::pair<int64_t, int64_t>> turns;
-    turns.reserve(vectors_.size(0));
-    for (int64_t at = 0; at < vectors_.size(0); ++at) turns.emplace_back(seen[sample(at).label]++, at);
+    const std::vector<int64_t> shuffled = Random(0).shuffled(searched_);
+    for (int64_t at = 0; at < std::ssize(shuffled); ++at) turns.emplace_back(seen[sample(shuffled[at]).label]++, at);
     std::ranges::sort(turns);
     std::vector<int64_t> chosen(std::min(kExamples, std::ssize(turns)));
-    for (size_t at = 0; at < chosen.size(); ++at) chosen[at] = turns[at].second;
+    for (size_t at = 0; at < chosen.size(); ++at) chosen[at] = shuffled[turns[at].second];
     return chosen;
   }
 
@@ -102,10 +96,10 @@ class Examination {
     std::vector<at::Tensor> images(chosen.size());
     std::ranges::transform(chosen, images.begin(), [&](int64_t at) { return image(at); });
     const models::Model& model = *subject_.classifier.model;
-    const at::Tensor features = model.features(at::stack(images).to(subject_.device), nn::Mode::kPredict);
+    const at::Tensor features = model.features(at::stack(images).to(subject_.options.device), nn::Mode::kPredict);
     const models::Output output = model.from_features(features, nn::Mode::kInspect);
     const nn::NamedTensors& shown = output.intermediates;
-    const at::Tensor evidence = eval::evidence_maps(model, features, output.scores.argmax(1));
+    const at::Tensor evidence = eval::evidence_maps(subject_.classifier, features, output.scores.argmax(1));
     // A map of four cells or fewer says nothing of where a thing is.
     const auto has_places = [](const at::Tensor& maps) { return maps.size(-1) * maps.size(-2) > 4; };
     found["examples"] = Json::array();
@@ -130,31 +124,49 @@ class Examination {
 
   Json neighbors_of(int64_t query) const {
     Json nearest = Json::array();
-    for (const auto& [at, distance] : search::nearest(vectors_[query], vectors_, kNeighbors + 1)) {
-      if (at != query && std::ssize(nearest) < kNeighbors) nearest.push_back(describe(at));
+    const at::Tensor own = vectors_[std::ranges::lower_bound(searched_, query) - searched_.begin()];
+    for (const auto& [row, distance] : search::nearest(own, vectors_, kNeighbors + 1)) {
+      if (searched_[row] != query && std::ssize(nearest) < kNeighbors) nearest.push_back(describe(searched_[row]));
     }
     return nearest;
   }
 
   Json mistakes() const {
-    const at::Tensor order = scores_.amax(1).argsort(true, 0, true);
+    const at::Tensor order = scores_.argsort(true, 0, true);
     Json wrong = Json::array();
     for (const int64_t at : std::span(order.const_data_ptr<int64_t>(), count())) {
-      if (predicted(at) != label(at) && std::ssize(wrong) < kMistakes) wrong.push_back(describe(at));
+      if (predictions_.outcomes.predicted[at] != predictions_.outcomes.truth[at] && std::ssize(wrong) < kMistakes)
+        wrong.push_back(describe(at));
     }
     return wrong;
   }
 
   Examined subject_;
-  at::Tensor scores_;     // [images,classes]
-  at::Tensor ranking_;    // The same shape, as Verdict::ranking().
-  at::Tensor predicted_;  // [images]
-  at::Tensor vectors_;    // [searched,dims], of the first images
+  eval::Predictions predictions_;
+  at::Tensor scores_;              // [images], each one's best
+  at::Tensor predicted_;           // [images]; of several labels, the best
+  std::vector<int64_t> searched_;  // A sample, in order.
+  at::Tensor vectors_;             // [searched,dims]
 };
 
 }  // namespace
 
-Json examine(const Examined& subject) {
+Json describe_predictions(const eval::Predictions& predictions, const tasks::Metrics& metrics) {
+  constexpr int64_t kSuspects = 50;
+  constexpr int64_t kMostCuts = 100;
+  constexpr size_t kMostCurves = 48;
+  Json found{{"scores", metrics.to_json(predictions.classes)},
+             {"suspects", predictions.likely_wrong_labels(kSuspects)}};
+  found["scores"].erase("confusion_matrix");
+  if (!predictions.outcomes.has_several_labels) found["confusion"] = describe_confusion(metrics, predictions.classes);
+  std::vector<tasks::Curves> curves = tasks::curves_of(predictions.outcomes, predictions.classes, kMostCuts);
+  found["has_more_curves"] = curves.size() > kMostCurves;
+  curves.resize(std::min(curves.size(), kMostCurves));
+  found["curves"] = curves;
+  return found;
+}
+
+Findings examine(const Examined& subject) {
   const at::NoGradGuard no_grad;
   return Examination(subject).findings();
 }

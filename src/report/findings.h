@@ -1,7 +1,7 @@
 // What a model makes of a run's images: the numbers and pictures of its page.
 #pragma once
 
-#include "store/classifier.h"
+#include "eval/predictions.h"
 
 namespace flashcaps::report {
 
@@ -9,12 +9,18 @@ struct Examined {
   const store::Classifier& classifier;
   const data::Dataset& dataset;
   data::Subset images;
-  std::vector<int64_t> class_map;  // Each class of the data as a class of the model; empty if the model has none.
-  int64_t batch_size;
-  at::Device device;
+  eval::EvalOptions options;
 };
 
-// "count", "examples" and "neighbors"; "variations" with a decoder; "scores", "confusion" and "mistakes" with labels.
-Json examine(const Examined& subject);
+struct Findings {
+  // "count", "examples" and "neighbors"; "variations" with a decoder; with labels, "mistakes" and those below.
+  Json values;
+  eval::Predictions predictions;
+  std::optional<tasks::Metrics> metrics;
+};
+Findings examine(const Examined& subject);
+
+// "scores", "curves" and "suspects"; for one label, "confusion".
+Json describe_predictions(const eval::Predictions& predictions, const tasks::Metrics& metrics);
 
 }  // namespace flashcaps::report

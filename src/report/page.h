@@ -5,10 +5,19 @@
 
 namespace flashcaps::report {
 
-// `findings` are examine()'s and a selection's, of the images of `record.score.split`; or null.
-std::string run_page(const Record& record, const Json& findings);
+struct Page {
+  std::string html;
+  std::vector<std::pair<std::string, std::string>> charts;  // A name for each one's file, and that file as SVG.
+};
 
-std::string comparison_page(const std::vector<Record>& records, const std::vector<RunGroup>& groups);
+// `findings` are examine()'s and a selection's, of the images of `record.score.split`; or null.
+Page run_page(const Record& record, const Json& findings);
+
+// `findings` are describe_predictions()'s, and the "spreads" of the metrics.
+Page folds_page(const io::Path& folder, const std::vector<Record>& folds, const Json& findings);
+
+Page comparison_page(const std::vector<Record>& records, const std::string& metric, const std::vector<RunGroup>& groups,
+                     const std::vector<GroupDifference>& differences);
 
 // Whether one of the above wrote the file.
 bool is_page(const io::Path& path);

@@ -47,7 +47,7 @@ Score validation_score(const Record& record) {
   const Json best =
       Json::parse(io::read_safetensors(record.folder / store::kBestModelFile).metadata["step"], nullptr, false);
   const auto row = std::ranges::find(steps, best.is_number() ? best.get<double>() : NAN);
-  return row == steps.end() ? Score{} : Score{"val", accuracies[row - steps.begin()]};
+  return row == steps.end() ? Score{} : Score{"val", {{"accuracy", accuracies[row - steps.begin()]}}};
 }
 
 Score read_score(const io::Path& path) {
@@ -56,10 +56,30 @@ Score read_score(const io::Path& path) {
   const Json accuracy = stored["accuracy"];
   if (!stored["split"].is_string() || !(accuracy.is_null() || accuracy.is_number()))
     throw Error("{} is damaged; delete it", path.string());
-  return {stored["split"], accuracy.is_null() ? std::nullopt : std::optional(accuracy.get<double>())};
+  Score score{stored["split"]};
+  stored.erase("format_version");
+  for (const auto& [name, value] : stored.items()) {
+    if (value.is_number()) score.metrics[name] = value;
+  }
+  return score;
 }
 
 }  // namespace
+
+Score Score::of(std::string split, const tasks::Metrics& metrics) {
+  Score score{std::move(split)};
+  for (const auto& [name, value] : metrics.summary()) {
+    if (value) score.metrics[name] = *value;
+  }
+  return score;
+}
+
+std::vector<io::Path> runs_in(const io::Path& folder) {
+  std::vector<io::Path> runs;
+  while (fs::exists(store::folder_of_fold(folder, std::ssize(runs) + 1) / store::kConfigFile))
+    runs.push_back(store::folder_of_fold(folder, std::ssize(runs) + 1));
+  return runs.empty() || !fs::exists(folder / store::kFoldsFile) ? std::vector{folder} : runs;
+}
 
 Record Record::read(const io::Path& folder) {
   if (!fs::exists(folder / store::kConfigFile))
@@ -88,8 +108,9 @@ int64_t Record::steps_taken() const {
 bool has_score(const io::Path& folder) { return fs::exists(folder / kScoreFile); }
 
 void write_score(const io::Path& folder, const Score& score) {
-  io::write_json(folder / kScoreFile,
-                 {{"format_version", store::kRunFormat}, {"split", score.split}, {"accuracy", score.accuracy}});
+  Json stored{{"format_version", store::kRunFormat}, {"split", score.split}, {"accuracy", nullptr}};
+  stored.update(score.metrics);
+  io::write_json(folder / kScoreFile, stored);
 }
 
 }  // namespace flashcaps::report

@@ -3,16 +3,27 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "config/table.h"
 #include "io/files.h"
+#include "tasks/intervals.h"
+#include "tasks/metrics.h"
 
 namespace flashcaps::report {
 
 // The best model on images that it did not learn from, if the run has any.
 struct Score {
   std::string split;
-  std::optional<double> accuracy;  // None without labels.
+  std::map<std::string, double> metrics;  // As Metrics::summary(); none without labels.
+  // Only if it has just been scored: the images' groups, and the metric that is compared.
+  std::set<uint64_t> units;
+  std::optional<tasks::Jackknife> jackknife;
+
+  static Score of(std::string split, const tasks::Metrics& metrics);
+  std::optional<double> operator[](const std::string& metric) const {
+    return metrics.contains(metric) ? std::optional(metrics.at(metric)) : std::nullopt;
+  }
 };
 
 struct Record {
@@ -30,6 +41,9 @@ struct Record {
   int64_t steps_taken() const;
   bool finished() const { return has_ended || options.steps == steps_taken(); }
 };
+
+// The folds' runs, if it is the folder of a cross-validation; otherwise itself.
+std::vector<io::Path> runs_in(const io::Path& folder);
 
 // So that a comparison needs no data.
 bool has_score(const io::Path& folder);

@@ -17,6 +17,7 @@ from helpers import (
     rows,
     run,
     sample_images,
+    scenes,
     settings,
     succeed,
     write_folders,
@@ -140,3 +141,17 @@ def test_is_written_again_and_survives_the_loss_of_its_data(data, tmp_path, show
     assert "does not hold the images" in fail("report", out, "--data", SAMPLE)
     succeed("report", out, "--data", data)
     assert page.read_text() == first
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_several_labels_and_folds(show, tmp_path, width):
+    images, present = scenes(120)
+    names = np.array(["<script>a</script>", "b", "c" * 200, "d"])
+    labels = ["|".join(names[row > 0]) or "d" for row in present]
+    summary = flashcaps.train((images, labels), out=tmp_path, model="cnn", width=4, steps=3, folds=2)
+    page = show(summary["report"], width)
+    assert texts(page, "#scores b")[0] == f"{summary['pooled']['mean_average_precision']:.3f}"
+    assert texts(page, "#curves .legend bdi") == 3 * list(names)
+    assert texts(page, "#suspects td")[0] == rows(tmp_path / "suspects.csv")[0]["path"]
+    page = show(summary["folds"][0]["report"], width)
+    assert (texts(page, "#classes th.name")[1:], texts(page, "#confusion")) == (list(names), [])

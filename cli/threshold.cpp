@@ -1,0 +1,29 @@
+#include "command.h"
+
+namespace flashcaps::cli {
+
+void add_threshold(CLI::App& app) {
+  const auto request = std::make_shared<api::ThresholdRequest>();
+  const auto show = [](const Json& result) {
+    for (const Json& of : result["thresholds"]) {
+      print("{} from a probability of {:.4g}: sensitivity {}, specificity {}\n", of["label"].get<std::string>(),
+            of["threshold"].get<double>(), in_points(of["sensitivity"], "%"), in_points(of["specificity"], "%"));
+    }
+    print("those are of the {} validation images that chose it; stored in {}\n", result["count"].dump(),
+          result["model"].get<std::string>());
+  };
+  CLI::App* command = add_command(
+      app, "threshold", "Choose and store a threshold for a wanted sensitivity or specificity",
+      [request] { return api::choose_thresholds(*request); }, show);
+  command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
+  command->add_option("--data", request->data, "The data set whose validation images choose it")->required();
+  command->add_option("--sensitivity", request->sensitivity,
+                      "The least share of the class's images to find, such as 0.95");
+  command->add_option("--specificity", request->specificity, "The least share of the other images to clear");
+  command->add_option("--label", request->label, "The class; by default the second of two, or each of several labels");
+  command->add_option("--out", request->out, "A new model file; by default the model itself is changed");
+  add_reading_options(*command, request->reading);
+  add_compute_options(*command, request->compute);
+}
+
+}  // namespace flashcaps::cli
