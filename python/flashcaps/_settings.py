@@ -19,6 +19,7 @@ class Settings(TypedDict, total=False):
     epochs: int | None
     steps: int | None
     time: str | float | None
+    patience: int | None
     batch_size: int | None
     lr: float | None
     warmup: float | None
@@ -43,6 +44,7 @@ class Settings(TypedDict, total=False):
     threads: int | None
     images_key: str | None
     labels_key: str | None
+    label_separator: str | None
     groups_key: str | None
     axes: str | None
     layout: str | None
