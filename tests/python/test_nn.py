@@ -306,3 +306,9 @@ def test_the_first_vote_weights_learn(classes):
         nn.MarginLoss()(lengths, labels).backward()
         optimiser.step()
     assert (lengths.argmax(1) == labels).float().mean() > 0.8
+
+
+def test_a_convolution_may_be_followed_in_place():
+    conv, x = nn.Conv2d(32, 32, 3, padding=1), torch.randn(8, 32, 16, 16)
+    gradients = [torch.autograd.grad(relu(conv(x)).sum(), conv.weight) for relu in (torch.relu, torch.relu_)]
+    torch.testing.assert_close(*gradients)

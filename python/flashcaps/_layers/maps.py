@@ -33,7 +33,7 @@ class CBAM(nn.Module):
         super().__init__()
         hidden = max(1, channels // reduction)
         self.channel = nn.Sequential(nn.Conv2d(channels, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, channels, 1))
-        self.spatial = nn.Conv2d(2, 1, kernel_size, padding=kernel_size // 2, bias=False)
+        self.spatial = nn.Conv2d(2, 1, kernel_size, padding="same", bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, channels, H, W] -> the same shape"""

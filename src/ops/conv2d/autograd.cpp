@@ -19,7 +19,9 @@ struct Conv2d : torch::autograd::Function<Conv2d> {
                             int64_t method) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     at::Tensor output = conv2d_forward(x, weight, bias, stride, padding, activation, method);
-    context->save_for_backward({x, weight, bias.value_or(at::Tensor()), output});
+    // Only an activation needs the output, which the next layer may otherwise change in place.
+    const bool is_linear = static_cast<Activation>(activation) == Activation::kNone;
+    context->save_for_backward({x, weight, bias.value_or(at::Tensor()), is_linear ? at::Tensor() : output});
     context->saved_data["integers"] = std::tuple{stride, padding, activation, method};
     return output;
   }
@@ -39,7 +41,8 @@ struct Conv2d : torch::autograd::Function<Conv2d> {
       const std::array wanted{context->needs_input_grad(0), context->needs_input_grad(1),
                               bias.defined() && context->needs_input_grad(2)};
       const auto [grad_x, grad_weight, grad_bias] =
-          conv2d_backward(grad_outputs[0], x, weight, output, stride, padding, activation, method, wanted);
+          conv2d_backward(grad_outputs[0], x, weight, output.defined() ? output : grad_outputs[0], stride, padding,
+                          activation, method, wanted);
       grads = {wanted[0] ? grad_x : at::Tensor(), wanted[1] ? grad_weight : at::Tensor(),
                wanted[2] ? grad_bias : at::Tensor()};
     }
