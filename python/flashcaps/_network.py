@@ -55,7 +55,8 @@ class _Half(nn.Module):
                     owner.add_module(part, nn.Module())
                 owner = owner.get_submodule(part)
             if learns:
-                owner.register_parameter(leaf, nn.Parameter(weights[name]))
+                # L-BFGS, pruning and safetensors refuse any other order in memory.
+                owner.register_parameter(leaf, nn.Parameter(weights[name].contiguous()))
             else:
                 owner.register_buffer(leaf, weights[name])
 
@@ -63,13 +64,17 @@ class _Half(nn.Module):
         # The other half's tensors are not read, so any will do in their place.
         layout = self._definition.layout
         weights = [operator.attrgetter(name)(self) if half == self._is_backbone else x for name, half, _ in layout]
+        if not self.training and torch.is_grad_enabled():
+            # A later call in training mode moves the statistics, which this call's backward still needs.
+            buffers = set(map(id, self.buffers()))
+            weights = [weight.clone() if id(weight) in buffers else weight for weight in weights]
 
         def run() -> Tensor:
             result: Tensor = getattr(self._definition.network, method)(weights, x, self.training, *arguments)
             return result
 
         with self._definition.lock:
-            return plainly(run) if torch.onnx.is_in_onnx_export() else run()
+            return plainly(run) if torch.onnx.is_in_onnx_export() or torch._C._is_tracing() else run()
 
 
 class _Backbone(_Half):
@@ -86,9 +91,20 @@ class _Head(_Half):
     def forward(
         self, features: Tensor, wanted: str = "scores", labels: Tensor | None = None, images: Tensor | None = None
     ) -> Tensor:
-        if labels is not None and labels.shape[:1] != features.shape[:1]:
-            raise ValueError(f"expected labels for {len(features)} images, got {list(labels.shape)}")
+        if labels is not None:
+            self._check(labels, len(features))
         return self._run("head", features, wanted, None if labels is None else labels.long(), images)
+
+    def _check(self, labels: Tensor, batch: int) -> None:
+        metadata = self._definition.contents[1]
+        classes = len(json.loads(metadata["classes"]))
+        several = metadata.get("several_labels") == "true"
+        shape, least, most = ([batch, classes], 0, 1) if several else ([batch], -1, classes - 1)
+        if list(labels.shape) != shape:
+            raise ValueError(f"expected labels of the shape {shape}, got {list(labels.shape)}")
+        has_values = classes and not labels.is_meta and not torch._C._are_functorch_transforms_active()
+        if has_values and (labels != labels.long().clamp(least, most)).any():
+            raise ValueError(f"expected labels that are whole numbers from 0 to {most}")
 
 
 class Network(nn.Module):
@@ -97,8 +113,8 @@ class Network(nn.Module):
     Attributes:
         backbone: Normalises the images, and gives a feature map [batch, features, map_height, map_width].
         head: Takes that map, and gives the scores.
-        classes: The class names, in the order of the scores.
         input_shape: The channels, height and width that it learnt from.
+        input_range: The values that 0 and 1 stand for, if it learnt from other floats or from deep images; else None.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -110,11 +126,16 @@ class Network(nn.Module):
             raise ValueError(f"{min(unknown)} belongs to a routing rule that this program has not registered")
         self.backbone: nn.Module = _Backbone(self._definition, True, tensors)
         self.head: nn.Module = _Head(self._definition, False, tensors)
-        self.classes: list[str] = json.loads(metadata["classes"])
-        self.input_shape: tuple[int, int, int] = operator.itemgetter("channels", "height", "width")(
-            json.loads(metadata["preprocessing"])
-        )
+        taken = json.loads(metadata["preprocessing"])
+        self.input_shape: tuple[int, int, int] = taken["channels"], taken["height"], taken["width"]
+        self.input_range: tuple[float, ...] | None = tuple(taken.get("range") or ()) or None
         self._first_digest = _digest(self._weights().values())
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of the scores."""
+        names: list[str] = json.loads(self._definition.contents[1]["classes"])
+        return names
 
     def _weights(self) -> dict[str, Tensor]:
         layout = self._definition.layout
@@ -175,12 +196,16 @@ def create(
         classes: Their number, or their names.
         in_channels: Of the images, unless `weights` bring their own.
         several_labels: Whether an image may have any number of the classes.
-        settings: The model's own, such as `width=32`, and `image_size` (32 by default), `weights` and `seed`.
+        settings: The model's own, such as `width=32`, and `image_size` (32 by default), `weights` and `seed`,
+            which is otherwise drawn from PyTorch's generator.
 
     Raises:
         ValueError: The name or a setting is wrong.
     """
-    names = [str(label) for label in (range(classes) if isinstance(classes, int) else classes)]
+    if isinstance(classes, str):
+        raise ValueError(f"classes must be a number or a list of names, got {classes!r}")
+    names = [str(label) for label in (classes if isinstance(classes, Iterable) else range(classes))]
+    settings.setdefault("seed", int(torch.randint(2**31, (), device="cpu")))
     if len(set(names)) < len(names):
         raise ValueError("two classes have the same name")
     with in_float32(), torch.inference_mode(False):

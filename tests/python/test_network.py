@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -132,6 +133,25 @@ def test_statistics_move_only_in_training():
         assert any(not torch.equal(x, first[key]) for key, x in network.named_buffers()) == training
 
 
+def test_pytorchs_own_tools_take_it():
+    torch.manual_seed(0)
+    network, other = small(), small()
+    torch.manual_seed(0)
+    first, again, second = (torch.nn.utils.parameters_to_vector(x.parameters()) for x in (network, small(), other))
+    assert torch.equal(first, again) and not torch.equal(first, second)
+    (network.eval()(BATCH) - network.train()(BATCH)).square().sum().backward()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.testing.assert_close(torch.jit.trace(network.eval(), BATCH[:4])(BATCH[4:8]), network(BATCH[4:8]))
+
+
+def test_gives_the_range_that_predict_scales_by(tmp_path):
+    images = 4 * BATCH - 2
+    model = flashcaps.load(flashcaps.train((images, LABELS), out=tmp_path, model="cnn", width=4, steps=5)["run"])
+    black, white = model.module().input_range
+    scores = model.module()((images - black) / (white - black)).amax(1)
+    assert scores.tolist() == pytest.approx([row["scores"][row["label"]] for row in model.predict(images)], abs=1e-3)
+
+
 @pytest.mark.slow
 def test_exports_to_onnx(run, tmp_path):
     network = flashcaps.load(run).module()
@@ -157,6 +177,10 @@ def test_starts_from_weights():
         (lambda: small()(BATCH.byte()), "uint8"),
         (lambda: small().reconstruct(BATCH), "no decoder"),
         (lambda: small().loss(BATCH), "needs labels"),
+        (lambda: small().loss(BATCH, TARGETS + 1), "from 0 to 3"),
+        (lambda: small().loss(BATCH, torch.eye(4)[TARGETS]), r"shape \[200\]"),
+        (lambda: small(several_labels=True).loss(BATCH, 0.9 * torch.eye(4)[TARGETS]), "whole numbers"),
+        (lambda: flashcaps.create("cnn", "cat"), "a list of names"),
     ],
 )
 def test_names_what_is_wrong(call, cause):
