@@ -69,6 +69,10 @@ class _Registered:
         stored = module.state_dict().keys()
         buffers = {name: x for name, x in module.named_buffers() if name in stored}
         tensors: dict[str, Tensor] = {**dict(module.named_parameters()), **buffers}
+        if broken := [name for name, x in tensors.items() if not x.isfinite().all()]:
+            raise ValueError(
+                f"a model file holds only finite values, and {broken[0]} of {self.name} has others; register it with persistent=False"
+            )
         return (
             [name.removeprefix("rule.") for name in tensors],
             [x.detach() for x in tensors.values()],
@@ -96,11 +100,20 @@ class _Registered:
             state = {f"rule.{name}": value for name, value in zip(names, values, strict=True)}
             if not state.keys() <= own.keys() or not dict(module.named_parameters()).keys() <= state.keys():
                 raise ValueError(f"the routing rule {self.name} has other parameters than when the model was made")
-            state = {key: x if own[key].is_floating_point() else x.to(own[key].dtype) for key, x in state.items()}
+            # A rule may change a buffer in place or assign another, so it gets copies, which are then copied back.
+            buffers = {key: state[key] for key, _ in module.named_buffers() if key in state}
+            state |= {
+                key: x.to(x.dtype if own[key].is_floating_point() else own[key].dtype, copy=True)
+                for key, x in buffers.items()
+            }
             result: Tensor | None = torch.func.functional_call(module, state, (method, u, weight, iterations))
-        checks = training and isinstance(result, Tensor) and not torch._C._are_functorch_transforms_active()
-        if checks and result is not None and _has_other_leaves(result, [u, weight, *values]):
-            raise ValueError(f"the routing rule {self.name} uses trainable tensors from elsewhere, and {_ADVICE}")
+        if not isinstance(result, Tensor | None):
+            raise ValueError(f"the routing rule {self.name} must give a tensor, and gave a {type(result).__name__}")
+        if training and not torch._C._are_functorch_transforms_active():
+            for key, buffer in buffers.items():
+                buffer.copy_(state[key].detach())
+            if result is not None and _has_other_leaves(result, [u, weight, *values]):
+                raise ValueError(f"the routing rule {self.name} uses trainable tensors from elsewhere, and {_ADVICE}")
         return result
 
 

@@ -81,6 +81,25 @@ def test_buffers_are_kept_and_first_values_follow_the_seed(data, tmp_path):
     torch.testing.assert_close(weights["routing.rule.mix.weight"], instance.mix.weight)
 
 
+def test_buffers_may_be_whole_numbers_or_assigned_anew(data, tmp_path):
+    @flashcaps.routing_rule
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.tensor([0]))
+            self.register_buffer("gain", torch.ones(1))
+
+        def forward(self, u, weight, iterations):
+            u = u * self.gain
+            if self.training:
+                self.calls += 1
+                self.gain = self.gain / 2
+            return flashcaps.dynamic_routing(u, weight, iterations)
+
+    weights = trained(data, tmp_path, "Counting", steps=3)
+    assert (weights["routing.rule.calls"].item(), weights["routing.rule.gain"].item()) == (3, 1 / 8)
+
+
 def test_trainable_tensors_from_elsewhere_are_refused(data, tmp_path):
     scale = torch.ones(1, requires_grad=True)
     with pytest.raises(ValueError, match=r"closes over trainable tensors \(scale\).*Module"):
