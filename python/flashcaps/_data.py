@@ -169,7 +169,7 @@ def store(data: Data, argument: str, images_key: str | None = None) -> Stored:
     """`argument` is the user's name for the data."""
     if isinstance(data, str | os.PathLike):
         return Stored(data)
-    if isinstance(data, np.ndarray | torch.Tensor):
+    if isinstance(data, np.ndarray | torch.Tensor) and not is_collection(data):
         return _store_arrays({"images": data}, {"images": argument}, argument)
     if isinstance(data, tuple) and len(data) == 2:
         images, labels = data
@@ -180,6 +180,10 @@ def store(data: Data, argument: str, images_key: str | None = None) -> Stored:
             raise ValueError(f"{argument} has {len(images)} images and {len(labels)} labels")
         return _store_rows({"": list(zip(images, labels, strict=True))}, "images", None)
     if isinstance(data, Mapping):
+        if data and all(isinstance(x, tuple) and len(x) == 2 for x in data.values()):
+            raise ValueError(
+                f"{argument} has a pair for each split; give its arrays as x_train, y_train, x_test and so on"
+            )
         if data and all(
             is_collection(x) and not isinstance(x, list | tuple) and not hasattr(x, "dtype") for x in data.values()
         ):

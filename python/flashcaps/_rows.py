@@ -39,6 +39,8 @@ def as_file(image: "Image.Image") -> bytes:
 
 
 def is_collection(value: object) -> bool:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "OU":
+        return True  # Of paths, as a pandas column gives them.
     if isinstance(value, torch.utils.data.IterableDataset):
         return False
     is_plain = isinstance(value, str | bytes | np.ndarray | torch.Tensor | Mapping)
@@ -66,10 +68,16 @@ def _class_names(data: Any) -> dict[str, Any]:
             for key, feature in data.features.items()
             if hasattr(kind := getattr(feature, "feature", feature), "names")
         }
-    while isinstance(data, torch.utils.data.Subset):
-        data = data.dataset
+    if isinstance(data, torch.utils.data.Subset):
+        return _class_names(data.dataset)
+    if isinstance(data, torch.utils.data.ConcatDataset):
+        first, *others = map(_class_names, data.datasets)
+        if any(other != first for other in others):
+            raise ValueError("the parts of a ConcatDataset have different classes, so their indices do not agree")
+        return first
     # A transform of the targets makes them other classes.
-    return {"label": data.classes} if hasattr(data, "classes") and not getattr(data, "target_transform", None) else {}
+    has_names = hasattr(data, "classes") and not getattr(data, "target_transform", None)
+    return dict.fromkeys(("label", "labels", "target", "class", "y"), list(data.classes)) if has_names else {}
 
 
 def _items(data: Any) -> Iterator[Any]:
@@ -86,6 +94,8 @@ def _items(data: Any) -> Iterator[Any]:
 
 
 def _cell(value: object, names: Any, takes_multi_hot: bool = False) -> object:
+    if takes_multi_hot and isinstance(value, list | tuple) and names is not None and len(value) == len(names):
+        value = np.array(value)
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
         array = as_numpy(value)
         is_multi_hot = (
@@ -95,7 +105,11 @@ def _cell(value: object, names: Any, takes_multi_hot: bool = False) -> object:
         value = np.flatnonzero(array).tolist() if is_multi_hot and takes_multi_hot else array.tolist()
     if isinstance(value, list | tuple):
         return [_cell(part, names) for part in value]
-    return names[value] if names is not None and isinstance(value, int) and 0 <= value < len(names) else value
+    if names is None or not isinstance(value, int) or value < 0:
+        return value
+    if value >= len(names):
+        raise ValueError(f"the label {value} is no index of the data's {len(names)} classes, which count from 0")
+    return names[value]
 
 
 def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator[tuple[Any, dict[str, object]]]:
@@ -108,7 +122,12 @@ def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator
         if isinstance(item, tuple | list):
             item = dict(zip(("image", "label"), item, strict=False))
         columns = dict(item) if isinstance(item, Mapping) and not _is_encoded(item) else {"image": item}
-        images_key = images_key or next((key for key, value in columns.items() if _is_image(value)), None)
+        if not images_key:
+            # An item may also have a mask or a map of depths.
+            keys = [key for key, value in columns.items() if _is_image(value)]
+            images_key = min(
+                keys, key=lambda key: str(key).lower() not in ("image", "img", "pixel_values"), default=None
+            )
         if images_key not in columns:
             shown = {
                 key: value if isinstance(value, str | os.PathLike) else type(value).__name__

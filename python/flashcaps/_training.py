@@ -11,6 +11,11 @@ from flashcaps._results import EpochMetrics, FoldsResult, TrainResult
 from flashcaps._settings import Settings
 
 
+def _is_true(answer: Any) -> bool:
+    """A logger's own result, such as a loss or a count of bytes, must not end the run."""
+    return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
+
+
 @overload
 def train(
     data: Data | None = None,
@@ -75,6 +80,6 @@ def train(
     texts = as_texts({**settings, **{name: x.path for name, x in stored.items()}})
     if "data" in stored and stored["data"].has_taken_images_key:
         texts.pop("images_key", None)
-    callback = None if on_epoch is None else lambda metrics: bool(on_epoch(json.loads(metrics)))
+    callback = None if on_epoch is None else lambda metrics: _is_true(on_epoch(json.loads(metrics)))
     with in_float32(), naming(*stored.values()):
         return json.loads(native().train(texts, config, out, resume, result, quiet, folds, callback))

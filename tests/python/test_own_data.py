@@ -115,3 +115,32 @@ def test_errors_name_the_argument(data, cause, tmp_path):
     with pytest.raises(ValueError, match=cause) as error:
         flashcaps.train(data, out=tmp_path, **SMALL)
     assert "cache" not in str(error.value)
+
+
+class Items(list):
+    classes = NAMES
+
+
+def test_items_name_their_image_and_their_classes(of_arrays):
+    items = Items({"mask": 0 * x[..., 0], "image": x, "target": int(y)} for x, y in zip(IMAGES, LABELS, strict=True))
+    expected = flashcaps.evaluate(of_arrays, (IMAGES, WORDS), split="all")["confusion_matrix"]
+    assert (
+        flashcaps.evaluate(of_arrays, torch.utils.data.ConcatDataset([items]), split="all")["confusion_matrix"]
+        == expected
+    )
+    with pytest.raises(ValueError, match="label 4 is no index"):
+        flashcaps.evaluate(of_arrays, Items([(IMAGES[0], 4)]))
+
+
+def test_paths_may_be_an_array(of_arrays, tmp_path):
+    paths = as_table(tmp_path)["file"].astype(str)
+    assert of_arrays.predict(paths.to_numpy()) == of_arrays.predict(list(paths))
+
+
+def test_only_true_ends_a_run(tmp_path):
+    answers = {"loss": 0.7, "true": np.True_}
+    steps = [
+        flashcaps.train((IMAGES, WORDS), out=tmp_path / name, on_epoch=lambda _, x=x: x, **SMALL)["steps"]
+        for name, x in answers.items()
+    ]
+    assert steps[0] == 10 > steps[1]
