@@ -1,5 +1,7 @@
 #include "data/label_lists.h"
 
+#include <fmt/ranges.h>
+
 #include <ranges>
 #include <set>
 
@@ -18,7 +20,12 @@ Parts split_at(std::string_view text, char separator) {
   return parts;
 }
 
-bool is_bracketed(const std::string& cell) { return cell.size() >= 2 && cell.starts_with('[') && cell.ends_with(']'); }
+// Round and curly brackets also occur in names, so there the parts must be quoted.
+bool is_bracketed(const std::string& cell) {
+  if (cell.size() < 2) return false;
+  const std::string ends{cell.front(), cell.back()};
+  return ends == "[]" || ((ends == "()" || ends == "{}") && (cell.size() == 2 || cell[1] == '\'' || cell[1] == '"'));
+}
 
 // As Python, NumPy and JSON write them: ['a', 'b'], [1 2] and ["a"].
 Parts bracketed_parts(const std::string& cell) {
@@ -29,8 +36,8 @@ Parts bracketed_parts(const std::string& cell) {
     for (const Json& part : list) parts.push_back(part.is_string() ? part.get<std::string>() : part.dump());
     return parts;
   }
-  const size_t first_quote = inside.find_first_not_of(' ');
-  if (first_quote == std::string::npos || (inside[first_quote] != '\'' && inside[first_quote] != '"'))
+  const std::string start_of_first = trimmed(std::string(inside));
+  if (!start_of_first.starts_with('\'') && !start_of_first.starts_with('"') && !start_of_first.starts_with("np.str_("))
     return split_at(inside, inside.find(',') != std::string::npos ? ',' : ' ');
   Parts parts;
   for (size_t start = 0; (start = inside.find_first_of("'\"", start)) != std::string::npos;) {
@@ -40,6 +47,52 @@ Parts bracketed_parts(const std::string& cell) {
     start = end + 1;
   }
   return parts;
+}
+
+// Whether all cells are rows of zeros and ones, [0, 1, 1], of one length.
+bool are_multi_hot(const std::vector<std::string>& labels) {
+  std::set<size_t> lengths;
+  for (const std::string& label : labels) {
+    if (!label.starts_with('[') || !label.ends_with(']')) return false;
+    const Parts parts = bracketed_parts(label);
+    const auto is_flag = [](const std::string& part) {
+      return std::set<std::string>{"0", "1", "0.", "1.", "0.0", "1.0"}.contains(part);
+    };
+    if (!std::ranges::all_of(parts, is_flag)) return false;
+    lengths.insert(parts.size());
+  }
+  return lengths.size() == 1 && *lengths.begin() > 1;
+}
+
+Parts marked_positions(const Parts& flags) {
+  Parts positions;
+  for (size_t at = 0; at < flags.size(); ++at) {
+    if (flags[at].starts_with('1')) positions.push_back(std::to_string(at));
+  }
+  return positions;
+}
+
+// A few images with several labels, among many with one, are more likely slips or readers who disagree. If all have
+// the same ones, a further column probably says which hold.
+void require_plausible_lists(const Catalog& catalog, const Parts& lists) {
+  constexpr size_t kMostImagesToAList = 25;
+  std::vector<int32_t> odd;
+  for (const Catalog::Entry& entry : catalog.entries) {
+    if (entry.label >= 0 && !catalog.labels.all()[entry.label].empty() && parts_of(lists[entry.label]).size() != 1)
+      odd.push_back(entry.label);
+  }
+  if (odd.empty()) return;
+  const Parts first = parts_of(lists[odd.front()]);
+  const std::string& place = catalog.images_with_lists.first;
+  if (odd.size() == 1 || kMostImagesToAList * odd.size() < catalog.entries.size()) {
+    throw Error(
+        "{}, and only {} of {} images have other than one label; if images may have several labels or none, pass "
+        "--set 'label_separator=|' or your own separator, and if not, mend them or pass --set label_separator=none",
+        place.empty() ? fmt::format("an image has the labels {}", first) : place, odd.size(), catalog.entries.size());
+  }
+  if (odd.size() == catalog.entries.size() &&
+      std::ranges::all_of(odd, [&](int32_t label) { return lists[label] == lists[odd.front()]; }))
+    throw Error("every image has the same labels, {}; keep only those that it really has", first);
 }
 
 [[noreturn]] void throw_unclear(const std::string& cell, char separator) {
@@ -92,38 +145,41 @@ std::string joined(const Parts& parts) {
 
 Parts parts_of(const std::string& label) { return is_joined(label) ? split_at(label, kJoint) : Parts{label}; }
 
-void find_label_lists(Catalog& catalog, const ReadOptions& options) {
+void find_label_lists(Catalog& catalog, const ReadOptions& options, bool are_column_names) {
   const std::string& given = options.given.label_separator;
   const std::string& remembered = options.remembered.label_separator;
   const std::string& asked = given.empty() ? remembered : given;
   const bool splits = asked != kNoSeparator;
+  const bool parses = splits && !are_column_names;
+  const bool is_multi_hot = parses && are_multi_hot(catalog.labels.all());
   std::set<std::string> cells;
   bool has_brackets = false;
   for (const std::string& label : catalog.labels.all()) {
     for (const std::string& cell : parts_of(label)) {
-      has_brackets |= splits && is_bracketed(cell);
+      has_brackets |= parses && is_bracketed(cell);
       if (!cell.empty() && !is_bracketed(cell)) cells.insert(cell);
     }
   }
-  std::optional<char> separator = asked.size() == 1 ? std::optional(asked[0]) : std::nullopt;
+  std::optional<char> separator = parses && asked.size() == 1 ? std::optional(asked[0]) : std::nullopt;
   // A model's own separator may be no more than the usual one.
-  if (splits && given.empty() && (!separator || separator == '|')) separator = find_separator(cells, catalog.warnings);
+  if (parses && given.empty() && (!separator || separator == '|')) separator = find_separator(cells, catalog.warnings);
   Parts lists;
   bool has_lists = separator.has_value() || asked.size() == 1;
   for (const std::string& label : catalog.labels.all()) {
     Parts all;
     for (const std::string& cell : parts_of(label)) {
-      const bool is_list = splits && is_bracketed(cell);
-      const Parts parts = is_list ? bracketed_parts(cell) : separator ? split_at(cell, *separator) : Parts{cell};
+      const bool is_list = parses && is_bracketed(cell);
+      Parts parts = is_list ? bracketed_parts(cell) : separator ? split_at(cell, *separator) : Parts{cell};
+      if (is_multi_hot) parts = marked_positions(parts);
       has_lists |= parts.size() != 1;
       all.insert(all.end(), parts.begin(), parts.end());
     }
     lists.push_back(joined(all));
   }
-  // One such image among those of one label is more likely a slip.
   const auto& [first_place, count] = catalog.images_with_lists;
-  if (!has_lists && (count == 1 || (count > 0 && !splits)))
+  if (count > 0 && !splits)
     throw Error("{}; if images may have several labels or none, pass --set 'label_separator=|'", first_place);
+  if (asked.empty() && (has_lists || count > 0)) require_plausible_lists(catalog, lists);
   if (!has_lists && count == 0) {
     if (!catalog.first_without_label.empty()) throw Error("{}", catalog.first_without_label);
     // Lists that each hold one label.

@@ -14,7 +14,7 @@ std::string joined(const std::vector<std::string>& parts);
 std::vector<std::string> parts_of(const std::string& label);
 
 // Splits the labels that are lists. If there are any, all labels become joined ones, and the catalog has a separator.
-// Throws if it is not clear whether they are.
-void find_label_lists(Catalog& catalog, const ReadOptions& options);
+// Throws if it is not clear whether they are. The names of columns are never lists.
+void find_label_lists(Catalog& catalog, const ReadOptions& options, bool are_column_names = false);
 
 }  // namespace flashcaps::data

@@ -48,6 +48,9 @@ FORMS = {
     "semicolons": in_one_cell(";".join),
     "python": in_one_cell(repr),
     "numpy": in_one_cell(lambda names: str(np.array(names))),
+    "tuples": in_one_cell(lambda names: repr(tuple(names))),
+    "numpy-scalars": in_one_cell(lambda names: repr(list(np.array(names)))),
+    "yes-and-no": lambda folder: table(folder, NAMES, lambda at: [np.where(PRESENT[at], "Yes", "No")]),
     "json": in_one_cell(json.dumps),
     "rows": lambda folder: table(folder, ["label"], lambda at: [[name] for name in LISTS[at] or [""]]),
     "json-lines": json_lines,
@@ -99,6 +102,48 @@ def test_a_single_odd_row_is_taken_for_a_slip(tmp_path):
     data = table(tmp_path, NAMES, lambda at: [np.eye(4, dtype=int)[at % 4] | (at == 7)])
     assert "line 9, marks several labels" in fail("inspect", data)
     assert succeed("inspect", data, *settings(label_separator="|"))["several_labels"]
+
+
+@pytest.mark.parametrize("odd", ["a|b", "a, b", "[see notes]"])
+def test_a_single_odd_cell_is_taken_for_a_slip(tmp_path, odd):
+    assert "only 1 of 60" in fail("inspect", listed(tmp_path, [odd, *"ab" * 30]))
+
+
+@pytest.mark.parametrize("write", [np.ndarray.tolist, str, lambda row: str(row.astype(float))])
+def test_zeros_and_ones_in_a_cell_mark_positions(tmp_path, write):
+    summary = succeed("inspect", table(tmp_path, ["labels"], lambda at: [[write(PRESENT[at].astype(int))]]))
+    assert summary["class_counts"]["train"] == PRESENT.sum(0).tolist()
+
+
+@pytest.mark.parametrize("unsure", ["", -1])
+def test_a_column_with_unsure_cells_is_not_lost(tmp_path, unsure):
+    data = table(tmp_path, NAMES, lambda at: [[*PRESENT[at, :3], PRESENT[at, 3] if at % 3 else unsure]])
+    assert "neither 0 nor 1 in the column tree" in fail("inspect", data)
+
+
+def test_the_names_of_columns_stay_whole(tmp_path):
+    names = ["[a b]", "a|b", "c", "c, a|b"]
+    data = table(tmp_path, [*names, "Fold"], lambda at: [[*PRESENT[at], at % 2]])
+    assert succeed("inspect", data)["classes"] == names
+    assert '"Fold" is left out' in run("inspect", data).stderr
+
+
+def test_tables_have_the_same_label_columns(tmp_path):
+    lines = (table(tmp_path, NAMES, lambda at: [PRESENT[at]]) / "labels.csv").read_text().splitlines()
+    (tmp_path / "labels.csv").unlink()
+    (tmp_path / "train.csv").write_text("\n".join(lines[:40]))
+    (tmp_path / "test.csv").write_text("\n".join(line.rpartition(",")[0] for line in [lines[0], *lines[40:]]))
+    assert 'only one has "tree"' in fail("inspect", tmp_path)
+
+
+def test_an_images_rows_agree_on_its_split(tmp_path):
+    data = table(tmp_path, ["label", "split"], lambda at: [[NAMES[at % 3], "train"], ["tree", "test"]])
+    assert "line 3, gives 0.png another split" in fail("inspect", data)
+
+
+def test_a_row_for_every_label_is_refused(tmp_path):
+    data = table(tmp_path, ["label", "present"], lambda at: zip(NAMES, PRESENT[at], strict=True))
+    assert "every image has the same labels" in fail("inspect", data)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -58,7 +58,8 @@ bool holds_pixels(std::string_view cell) {
 std::optional<bool> flag_in(const std::vector<std::string_view>& cells, size_t column) {
   if (column >= cells.size()) return std::nullopt;
   const std::string word = lower_case(io::csv_value(cells[column]));
-  if (word == "true" || word == "false") return word == "true";
+  if (word == "true" || word == "yes") return true;
+  if (word == "false" || word == "no") return false;
   const std::optional<double> number = number_in(word);
   return number == 0 || number == 1 ? std::optional(number == 1) : std::nullopt;
 }
@@ -68,7 +69,7 @@ bool describes_the_file(const std::string& name) {
   static const std::regex pattern(
       "|(?:image|img|file)?(?:width|height|size|bytes|format|mode|channels)|licen[cs]e.*|author|photographer|owner|"
       "credit|copyright|.*url|date|time|timestamp|fold|[xy](?:min|max|[12])|roi[xy][12]|md5|sha\\d*|hash|caption|text|"
-      "notes?|comments?");
+      "notes?|comments?|is(?:train|val|valid|test)");
   return std::regex_match(squeezed(name.substr(0, 200)), pattern);
 }
 
@@ -103,7 +104,10 @@ Table::Table(io::Bytes text, std::string name, const ReadOptions& options)
   }
   if (!columns_.label && options.label_names().front() == squeezed(kOneHot)) {
     for (const Profile& profile : profiles()) {
-      if (profile.is_binary) columns_.one_hot.push_back(profile.column);
+      if (!profile.is_binary) continue;
+      if (std::ranges::count(names_, names_[profile.column]) > 1)
+        throw Error("{} has two columns called {:?}", name_, names_[profile.column]);
+      columns_.one_hot.push_back(profile.column);
     }
     has_labels_ = columns_.one_hot.size() > 1;
   }
@@ -122,23 +126,53 @@ std::vector<Table::Profile> Table::profiles() const {
     if (!has_a_use && !describes_the_file(names_[column])) profiles.push_back({.column = column});
   }
   std::vector<std::unordered_set<std::string_view>> values(profiles.size());
-  std::vector<size_t> flags(profiles.size());
+  struct Counts {
+    size_t zeros, ones, blanks, minus_ones;
+  };
+  std::vector<Counts> counts(profiles.size());
   size_t count = 0;
   Cells cells;
   for (io::CsvReader rows = rows_; !profiles.empty() && rows.next(cells); ++count) {
     for (size_t at = 0; at < profiles.size() && cells != header_; ++at) {
       const size_t column = profiles[at].column;
-      flags[at] += flag_in(cells, column).has_value() ? 1 : 0;
+      if (const std::optional<bool> flag = flag_in(cells, column)) {
+        ++(*flag ? counts[at].ones : counts[at].zeros);
+      } else if (column >= cells.size() || is_missing(io::csv_value(cells[column]))) {
+        ++counts[at].blanks;
+      } else if (number_in(cells[column]) == -1) {
+        ++counts[at].minus_ones;
+      }
       if (column < cells.size()) values[at].insert(cells[column]);
     }
   }
   for (size_t at = 0; at < profiles.size(); ++at) {
-    // A few spoilt cells are for the reader to name.
-    profiles[at].is_binary = has_header() && count > 0 && 10 * flags[at] >= 9 * count;
+    // Blank, "uncertain" and a few spoilt cells are for the reader to name. Without zeros or blanks, -1 is a class.
+    const auto [zeros, ones, blanks, minus_ones] = counts[at];
+    const size_t fitting = zeros + ones + blanks + (zeros + blanks > 0 ? minus_ones : 0);
+    profiles[at].is_binary = has_header() && zeros + ones > 0 && 10 * fitting >= 9 * count;
     profiles[at].distinct = values[at].size();
     profiles[at].repeats = values[at].size() <= std::max<size_t>(3, count / 2);
   }
   return profiles;
+}
+
+std::set<std::string> Table::label_columns() const {
+  std::set<std::string> names;
+  for (const size_t column : columns_.one_hot) names.insert(names_[column]);
+  return names;
+}
+
+std::vector<std::string> Table::unused_flag_columns() const {
+  std::vector<size_t> unused;
+  for (size_t column = 0; column < width_ && !columns_.one_hot.empty(); ++column) {
+    if (!names_[column].empty() && describes_the_file(names_[column])) unused.push_back(column);
+  }
+  Cells cells;
+  for (io::CsvReader rows = rows_; !unused.empty() && rows.next(cells);)
+    std::erase_if(unused, [&](size_t column) { return cells != header_ && !flag_in(cells, column); });
+  std::vector<std::string> names(unused.size());
+  std::ranges::transform(unused, names.begin(), [&](size_t column) { return names_[column]; });
+  return names;
 }
 
 std::vector<std::string> Table::possible_labels() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "data/reading.h"
 #include "io/array.h"
 #include "io/csv.h"
@@ -34,6 +36,9 @@ class Table {
   bool has_header() const { return !header_.empty(); }
   const std::vector<std::string>& column_names() const { return names_; }
   const std::vector<size_t>& pixel_columns() const { return columns_.pixels; }
+  // The 0/1 columns that give its labels, if such do; and those beside them whose names, such as "fold", say otherwise.
+  std::set<std::string> label_columns() const;
+  std::vector<std::string> unused_flag_columns() const;
 
   // Where no column is known for the labels: the values of labels_key that could give them. It reads all rows.
   std::vector<std::string> possible_labels() const;

@@ -25,13 +25,16 @@ void add_row(const Table::Row& row, std::optional<Role> role, Catalog& catalog) 
   catalog.add_entry(row.label, row.role.value_or(role.value_or(Role::kTrain)), row.group);
 }
 
+std::string normal(const std::string& path) { return io::Path(path).lexically_normal(); }
+
 // The labels of each path that has rows with different ones.
 std::unordered_map<std::string, std::string> labels_of_repeated_rows(Table table, Catalog& catalog) {
   std::unordered_map<std::string, std::string> first_labels, lists;
   while (const std::optional<Table::Row> row = table.next()) {
-    const std::string& first = first_labels.try_emplace(row->path, row->label).first->second;
+    const std::string path = normal(row->path);
+    const std::string& first = first_labels.try_emplace(path, row->label).first->second;
     if (first == row->label || whole_number(first).value_or(first) == whole_number(row->label)) continue;
-    const auto [list, is_new] = lists.try_emplace(row->path, first);
+    const auto [list, is_new] = lists.try_emplace(path, first);
     if (is_new)
       catalog.count_list(
           fmt::format("{}, gives {} the label {:?} after {:?}", row->place, row->path, row->label, first));
@@ -44,12 +47,18 @@ void add_files(Table& table, const TableSet& tables, std::optional<Role> role, c
                ImageFinder& finder, Catalog& catalog, std::vector<std::string>& files) {
   std::vector<std::string> paths;
   const auto lists = labels_of_repeated_rows(table, catalog);
-  std::unordered_set<std::string> merged;
+  std::unordered_map<std::string, std::pair<std::optional<Role>, std::string>> merged;  // Its split and its group.
   bool names_splits = role.has_value();
   while (const std::optional<Table::Row> row = table.next()) {
-    if (!lists.empty() && !merged.insert(row->path).second) continue;
+    const std::string path = lists.empty() ? "" : normal(row->path);
+    if (!lists.empty()) {
+      const auto [first, is_new] = merged.try_emplace(path, row->role, row->group);
+      if (first->second != std::pair(row->role, row->group))
+        throw Error("{}, gives {} another split or group than an earlier row", row->place, row->path);
+      if (!is_new) continue;
+    }
     add_row(*row, role, catalog);
-    if (lists.contains(row->path)) catalog.entries.back().label = catalog.add_label(lists.at(row->path));
+    if (lists.contains(path)) catalog.entries.back().label = catalog.add_label(lists.at(path));
     names_splits |= row->role.has_value();
     paths.push_back(row->path);
   }
@@ -94,6 +103,15 @@ void add_pixel_rows(Table& table, const io::Path& file, std::optional<Role> role
   catalog.sources.push_back(std::move(source));
 }
 
+// A label without a column in one of the tables would count as absent from all its images.
+void require_same_label_columns(const Table& table, const io::Path& file, const std::set<std::string>& earlier) {
+  std::vector<std::string> differing;
+  std::ranges::set_symmetric_difference(table.label_columns(), earlier, std::back_inserter(differing));
+  if (!differing.empty())
+    throw Error("{} and the table before it must have the same 0/1 columns, and only one has {:?}", file.string(),
+                differing.front());
+}
+
 }  // namespace
 
 Table open_table(const io::Path& file, const ReadOptions& options) {
@@ -115,9 +133,17 @@ std::string without_labels(const io::Path& file, const Table& table) {
 Catalog read_tables(const TableSet& tables, const ReadOptions& options, ImageFinder& finder,
                     std::vector<std::string>& files) {
   Catalog catalog{.layout = "csv"};
+  std::set<std::string> label_columns;
   for (const auto& [role, name] : tables.by_role) {
     const io::Path file = tables.root / name;
     Table table = open_table(file, options);
+    if (catalog.sources.empty()) {
+      label_columns = table.label_columns();
+      for (const std::string& column : table.unused_flag_columns())
+        catalog.warnings.push_back(fmt::format("the 0/1 column {:?} is left out; rename it if it is a label", column));
+    } else if (table.has_labels()) {
+      require_same_label_columns(table, file, label_columns);
+    }
     if (table.has_labels() && table.pixel_columns().empty()) {
       add_files(table, tables, role, options, finder, catalog, files);
     } else if (table.has_labels()) {
@@ -133,7 +159,7 @@ Catalog read_tables(const TableSet& tables, const ReadOptions& options, ImageFin
     if (catalog.entries[at].role != Role::kTest) all_but_test.push_back(files[at]);
   }
   const size_t before = catalog.entries.size();
-  find_label_lists(catalog, options);
+  find_label_lists(catalog, options, !label_columns.empty());
   catalog.settle_labels();
   if (catalog.entries.size() < before) files = std::move(all_but_test);
   catalog.check_typed_labels();
