@@ -26,9 +26,14 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
     for (const data::Sample& sample : subset.samples()) range.add(sample.facts());
   }
   range.report();
-  if (const auto absent = std::ranges::count(metrics.classes, 0, &tasks::ClassMetrics::count);
-      absent > 0 && metrics.micro_f1)
-    warn(fmt::format("{} labels are on none of these images, and count as 0 in the means over labels", absent));
+  std::vector<std::string> absent;
+  for (size_t label = 0; label < metrics.classes.size() && metrics.micro_f1; ++label) {
+    if (metrics.classes[label].count == 0) absent.push_back(classifier.classes()[label]);
+  }
+  if (!absent.empty()) {
+    warn(fmt::format("{} labels, such as {:?}, are on none of these images, and count as 0 in the means over labels",
+                     absent.size(), absent.front()));
+  }
   if (selection.learnt > 0) {
     warn(fmt::format(
         "{} of these {} images are training images of the model, or copies of one, so the score flatters it",

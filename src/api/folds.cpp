@@ -89,18 +89,30 @@ void summarise_folds(FoldsResult& result) {
   for (const auto& [name, value] : result.pooled.summary()) result.metrics.emplace_back(name, Spread());
   for (const TrainResult& fold : result.folds) {
     const tasks::Metrics metrics = tasks::measure(fold.reported->outcomes, false);
+    // A mean over the remaining classes would flatter a model that never finds the rare one.
+    bool lacks_a_class = false;
+    for (size_t label = 0; label < metrics.classes.size() && !metrics.micro_f1; ++label)
+      lacks_a_class |= metrics.classes[label].count == 0 && result.pooled.classes[label].count > 0;
+    if (lacks_a_class)
+      warn(fmt::format("{} has no image of some class, so it has no means over classes; use the pooled ones",
+                       fold.run.string()));
     for (auto& [name, spread] : result.metrics) {
-      if (const auto value = metrics.named(name)) spread.values.push_back(*value);
+      const bool is_over_classes = name == "balanced_accuracy" || name == "macro_f1" || name == "roc_auc";
+      spread.values.push_back(lacks_a_class && is_over_classes ? std::nullopt : metrics.named(name));
     }
   }
   Json table = Json::array();
   for (auto& [name, spread] : result.metrics) {
-    spread = {mean_of(spread.values), deviation_of(spread.values), spread.values};
+    std::vector<double> known;
+    for (const std::optional<double> value : spread.values) {
+      if (value) known.push_back(*value);
+    }
+    spread = {mean_of(known), deviation_of(known), spread.values};
     table.push_back(
         {{"name", name}, {"mean", spread.mean}, {"std", spread.std}, {"pooled", result.pooled.named(name)}});
   }
   eval::write_predictions(eval::predictions_output(result.predictions = result.run / "predictions.csv"), pooled);
-  eval::write_suspects(eval::predictions_output(result.suspects = result.run / "suspects.csv"), pooled);
+  eval::write_suspects(result.suspects = result.run / "suspects.csv", pooled);
   Json findings = report::describe_predictions(pooled, result.pooled);
   findings["spreads"] = table;
   page_output(result.report = result.run / store::kReportFile)

@@ -32,7 +32,7 @@ struct TrainResult {
 
 struct Spread {
   std::optional<double> mean, std;
-  std::vector<double> values;
+  std::vector<std::optional<double>> values;  // None for a fold that lacks the classes for it.
 };
 
 struct FoldsResult {

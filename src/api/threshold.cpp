@@ -1,6 +1,9 @@
 #include <ATen/ATen.h>
 
+#include <set>
+
 #include "api/api.h"
+#include "base/text.h"
 #include "devices/compute.h"
 #include "eval/predictions.h"
 #include "eval/selection.h"
@@ -18,7 +21,10 @@ std::vector<int64_t> labels_to_choose_for(const store::Classifier& classifier,
                 classes.size());
   if (!classifier.calibration)
     throw Error("a threshold needs probabilities, which only a run with validation images has");
-  if (!asked && !classifier.task->has_several_labels()) return {1};
+  if (!asked && !classifier.task->has_several_labels()) {
+    if (std::set<std::string>{"1", "true", "yes", "positive"}.contains(lower_case(classes[1]))) return {1};
+    throw UsageError("say which class is the positive one, {:?} or {:?}, with --label", classes[0], classes[1]);
+  }
   std::vector<int64_t> labels;
   for (int64_t label = 0; label < std::ssize(classes); ++label) {
     if (!asked || classes[label] == *asked) labels.push_back(label);

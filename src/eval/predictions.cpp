@@ -13,6 +13,7 @@ namespace flashcaps::eval {
 namespace {
 
 constexpr std::string_view kPredictionColumns = "path,truth,prediction,";
+constexpr std::string_view kSuspectColumns = "path,truth,prediction,plausibility\n";
 constexpr std::string_view kCurveColumns = "curve,class,x,y,threshold\n";
 
 std::function<bool(const io::Path&)> starts_with(std::string_view header) {
@@ -90,8 +91,10 @@ Json Predictions::likely_wrong_labels(int64_t most) const {
 }
 
 io::Output predictions_output(const io::Path& path) {
-  return {io::with_extension(path, "--predictions", ".csv"),
-          {"a table of predictions", starts_with(kPredictionColumns)}};
+  const auto wrote = [](const io::Path& file) {
+    return starts_with(kPredictionColumns)(file) && !starts_with(kSuspectColumns)(file);
+  };
+  return {io::with_extension(path, "--predictions", ".csv"), {"a table of predictions", wrote}};
 }
 
 void write_predictions(const io::Output& file, const Predictions& predictions) {
@@ -106,9 +109,9 @@ void write_predictions(const io::Output& file, const Predictions& predictions) {
   });
 }
 
-void write_suspects(const io::Output& file, const Predictions& predictions) {
-  file.stream([&](io::OutputFile& to) {
-    to.write(fmt::format("{}plausibility\n", kPredictionColumns));
+void write_suspects(const io::Path& file, const Predictions& predictions) {
+  io::Output(file, {"a table of suspects", starts_with(kSuspectColumns)}).stream([&](io::OutputFile& to) {
+    to.write(kSuspectColumns);
     for (const int64_t image : predictions.by_suspicion())
       to.write(fmt::format("{},{:.6g}\n", first_cells(predictions, image), predictions.outcomes.plausibility(image)));
   });

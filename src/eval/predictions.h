@@ -32,7 +32,7 @@ struct Predictions {
 io::Output predictions_output(const io::Path& path);
 void write_predictions(const io::Output& file, const Predictions& predictions);
 // Every image, by_suspicion().
-void write_suspects(const io::Output& file, const Predictions& predictions);
+void write_suspects(const io::Path& file, const Predictions& predictions);
 
 io::Output curves_output(const io::Path& path);
 void write_curves(const io::Output& file, const std::vector<tasks::Curves>& curves);

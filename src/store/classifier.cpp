@@ -51,6 +51,8 @@ Classifier::Classifier(const models::Family& family, config::ModelOptions option
 }
 
 Classifier Classifier::load(const io::Path& path, at::Device device) {
+  if (std::filesystem::exists(path / kFoldsFile))
+    throw Error("{} has a model for each fold; name one, such as {}", path.string(), folder_of_fold(path, 1).string());
   const io::Path name = std::filesystem::is_directory(path) ? path / kBestModelFile : path;
   return parse(io::map_file(name), name, device);
 }

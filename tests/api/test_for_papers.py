@@ -81,7 +81,10 @@ def test_a_threshold_is_stored_and_decides(trained, shirts, tmp_path, wanted, fi
 
 def test_test_images_never_choose_a_threshold(trained, shirts, fashion_run, tmp_path):
     other = write_npz(tmp_path / "other.npz", x=np.load(shirts)["x_test"], y=np.load(shirts)["y_test"])
-    assert "no validation images" in fail("threshold", trained, "--data", other, "--sensitivity", 0.9)
+    assert "no validation images" in fail(
+        "threshold", trained, "--data", other, "--sensitivity", 0.9, "--label", NAMES[0]
+    )
+    assert "--label" in fail("threshold", trained, "--data", shirts, "--sensitivity", 0.9, code=2)
     assert "two classes" in fail("threshold", fashion_run, "--data", shirts, "--sensitivity", 0.9)
     assert "at most 1" in fail("threshold", trained, "--data", shirts, "--sensitivity", 95, code=2)
 
@@ -108,6 +111,16 @@ def test_folds_leave_the_datas_own_splits_alone_and_resume(shirts, tmp_path):
     assert succeed("train", "--resume", tmp_path / "stopped")["metrics"] == whole["metrics"]
     (group,) = succeed("report", tmp_path / "whole", "--out", tmp_path / "c.html")["groups"]
     assert group["mean"] == pytest.approx(whole["metrics"]["accuracy"]["mean"])
+
+
+def test_a_fold_without_the_rare_class_has_no_balanced_accuracy(tmp_path):
+    data = write_npz(tmp_path / "data.npz", x=patterns(90)[0], y=(np.arange(90) < 3).astype(int))
+    result = succeed("train", "--data", data, "--out", tmp_path / "run", "--folds", 4, "--steps", 1, *TINY)
+    assert [result["metrics"][name]["values"].count(None) for name in ("accuracy", "balanced_accuracy")] == [0, 1]
+    assert "fold-1" in fail("eval", tmp_path / "run", "--data", data)
+    kept = (tmp_path / "run/suspects.csv").read_text()
+    fail("eval", tmp_path / "run/fold-1", "--data", data, "--predictions", tmp_path / "run/suspects.csv")
+    assert (tmp_path / "run/suspects.csv").read_text() == kept
 
 
 def test_folds_find_swapped_labels(tmp_path):
