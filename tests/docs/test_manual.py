@@ -33,6 +33,6 @@ def test_the_help_fits_a_screen_and_has_a_long_form():
     assert len(short.splitlines()) <= 36
     assert all(words in short for words in ("--data", "--time", "Examples"))
     assert all(
-        words in long and words not in short for words in ("--dist-url", "--fold", "warmup=0.05", "hidden=routed")
+        words in long and words not in short for words in ("--dist-url", "--fold ", "warmup=0.05", "hidden=routed")
     )
     assert "published" not in long
