@@ -9,7 +9,6 @@ import importlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import onnxruntime
 import torch
@@ -17,7 +16,7 @@ import torch
 from baseline import keep_freed_pages
 from flashcaps._libraries import native
 from flashcaps._onnx import export_onnx
-from timing import median_seconds
+from timing import Step, median_seconds
 
 
 def main(run: Path) -> None:
@@ -29,22 +28,19 @@ def main(run: Path) -> None:
         eager = importlib.import_module("transformers").AutoModel.from_pretrained(name, use_kernels=False).eval()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    # Its threads would otherwise spin through the others' turns.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(export_onnx(run), options)
     ours = native().Classifier(run)
     images = torch.rand(8, *session.get_inputs()[0].shape[1:])
-    calls: list[Any] = [
-        lambda: ours.judge(images),
-        lambda: eager(images),
-        lambda: session.run(None, {"images": images.numpy()}),
-    ]
+
+    def milliseconds(call: Step) -> float:
+        return 1e3 * median_seconds([call], 3)[0] / len(images)
+
+    # One after the other: in turns, PyTorch's waiting threads take ONNX Runtime's cores.
+    runtimes = milliseconds(lambda: session.run(None, {"images": images.numpy()}))
+    keep_freed_pages()  # As the command does.
     with torch.no_grad():
-        error = abs(ours.judge(images)[0].numpy() - calls[2]()[0]).max()
-        # As the command does. ONNX Runtime has its arena by now, and is slower in one that is allocated afterwards.
-        calls[2]()
-        keep_freed_pages()
-        own, torchs, runtimes = (1e3 * seconds / len(images) for seconds in median_seconds(calls, 5))
+        own, torchs = milliseconds(lambda: ours.judge(images)), milliseconds(lambda: eager(images))
+        error = abs(ours.judge(images)[0].numpy() - session.run(None, {"images": images.numpy()})[0]).max()
     print(f"| `{name}` | {own:.1f} ms | {torchs:.1f} ms | {runtimes:.1f} ms | {error:.0e} |")
 
 
