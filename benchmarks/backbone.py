@@ -7,41 +7,67 @@ RUN must have started from `hf-hub:OWNER/NAME`. This needs timm or transformers,
 
 import importlib
 import json
+import multiprocessing
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import onnxruntime
 import torch
+from torch import Tensor
 
+import flashcaps
 from baseline import keep_freed_pages
 from flashcaps._libraries import native
 from flashcaps._onnx import export_onnx
-from timing import Step, median_seconds
+from timing import median_seconds
+
+BATCH = 8
+Forward = Callable[[Tensor], object]
+
+
+def source_of(run: Path) -> str:
+    return str(json.loads((run / "config.json").read_text())["weights"]).removeprefix("hf-hub:")
+
+
+def ours(run: Path, _exported: bytes) -> Forward:
+    keep_freed_pages()  # As the command does.
+    judge: Forward = native().Classifier(run).judge
+    return judge
+
+
+def eager(run: Path, _exported: bytes) -> Forward:
+    keep_freed_pages()
+    name = source_of(run)
+    forward: Forward
+    if name.startswith("timm/"):
+        network = importlib.import_module("timm").create_model(f"hf-hub:{name}", pretrained=True)
+        forward = network.eval().to(memory_format=torch.channels_last).forward_features
+    else:
+        forward = importlib.import_module("transformers").AutoModel.from_pretrained(name, use_kernels=False).eval()
+    return forward
+
+
+def runtime(_run: Path, exported: bytes) -> Forward:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(exported, options)
+    return lambda images: session.run(None, {"images": images.numpy()})
+
+
+def milliseconds(make: Callable[[Path, bytes], Forward], run: Path, exported: bytes, images: Tensor) -> float:
+    forward = make(run, exported)
+    with torch.no_grad():
+        return 1e3 * median_seconds([lambda: forward(images)], 4)[0] / len(images)
 
 
 def main(run: Path) -> None:
-    name = json.loads((run / "config.json").read_text())["weights"].removeprefix("hf-hub:")
-    if name.startswith("timm/"):
-        network = importlib.import_module("timm").create_model(f"hf-hub:{name}", pretrained=True)
-        eager = network.eval().to(memory_format=torch.channels_last).forward_features
-    else:
-        eager = importlib.import_module("transformers").AutoModel.from_pretrained(name, use_kernels=False).eval()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(export_onnx(run), options)
-    ours = native().Classifier(run)
-    images = torch.rand(8, *session.get_inputs()[0].shape[1:])
-
-    def milliseconds(call: Step) -> float:
-        return 1e3 * median_seconds([call], 3)[0] / len(images)
-
-    # One after the other: in turns, PyTorch's waiting threads take ONNX Runtime's cores.
-    runtimes = milliseconds(lambda: session.run(None, {"images": images.numpy()}))
-    keep_freed_pages()  # As the command does.
-    with torch.no_grad():
-        own, torchs = milliseconds(lambda: ours.judge(images)), milliseconds(lambda: eager(images))
-        error = abs(ours.judge(images)[0].numpy() - session.run(None, {"images": images.numpy()})[0]).max()
-    print(f"| `{name}` | {own:.1f} ms | {torchs:.1f} ms | {runtimes:.1f} ms | {error:.0e} |")
+    images = torch.rand(BATCH, *flashcaps.load(run).module().input_shape)
+    exported = export_onnx(run)
+    # A process for each, since one's threads and heap slow another by up to a half.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        times = [pool.apply(milliseconds, (make, run, exported, images)) for make in (ours, eager, runtime)]
+    print(f"| `{source_of(run)}` |", *(f"{time:.1f} ms |" for time in times))
 
 
 if __name__ == "__main__":

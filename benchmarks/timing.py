@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-Step = Callable[[], None]
+Step = Callable[[], object]
 
 
 def median_seconds(steps: list[Step], least_seconds: float = 1.0) -> list[float]:
