@@ -47,7 +47,8 @@ class Cbam(nn.Module):
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, size: float) -> None:
     """With the same few products as ours, on the Gram matrix."""
     momentum.lerp_(gradient, 0.15)
-    unit = F.normalize(gradient.lerp(momentum, 0.85).permute(0, 2, 3, 1).flatten(1), dim=(0, 1))
+    matrix = gradient.lerp(momentum, 0.85).permute(0, 2, 3, 1).flatten(1)
+    unit = matrix / matrix.norm().clamp_min(1e-12)
     gram = unit @ unit.T
     bound = gram.norm()
     gram /= bound

@@ -42,8 +42,8 @@ def main() -> None:
     for parents in (10, 100):
         report(f"`dynamic{parents}`", flashcaps.dynamic_routing, routing_inputs(parents))
     for rule, shape in NAMED[-2:]:
-        for side, module in (("", flashcaps), (", the baseline", rules)):
-            report(f"`{rule}`{side}", getattr(module, rule), inputs_of(rule, shape))
+        for whose, module in (("", flashcaps), (", the baseline", rules)):
+            report(f"`{rule}`{whose}", getattr(module, rule), inputs_of(rule, shape))
     report("`vb`", flashcaps.vb_routing, matrix_inputs("vb"))
     report("`em`", flashcaps.em_routing, matrix_inputs("em"))
     for kernel, stride, padding, batch, side in ((3, 1, 1, 64, 16), (9, 2, 0, 128, 20)):

@@ -84,8 +84,8 @@ def plot(ratios: dict[Shape, float]) -> str:
         return 270 - 40 * math.log2(ratio)
 
     parts = ['<rect width="100%" height="100%" fill="white"/>']
-    for ratio in (1, 2, 4, 8, 16, 32, 64):
-        parts.append(f'<path d="M60 {y(ratio)}h560" stroke="#ddd"/><text x="24" y="{y(ratio) + 4}">{ratio}×</text>')
+    for level in (1, 2, 4, 8, 16, 32, 64):
+        parts.append(f'<path d="M60 {y(level)}h560" stroke="#ddd"/><text x="24" y="{y(level) + 4}">{level}×</text>')
     parts += [f'<text x="{x(10**power) - 8}" y="305">1e{power}</text>' for power in range(2, 8)]
     parts.append('<text x="200" y="325">Values in the votes: batch × children × parents × out_dims</text>')
     parts.append('<text x="70" y="18" fill="#0072b2">● shared matrices</text>')

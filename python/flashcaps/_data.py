@@ -157,7 +157,7 @@ def _keep(file: Path, place: Path) -> None:
 
 def _is_images(value: object) -> bool:
     """As opposed to an array, or a nested list of numbers."""
-    if not is_collection(value) or isinstance(value, list | tuple) and not value:
+    if not is_collection(value) or (isinstance(value, list | tuple) and not value):
         return False
     first = value[0] if isinstance(value, list | tuple) else None
     if isinstance(first, np.ndarray | torch.Tensor):

@@ -65,8 +65,8 @@ class Model:
     """What `load` gives. Several threads may use one at once.
 
     Its methods take one input or a list of them: the path of an image file, a folder or a file of arrays; an image
-    file's bytes; a Pillow image; or an array or tensor of one image or of many. They also take a Dataset, a pandas table of
-    paths or a Hugging Face data set. Colour arrays are RGB. Images are prepared as in training.
+    file's bytes; a Pillow image; or an array or tensor of one image or of many. They also take a Dataset, a pandas
+    table of paths or a Hugging Face data set. Colour arrays are RGB. Images are prepared as in training.
     Integers of 8 bits run to 255, and floats to 1 or, if they pass 2, to 255. The order of the axes is recognised from
     the shape, or given as `axes`, such as "nchw" or "hwc". An image that cannot be read is an error.
 
@@ -143,8 +143,8 @@ def evaluate(
         model: A .safetensors file, a run folder, or what `load` gives.
         data: As for `train`.
         split, limit, pairs, robustness, probes, strict: As the flags of these names.
-        predictions, curves: Add a field of that name, with what the flag writes into a file. `predictions` has a list for
-            each column, which `pandas.DataFrame` takes.
+        predictions, curves: Add a field of that name, with what the flag writes into a file. `predictions` has a list
+            for each column, which `pandas.DataFrame` takes.
         reading: Where things are in the data, such as `images_key`, `labels_key`, `groups_key`, `axes` and `layout`.
 
     Returns:

@@ -82,7 +82,8 @@ class _Backbone(_Half):
         channels = json.loads(self._definition.contents[1]["preprocessing"])["channels"]
         if images.dim() != 4 or images.shape[1] != channels or not images.is_floating_point():
             raise ValueError(
-                f"expected images [batch, {channels}, height, width] in 0..1, got {list(images.shape)} of {images.dtype}"
+                f"expected images [batch, {channels}, height, width] in 0..1, "
+                f"got {list(images.shape)} of {images.dtype}"
             )
         return self._run("features", images)
 

@@ -77,7 +77,7 @@ def _class_names(data: Any) -> dict[str, Any]:
         return first
     # A transform of the targets makes them other classes.
     has_names = hasattr(data, "classes") and not getattr(data, "target_transform", None)
-    return dict.fromkeys(("label", "labels", "target", "class", "y"), list(data.classes)) if has_names else {}
+    return {key: list(data.classes) for key in ("label", "labels", "target", "class", "y")} if has_names else {}
 
 
 def _items(data: Any) -> Iterator[Any]:

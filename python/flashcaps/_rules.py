@@ -71,7 +71,8 @@ class _Registered:
         tensors: dict[str, Tensor] = {**dict(module.named_parameters()), **buffers}
         if broken := [name for name, x in tensors.items() if not x.isfinite().all()]:
             raise ValueError(
-                f"a model file holds only finite values, and {broken[0]} of {self.name} has others; register it with persistent=False"
+                f"a model file holds only finite values, and {broken[0]} of {self.name} has others; "
+                "register it with persistent=False"
             )
         return (
             [name.removeprefix("rule.") for name in tensors],
@@ -125,9 +126,9 @@ def routing_rule(rule: Rule, name: str | None = None) -> Rule:
 
     Args:
         rule: A function, a subclass of `torch.nn.Module`, or an instance of one. It takes u [batch, children, in_dims],
-            weight [children, parents, out_dims, in_dims] and iterations, and gives [batch, parents, out_dims]. A module's
-            parameters and buffers are trained and stored with the model, and its method `couplings`, if it has one,
-            takes the same and gives [batch, parents, children]. A class is constructed with those of the keywords
+            weight [children, parents, out_dims, in_dims] and iterations, and gives [batch, parents, out_dims]. A
+            module's parameters and buffers are trained and stored with the model, and its method `couplings`, if it has
+            one, takes the same and gives [batch, parents, children]. A class is constructed with those of the keywords
             `children`, `in_dims`, `parents` and `out_dims` that it names. An instance gives the first values.
         name: By default, that of the function or the class.
 
@@ -145,11 +146,12 @@ def routing_rule(rule: Rule, name: str | None = None) -> Rule:
             )
     if name not in _rules:
         _library.define(
-            f"{name}.state(int children, int in_dims, int parents, int out_dims, int seed) -> (str[], Tensor[], bool[], bool[])"
+            f"{name}.state(int children, int in_dims, int parents, int out_dims, int seed)"
+            " -> (str[], Tensor[], bool[], bool[])"
         )
         _library.define(
-            f"{name}.module(Tensor u, Tensor weight, int iterations, str method, bool training, str[] names, Tensor[] values)"
-            " -> Tensor?"
+            f"{name}.module(Tensor u, Tensor weight, int iterations, str method, bool training,"
+            " str[] names, Tensor[] values) -> Tensor?"
         )
         _library.impl(f"{name}.state", lambda *sizes: _rules[name].state(*sizes), "CompositeImplicitAutograd")
         _library.impl(f"{name}.module", lambda *inputs: _rules[name].module(*inputs), "CompositeImplicitAutograd")

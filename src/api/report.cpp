@@ -80,6 +80,7 @@ std::string metric_to_compare(const ReportRequest& request, const std::vector<re
 
 std::vector<Path> write_charts(const Path& folder, const report::Page& page) {
   std::vector<io::Output> files;
+  files.reserve(page.charts.size());
   for (const auto& [name, svg] : page.charts)
     files.emplace_back(folder / (name + ".svg"), io::OutputKind{"a chart", report::is_page});
   std::vector<Path> paths;

@@ -85,6 +85,7 @@ class Examination {
     std::map<int32_t, int64_t> seen;
     std::vector<std::pair<int64_t, int64_t>> turns;
     const std::vector<int64_t> shuffled = Random(0).shuffled(searched_);
+    turns.reserve(shuffled.size());
     for (int64_t at = 0; at < std::ssize(shuffled); ++at) turns.emplace_back(seen[sample(shuffled[at]).label]++, at);
     std::ranges::sort(turns);
     std::vector<int64_t> chosen(std::min(kExamples, std::ssize(turns)));

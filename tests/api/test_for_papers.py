@@ -74,7 +74,8 @@ def test_a_threshold_is_stored_and_decides(trained, shirts, tmp_path, wanted, fi
     (scores,) = (
         of for of in succeed("eval", model, "--data", shirts, "--split", "val")["per_class"] if of["class"] == label
     )
-    assert 0.96 <= scores[field] == pytest.approx(chosen[wanted]) and scores[field] < 0.99
+    assert 0.96 <= scores[field] == pytest.approx(chosen[wanted])
+    assert scores[field] < 0.99
     for row in flashcaps.load(model).predict(np.load(shirts)["x_test"]):
         assert (row["label"] == label) == (row["probabilities"][label] >= chosen["threshold"])
 
@@ -147,7 +148,8 @@ def test_runs_compare_on_any_metric_and_on_the_test_split(trained, shirts, tmp_p
             (split, pytest.approx(x)) for x in expected
         ]
     (difference,) = found["differences"]
-    assert difference["difference"] == pytest.approx(expected[1] - expected[0]) and difference["p_value"] < 0.05
+    assert difference["difference"] == pytest.approx(expected[1] - expected[0])
+    assert difference["p_value"] < 0.05
     assert "did you mean 'roc_auc'" in fail("report", poor, trained, "--metric", "roc-auc", code=2)
 
 

@@ -99,7 +99,8 @@ def test_scores_are_scikit_learns_of_what_predict_says(half_trained, data, tmp_p
 def test_calibration_mends_a_model_that_has_hardly_learnt(half_trained, data):
     raw = succeed("eval", half_trained / "last.safetensors", "--data", data)
     fitted = succeed("eval", half_trained, "--data", data)
-    assert fitted["macro_f1"] > raw["macro_f1"] and fitted["calibration_error"] < 0.12
+    assert fitted["macro_f1"] > raw["macro_f1"]
+    assert fitted["calibration_error"] < 0.12
 
 
 def test_other_data_may_have_one_label_or_fewer_classes(half_trained, tmp_path):
@@ -115,7 +116,8 @@ def test_explain_draws_each_label(half_trained, tmp_path):
     np.save(tmp_path / "few.npy", IMAGES[:8])
     drawn = succeed("explain", half_trained, tmp_path / "few.npy", "--out", tmp_path / "maps.png")
     wanted = [sorted(row["labels"]) or [row["label"]] for row in flashcaps.load(half_trained).predict(IMAGES[:8])]
-    assert [row["label"] for row in drawn] == sum(wanted, []) and len(drawn) > 8
+    assert [row["label"] for row in drawn] == [label for labels in wanted for label in labels]
+    assert len(drawn) > 8
 
 
 @pytest.mark.slow

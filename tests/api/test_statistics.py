@@ -89,4 +89,5 @@ def test_the_paired_test_finds_what_two_intervals_would_hide():
     first, second = (np.eye(2)[np.where(np.arange(400) < wrong, 1 - truth, truth)] for wrong in (60, 50))
     assert measure(first, truth)["accuracy_interval"][1] > measure(second, truth)["accuracy"]
     difference, _, p_value = outcomes(first, truth).paired_test(outcomes(second, truth), list(range(400)), "accuracy")
-    assert difference == pytest.approx(0.025) and p_value < 0.01
+    assert difference == pytest.approx(0.025)
+    assert p_value < 0.01

@@ -119,7 +119,8 @@ def test_is_an_ordinary_module(run):
     torch.testing.assert_close(network(BATCH), network.capsules(BATCH).norm(dim=-1))
     assert seen[:2] == [4, 2]
     drawn = network.reconstruct(BATCH)
-    assert torch.equal(drawn, network.reconstruct(BATCH, network(BATCH).argmax(1))) and drawn.shape == BATCH.shape
+    assert torch.equal(drawn, network.reconstruct(BATCH, network(BATCH).argmax(1)))
+    assert drawn.shape == BATCH.shape
     before = model.predict(IMAGES[:2])
     next(network.parameters()).data.zero_()
     assert pickle.loads(pickle.dumps(model)).predict(IMAGES[:2]) == model.predict(IMAGES[:2]) == before
@@ -138,7 +139,8 @@ def test_pytorchs_own_tools_take_it():
     network, other = small(), small()
     torch.manual_seed(0)
     first, again, second = (torch.nn.utils.parameters_to_vector(x.parameters()) for x in (network, small(), other))
-    assert torch.equal(first, again) and not torch.equal(first, second)
+    assert torch.equal(first, again)
+    assert not torch.equal(first, second)
     (network.eval()(BATCH) - network.train()(BATCH)).square().sum().backward()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.testing.assert_close(torch.jit.trace(network.eval(), BATCH[:4])(BATCH[4:8]), network(BATCH[4:8]))

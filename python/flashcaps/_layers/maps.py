@@ -16,8 +16,9 @@ class Conv2d(nn.Conv2d):
         padding = self._reversed_padding_repeated_twice
         is_plain = self.groups == 1 and self.dilation == (1, 1) and self.padding_mode == "zeros" and x.dim() == 4
         if not is_plain or min(padding) != max(padding) or self.stride[0] != self.stride[1]:
-            return super()._conv_forward(x, weight, bias)
-        output: Tensor = call("_conv2d", x, weight, bias, self.stride[0], padding[0], 0)
+            output: Tensor = super()._conv_forward(x, weight, bias)
+            return output
+        output = call("_conv2d", x, weight, bias, self.stride[0], padding[0], 0)
         return output
 
 

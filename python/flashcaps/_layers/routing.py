@@ -94,7 +94,7 @@ class ConvDynamicRouting(nn.Module):
 
 
 class SelfRouting(_Voting):
-    """`flashcaps.self_routing` with its weights. `sets` is as in `DynamicRouting`, and shares the couplings' layers too."""
+    """`flashcaps.self_routing` with its weights. `sets` is as in `DynamicRouting`, and shares the routes too."""
 
     def __init__(self, children: int, in_dims: int, parents: int, out_dims: int, *, sets: int | None = None) -> None:
         super().__init__(children, in_dims, parents, out_dims, sets)

@@ -34,6 +34,7 @@ RoutingInputs RoutingInputs::unfolded() const {
     return map.slice_symint(axis, by, map.sym_size(axis) - side + 1 + by, stride);
   };
   std::vector<at::Tensor> pixels;
+  pixels.reserve(side * side);
   for (int64_t at = 0; at < side * side; ++at) pixels.push_back(shifted(shifted(padded, 1, at / side), 2, at % side));
   return {at::cat(pixels, 3).flatten(0, 2), weight, iterations, logits, norm};
 }

@@ -251,7 +251,8 @@ class SharedVotes final : public Votes {
       if (sets_ > 1)
         copy_rows<false>(grads, in_, members_, in_, group_.grad_u + (b * shape_.children + t) * in_, width_);
     });
-    if ((samples_done_ += group_.samples) < shape_.batch) return;
+    samples_done_ += group_.samples;
+    if (samples_done_ < shape_.batch) return;
     setup_.parallel_for(sets_ * parents_, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t matrix = begin; matrix < end; ++matrix) {
         const float* from = grad_to_queries_.get() + matrix % parents_ * out_ * row_step_ + matrix / parents_ * in_;
