@@ -25,9 +25,10 @@ Family em_capsnet_family();
 // An autoencoder that also maximises mutual information, and so needs few labels or none.
 Family infomax_capsnet_family();
 
-// Networks without capsules: the one that pretrains attention-capsnet's backbone, and two controls.
+// Networks without capsules: the one that pretrains attention-capsnet's backbone, and three controls.
 Family extractor_family();
 Family cnn_family();
 Family resnet18_family();
+Family inception_v3_family();
 
 }  // namespace flashcaps::models

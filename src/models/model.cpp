@@ -21,7 +21,8 @@ std::vector<int64_t> window_starts(int64_t side, int64_t window) {
 const std::vector<Family>& families() {
   static const std::vector<Family> all{deep_capsnet_family(), capsnet_family(),    attention_capsnet_family(),
                                        vb_capsnet_family(),   em_capsnet_family(), infomax_capsnet_family(),
-                                       extractor_family(),    cnn_family(),        resnet18_family()};
+                                       extractor_family(),    cnn_family(),        resnet18_family(),
+                                       inception_v3_family()};
   return all;
 }
 

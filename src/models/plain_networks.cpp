@@ -9,9 +9,8 @@ template <int64_t kSide>
 std::unique_ptr<Model> build_plain(const DataShape& data_shape, const ModelOptions& options) {
   auto model = std::make_unique<Chain>(data_shape);
   model->backbone = make_backbone(model->parameters, data_shape, options);
-  const auto [channels, size] = model->backbone->shape;
-  model->head = make_linear_head(model->parameters, data_shape, channels,
-                                 {{std::min(size.height, kSide), std::min(size.width, kSide)}});
+  const MapShape& map = model->backbone->shape;
+  model->head = make_linear_head(model->parameters, data_shape, map.channels, {map.at_most(kSide)});
   return model;
 }
 
@@ -34,6 +33,12 @@ Family cnn_family() {
 
 Family resnet18_family() {
   return {{"resnet18", resnet18_backbone().keys, [](config::Options& options) { options.backbone = "resnet18"; }},
+          "model=cnn",
+          build_plain<1>};
+}
+
+Family inception_v3_family() {
+  return {{"inception-v3", {}, [](config::Options& options) { options.backbone = "inception_v3"; }},
           "model=cnn",
           build_plain<1>};
 }

@@ -7,19 +7,19 @@
 namespace flashcaps::nn {
 namespace {
 
-constexpr double kEpsilon = 1e-5;
 // These values are near one, where a convolution's weights are near a fiftieth.
 constexpr double kAffineLrScale = 3;
 
 }  // namespace
 
 std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_weight) const {
-  const at::Tensor scale = weight / (variance + kEpsilon).sqrt();
+  const at::Tensor scale = weight / (variance + epsilon).sqrt();
   return {conv_weight * scale.view({-1, 1, 1, 1}), bias - mean * scale};
 }
 
 BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels, const NormOptions& options)
     : momentum_(options.momentum),
+      epsilon_(options.epsilon),
       weight_(parameters.declare(
           {.name = name + ".weight", .shape = {channels}, .lr_scale = kAffineLrScale, .initial_mean = options.gain})),
       bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .lr_scale = kAffineLrScale})),
@@ -32,16 +32,16 @@ BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t ch
 
 at::Tensor BatchNorm::operator()(const at::Tensor& x, Mode mode) const {
   if (learns_from(x, mode)) return on_batch(x);
-  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, false, 0, kEpsilon, true);
+  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, false, 0, epsilon_, true);
 }
 
 at::Tensor BatchNorm::then_gelu(const at::Tensor& x, Mode mode) const {
   return ops::norm_gelu(x, weight_.value, bias_.value, mean_.value, variance_.value,
-                        learns_from(x, mode) ? std::optional(momentum_for(x)) : std::nullopt, kEpsilon);
+                        learns_from(x, mode) ? std::optional(momentum_for(x)) : std::nullopt, epsilon_);
 }
 
 at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
-  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum_for(x), kEpsilon,
+  return at::batch_norm(x, weight_.value, bias_.value, mean_.value, variance_.value, true, momentum_for(x), epsilon_,
                         true);
 }
 

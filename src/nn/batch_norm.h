@@ -8,12 +8,15 @@ namespace flashcaps::nn {
 // with the intermediates kept.
 enum class Mode : uint8_t { kPredict, kInspect, kTrain };
 
+inline constexpr double kUsualEpsilon = 1e-5;
+
 // The values of a batch norm, each [channels].
 struct StoredNorm {
   at::Tensor weight;
   at::Tensor bias;
   at::Tensor mean;
   at::Tensor variance;
+  double epsilon = kUsualEpsilon;
 
   // The weight and bias of the one convolution that equals `conv_weight` followed by this.
   std::pair<at::Tensor, at::Tensor> fold_into(const at::Tensor& conv_weight) const;
@@ -23,6 +26,7 @@ struct NormOptions {
   double gain = 1;        // The outputs' initial spread.
   double momentum = 0.1;  // How far a batch moves the stored statistics.
   double first_variance = 1;
+  double epsilon = kUsualEpsilon;
 };
 
 // Muon changes a layer quickly, and the stored statistics must keep up.
@@ -42,7 +46,7 @@ class BatchNorm {
   bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.lr_scale > 0; }
   // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.
   at::Tensor on_batch(const at::Tensor& x) const;
-  StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value}; }
+  StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value, epsilon_}; }
 
  private:
   // One value a channel has no spread to normalise by.
@@ -50,6 +54,7 @@ class BatchNorm {
   double momentum_for(const at::Tensor& x) const;
 
   double momentum_;
+  double epsilon_;
   const Parameter& weight_;
   const Parameter& bias_;
   const Parameter& mean_;

@@ -12,6 +12,11 @@ namespace {
 using ops::activate_in_place;
 using ops::Activation;
 
+std::vector<int64_t> weight_shape(const ConvOptions& options) {
+  return {options.outputs, options.inputs / options.groups, options.extent == Extent::kRow ? 1 : options.kernel,
+          options.extent == Extent::kColumn ? 1 : options.kernel};
+}
+
 }  // namespace
 
 Linear::Linear(Parameters& parameters, const std::string& name, int64_t inputs, int64_t outputs,
@@ -59,7 +64,7 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
     : options_(options),
       weight_(parameters.declare(
           {.name = name + ".weight",
-           .shape = {options.outputs, options.inputs / options.groups, options.kernel, options.kernel},
+           .shape = weight_shape(options),
            .initial_std =
                options.gain / std::sqrt(options.inputs * options.kernel * options.kernel) * std::sqrt(options.groups),
            .lr_scale = options.lr_scale,
@@ -67,7 +72,7 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
            .uses_muon = options.uses_muon,
            .initialiser = options.initialiser})) {
   if (options.batch_norm) {
-    NormOptions norm{.gain = options.gain};
+    NormOptions norm{.gain = options.gain, .epsilon = options.norm_epsilon};
     if (options.uses_muon) norm.momentum = kQuickMomentum;
     // Fixed filters may give variances far below one, and a short run would end before the stored ones had come down.
     if (options.lr_scale == 0) norm.first_variance = 0;
@@ -102,6 +107,10 @@ at::Tensor Conv::activated(const at::Tensor& x, Mode mode) const {
 
 at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                           Activation activation) const {
+  if (options_.extent != Extent::kSquare) {
+    return activate_in_place(at::conv2d(x, weight, bias, ops::both(1), {weight_.shape[2] / 2, weight_.shape[3] / 2}),
+                             activation);
+  }
   if (options_.dilation == 1 && options_.groups == 1)
     return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);
   if (options_.dilation == 1 && options_.groups == options_.inputs && options_.groups == options_.outputs)

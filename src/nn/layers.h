@@ -54,6 +54,9 @@ class Mlp {
 // Where a convolution has a 2×2 max-pool. Before the norm, it leaves that a quarter of the work.
 enum class Pool : uint8_t { kNone, kBeforeNorm, kAfterActivation };
 
+// A kernel of one row or one column is padded along its length alone, and must keep the size.
+enum class Extent : uint8_t { kSquare, kRow, kColumn };
+
 struct ConvOptions {
   int64_t inputs;
   int64_t outputs;
@@ -73,6 +76,8 @@ struct ConvOptions {
   double lr_scale = 1;
   bool uses_muon = false;
   void (*initialiser)(at::Tensor& drawn) = nullptr;
+  Extent extent = Extent::kSquare;
+  double norm_epsilon = kUsualEpsilon;
 };
 
 // A size-keeping convolution of a deep network, whose rate follows the size of its weights.

@@ -23,8 +23,8 @@ std::optional<config::ModelOptions> options_of(const std::string& name, const Js
     return options;
   }
   throw Error(
-      "{} is a {:?} of a kind that flashcaps does not have; it takes DINOv2, and timm's ConvNeXts, MobileNetV3s and "
-      "ResNets",
+      "{} is a {:?} of a kind that flashcaps does not have; it takes DINOv2, and timm's ConvNeXts, MobileNetV3s, "
+      "ResNets and Inception-v3",
       name, architecture);
 }
 

@@ -11,6 +11,7 @@ struct MapShape {
   ImageSize size;
 
   int64_t count() const { return channels * size.height * size.width; }
+  ImageSize at_most(int64_t side) const { return {std::min(size.height, side), std::min(size.width, side)}; }
 };
 
 class Backbone {
