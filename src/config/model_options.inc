@@ -16,14 +16,14 @@ OPTION(bool, mirror, false, "Predict from each image and its mirror image", .nee
 
 // Heads
 OPTION(Attention, attention, Attention::kCbam, "Between the backbone and the head")
-OPTION(HeadKind, head, HeadKind::kCapsules, "tokens routes every position to the classes, and linear shows what capsules add")
+OPTION(HeadKind, head, HeadKind::kCapsules, "positions and tokens route every position to the classes with shared matrices, and linear shows what capsules add")
 OPTION(int64_t, grid, 8, "A larger feature map is pooled down to this side", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(PoolingKind, pooling, PoolingKind::kMean, "rms, the root mean square, favours small objects")
 OPTION(int64_t, primary_types, 32, "Primary capsules at each position", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(int64_t, primary_dims, 8, "Dimensions of a primary capsule", .least = 1, .most = 1024, .needs = {kCapsuleHead})
 OPTION(int64_t, class_dims, 16, "Dimensions of a class capsule", .least = 1, .most = 1024, .needs = {unless(Key::head, "linear")})
 OPTION(int64_t, iterations, 3, "Routing iterations; 1 is uniform routing", .least = 1, .most = 32, .needs = {unless(Key::head, "linear"), unless(Key::routing, "self")})
-OPTION(std::string, routing, "dynamic", "dynamic, self, inverted, or the name of a rule that your Python program registers", .needs = {kCapsuleHead})
+OPTION(std::string, routing, "dynamic", "dynamic, self, inverted, variational, or the name of a rule that your Python program registers", .needs = {kCapsuleHead})
 OPTION(bool, decoder, true, "Reconstruct the image from its class capsule", .needs = {kCapsuleHead})
 OPTION(double, reconstruction_weight, 0.0005, "Weight of the decoder's summed squared error", .most = 1e3, .needs = {kCapsuleHead, {Key::decoder, true}})
 

@@ -1,5 +1,7 @@
 #include "config/table.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <cmath>
 
@@ -95,7 +97,7 @@ Condition unless(Key other, Json value) { return {other, std::move(value), false
 }  // namespace
 
 const Option& option(Key key) {
-  static const Condition kCapsuleHead{Key::head, "capsules"};
+  static const Condition kCapsuleHead{Key::head, Json::array({"capsules", "positions"})};
   static const std::vector<Option> all{
 #define OPTION(type, field, value, help, ...) declare<&Options::field, type>(Key::field, #field, help, {__VA_ARGS__}),
 #include "config/run_options.inc"
@@ -124,7 +126,9 @@ const Option* find_option(std::string_view name, std::span<const Key> keys) {
 std::optional<std::string> Option::obstacle_in(const Options& options) const {
   for (const auto& [other, value, equal] : needs) {
     const Json actual = option(other).get(options);
-    if ((actual == value) == equal) continue;
+    const bool matches =
+        value.is_array() ? std::find(value.begin(), value.end(), actual) != value.end() : actual == value;
+    if (matches == equal) continue;
     const char* name = option(other).key;
     return fmt::format("{} {} with {}={}{}", key, harm != nullptr ? harm : "has no effect", name, as_typed(actual),
                        equal ? fmt::format("; it needs {}={}", name, as_typed(value)) : "");
@@ -157,6 +161,7 @@ void copy_options(const Options& from, Options& to, std::span<const Key> keys) {
 }
 
 std::string as_typed(const Json& value) {
+  if (value.is_array()) return fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), " or "));
   if (value.is_boolean()) return value == true ? "on" : "off";
   if (value.is_number()) return fmt::format("{}", value.get<double>());
   return value.is_null() ? "none" : value.get<std::string>();

@@ -24,7 +24,7 @@ enum Mark : uint8_t {
 // What another option must be, or must not be.
 struct Condition {
   Key other;
-  Json value;
+  Json value;  // Or an array of values, any of which will do.
   bool equal = true;
 };
 

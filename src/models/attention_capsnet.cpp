@@ -8,7 +8,7 @@ std::unique_ptr<Model> build_attention_capsnet(const DataShape& data_shape, cons
   auto model = std::make_unique<Chain>(data_shape);
   nn::Parameters& parameters = model->parameters;
   model->backbone = make_backbone(parameters, data_shape, options);
-  const auto [channels, size] = model->backbone->shape;
+  const int64_t channels = model->backbone->shape.channels;
   const ops::Activation activation = activation_of(options);
   model->attention = nn::make_attention(options.attention, parameters, channels, activation);
   const bool rms = options.pooling == config::PoolingKind::kRms;
@@ -20,8 +20,11 @@ std::unique_ptr<Model> build_attention_capsnet(const DataShape& data_shape, cons
     model->head = make_linear_head(parameters, data_shape, channels, {{1, 1}, rms});
     return model;
   }
-  const int64_t most = options.grid;
-  const ImageSize grid{std::min(size.height, most), std::min(size.width, most)};
+  const ImageSize grid = model->backbone->shape.at_most(options.grid);
+  if (options.head == config::HeadKind::kPositions) {
+    model->head = make_position_head(parameters, data_shape, options, channels, {grid, rms});
+    return model;
+  }
   nn::ConvOptions primary =
       nn::hidden_conv(channels, 0, std::min<int64_t>({3, grid.height, grid.width}), activation, false);
   primary.padding = 0;

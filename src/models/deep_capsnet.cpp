@@ -5,7 +5,6 @@ namespace flashcaps::models {
 namespace {
 
 std::unique_ptr<Model> build_deep_capsnet(const DataShape& data_shape, const ModelOptions& options) {
-  constexpr double kSmoothing = 0.2;
   auto model = std::make_unique<Chain>(data_shape);
   nn::Parameters& parameters = model->parameters;
   model->backbone = make_backbone(parameters, data_shape, options);
@@ -17,13 +16,18 @@ std::unique_ptr<Model> build_deep_capsnet(const DataShape& data_shape, const Mod
     return model;
   }
   if (options.head == config::HeadKind::kLinear) {
-    model->head = make_linear_head(parameters, data_shape, channels, everywhere, kSmoothing);
+    model->head = make_linear_head(parameters, data_shape, channels, everywhere, kLabelSmoothing);
+    return model;
+  }
+  if (options.head == config::HeadKind::kPositions) {
+    model->head =
+        make_position_head(parameters, data_shape, options, channels, {model->backbone->shape.at_most(options.grid)});
     return model;
   }
   // With this gain, a primary capsule of eight dimensions starts at a length of about two thirds.
   model->head = make_capsule_head(parameters, data_shape, options, everywhere,
                                   {.inputs = channels, .kernel = 1, .batch_norm = true, .gain = 0.5, .uses_muon = true},
-                                  {.few_children = true, .smoothing = kSmoothing});
+                                  {.few_children = true, .smoothing = kLabelSmoothing});
   return model;
 }
 

@@ -17,9 +17,12 @@ class CapsuleHead final : public Head {
         primary_(parameters, "primary", primary),
         children_(primary_.output_side(pooling.grid.height) * primary_.output_side(pooling.grid.width) *
                   options.primary_types),
-        routing_(
-            nn::make_routing(parameters, "routing",
-                             routing_options(options, children_, dims_, data_shape.classes, training.few_children))) {
+        routing_(nn::make_routing(parameters, "routing", [&] {
+          nn::RoutingOptions routing = routing_options(options, children_, dims_, data_shape.classes);
+          routing.few_children = training.few_children;
+          if (training.shares_matrices) routing.positions = children_ / options.primary_types;
+          return routing;
+        }())) {
     if (options.decoder) reconstruction_.emplace(parameters, data_shape, options, options.class_dims);
     score_kind = "length";
     floats_per_image = 8 * static_cast<double>(children_ * dims_);
@@ -94,9 +97,8 @@ at::Tensor Pooling::operator()(const at::Tensor& features) const {
   return rms ? nn::root_mean_square(features, average) : average(features);
 }
 
-nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes,
-                                   bool few_children) {
-  return {children, classes, dims, options.class_dims, options.iterations, options.routing, few_children};
+nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes) {
+  return {children, classes, dims, options.class_dims, options.iterations, options.routing};
 }
 
 config::Keys capsule_head_keys() {
@@ -109,6 +111,13 @@ std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const DataSh
                                         const CapsuleTraining& training) {
   primary.outputs = options.primary_types * options.primary_dims;
   return std::make_unique<CapsuleHead>(parameters, data_shape, options, pooling, primary, training);
+}
+
+std::unique_ptr<Head> make_position_head(nn::Parameters& parameters, const DataShape& data_shape,
+                                         const ModelOptions& options, int64_t channels, const Pooling& pooling) {
+  // Batch norm and Muon, as the pooled head has them, cost a point on affine digits here.
+  return make_capsule_head(parameters, data_shape, options, pooling, {.inputs = channels, .kernel = 1, .gain = 0.7},
+                           {.few_children = true, .shares_matrices = true, .smoothing = kLabelSmoothing});
 }
 
 std::unique_ptr<Head> make_linear_head(nn::Parameters& parameters, const DataShape& data_shape, int64_t channels,

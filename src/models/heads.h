@@ -36,12 +36,12 @@ class Head {
 };
 
 // Of the routing to the class capsules.
-nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes,
-                                   bool few_children = false);
+nn::RoutingOptions routing_options(const ModelOptions& options, int64_t children, int64_t dims, int64_t classes);
 
 // Where a head departs from the papers'.
 struct CapsuleTraining {
   bool few_children = false;        // As in nn::RoutingOptions.
+  bool shares_matrices = false;     // Between positions.
   std::optional<double> smoothing;  // Adds nn::length_cross_entropy() to the margin loss.
 };
 
@@ -50,6 +50,12 @@ config::Keys capsule_head_keys();
 std::unique_ptr<Head> make_capsule_head(nn::Parameters& parameters, const DataShape& data_shape,
                                         const ModelOptions& options, const Pooling& pooling, nn::ConvOptions primary,
                                         const CapsuleTraining& training = {});
+
+// A capsule head whose primary capsules are a 1×1 convolution of the map, pooled to `grid`. Positions share their
+// matrices, so a part votes alike wherever it is.
+std::unique_ptr<Head> make_position_head(nn::Parameters& parameters, const DataShape& data_shape,
+                                         const ModelOptions& options, int64_t channels, const Pooling& pooling);
+inline constexpr double kLabelSmoothing = 0.2;
 
 // Routes each position of the backbone's map to the classes, so that the couplings show where a class is.
 std::unique_ptr<Head> make_token_head(nn::Parameters& parameters, const DataShape& data_shape,

@@ -72,7 +72,8 @@ class RegisteredRouting final : public Routing {
  private:
   at::Tensor run(const char* method, const at::Tensor& children, bool training) const {
     const ops::NoAutocast no_autocast;  // As ours, so that rules compare at one precision.
-    c10::Stack arguments{children, weight_.value, options_.iterations};
+    // A rule gets a matrix for each child, whether they share or not.
+    c10::Stack arguments{children, weight_.value.repeat({options_.positions, 1, 1, 1}), options_.iterations};
     const auto module = find_rule(options_.rule, "module");
     if (!module) require_registered_rule(options_.rule);
     c10::List<std::string> names;

@@ -4,9 +4,12 @@
 
 #include <ranges>
 
+#include "base/errors.h"
+#include "kernels/vote_shape.h"
 #include "nn/capsules.h"
 #include "nn/registered_routing.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/matrix_routing/matrix_routing.h"
 #include "ops/support.h"
 
 namespace flashcaps::nn {
@@ -21,11 +24,14 @@ Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
   const double parents = static_cast<double>(options.parents) / 10;
   const double scale =
       (options.few_children ? std::sqrt(parents) : parents) / std::sqrt(static_cast<double>(options.out_dims) / 16);
+  // Few positions hold any one part, so shared matrices need longer votes: three times, for a map of 5×5.
+  const double sharing = std::cbrt(static_cast<double>(options.positions));
   return {.name = name + ".weight",
-          .shape = {options.children, options.parents, options.out_dims, options.in_dims},
+          .shape = {options.sets(), options.parents, options.out_dims, options.in_dims},
           .initial_std =
-              ops::vote_weight_deviation(options.children, options.parents, options.out_dims, options.few_children),
-          .lr_scale = (options.few_children ? kLrScaleOfFew : kLrScale) * scale / children,
+              ops::vote_weight_deviation(options.children, options.parents, options.out_dims, options.few_children) *
+              sharing,
+          .lr_scale = (options.few_children ? kLrScaleOfFew : kLrScale) * scale / children * sharing,
           .per_class = true};
 }
 
@@ -51,11 +57,10 @@ class SelfRouting final : public Routing {
  public:
   SelfRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
       : weight_(parameters.declare(vote_weights(name, options))),
-        route_(parameters.declare({.name = name + ".route",
-                                   .shape = {options.children, options.parents, options.in_dims},
-                                   .per_class = true})),
+        route_(parameters.declare(
+            {.name = name + ".route", .shape = {options.sets(), options.parents, options.in_dims}, .per_class = true})),
         bias_(parameters.declare(
-            {.name = name + ".bias", .shape = {options.children, options.parents}, .per_class = true})) {}
+            {.name = name + ".bias", .shape = {options.sets(), options.parents}, .per_class = true})) {}
 
   at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override {
     const at::Tensor activation = at::linalg_vector_norm(children, 2, -1);
@@ -100,14 +105,58 @@ class InvertedRouting final : public Routing {
   Linear score_;
 };
 
+// A child's sixteen values are a 4×4 pose, and its length is its activation. The parents' shares of the mass sum to
+// one, so a learnt line turns the logarithm of each into a score of its own, which then becomes its length.
+class VariationalRouting final : public Routing {
+ public:
+  VariationalRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : iterations_(options.iterations),
+        weight_(parameters.declare({.name = name + ".weight",
+                                    .shape = {options.sets(), options.parents, 4, 4},
+                                    .initial_std = 1,
+                                    .lr_scale = 10,
+                                    .per_class = true})),
+        gain_(parameters.declare({.name = name + ".gain", .shape = {1}, .lr_scale = 10, .initial_mean = 2})),
+        bias_(parameters.declare({.name = name + ".bias", .shape = {1}, .lr_scale = 10, .initial_mean = -2})) {
+    if (options.in_dims != kernels::kPose || options.out_dims != kernels::kPose)
+      throw UsageError("routing=variational routes 4x4 poses, so it needs primary_dims=16 and class_dims=16");
+  }
+
+  at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override {
+    const ops::NoAutocast no_autocast;
+    const ops::Parents parents = route(children, false);
+    const at::Tensor mass = parents.mass.flatten(1) + 1e-6;
+    const at::Tensor logits = (mass / mass.mean(1, true)).log() * gain_.value + bias_.value;
+    return unit_vectors(parents.pose.flatten(1, 3)) * logits.sigmoid().unsqueeze(-1);
+  }
+  at::Tensor couplings(const at::Tensor& children) const override {
+    return route(children, true).couplings.flatten(1, 3);
+  }
+
+ private:
+  // The positions are one window, of one column.
+  ops::Parents route(const at::Tensor& children, bool with_couplings) const {
+    const at::Tensor poses = children.unflatten(1, {-1, 1, weight_.shape[0]});
+    const at::Tensor weight = weight_.value.expand({poses.sym_size(1).expect_int(), 1, -1, -1, 4, 4});
+    return ops::vb_route({poses, at::linalg_vector_norm(poses, 2, -1), weight, iterations_, 1, {}, with_couplings});
+  }
+
+  int64_t iterations_;
+  const Parameter& weight_;
+  const Parameter& gain_;
+  const Parameter& bias_;
+};
+
 template <class Rule>
 std::unique_ptr<Routing> make(Parameters& parameters, const std::string& name, const RoutingOptions& options) {
   return std::make_unique<Rule>(parameters, name, options);
 }
 
 const std::map<std::string, decltype(&make<DynamicRouting>)>& built_in_rules() {
-  static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{
-      {"dynamic", make<DynamicRouting>}, {"self", make<SelfRouting>}, {"inverted", make<InvertedRouting>}};
+  static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{{"dynamic", make<DynamicRouting>},
+                                                                            {"self", make<SelfRouting>},
+                                                                            {"inverted", make<InvertedRouting>},
+                                                                            {"variational", make<VariationalRouting>}};
   return rules;
 }
 

@@ -17,6 +17,9 @@ struct RoutingOptions {
   // A name in the table, "NAMESPACE::OPERATOR", or one that flashcaps.routing_rule() registered in this process.
   std::string rule;
   bool few_children = false;  // As for ops::vote_weight_deviation().
+  int64_t positions = 1;      // The children lie at so many, in turn, and all positions share their parameters.
+
+  int64_t sets() const { return children / positions; }
 };
 
 // A layer of parents. It declares its own parameters.
