@@ -88,7 +88,10 @@ Json result_record(const TrainRequest& request, const config::Options& options, 
     const tasks::Metrics metrics = tasks::measure(
         eval::evaluate(best, scored.subsets.front(), {batch_size, device, {}, check_interrupt}).outcomes(), false);
     record = usual_fields(request, options, plan, metrics, seconds());
-    if (metrics.mean_average_precision) record["mean_average_precision"] = metrics.mean_average_precision;
+    if (best.task->has_several_labels()) {
+      record["mean_average_precision"] = metrics.mean_average_precision;
+      record["ranked_accuracy"] = metrics.ranked_accuracy;
+    }
     if (options.published_pairs) {
       record["pairs"] = eval::score_pairs(
           {best, scored.subsets, eval::match_classes(dataset, scored.subsets, best.classes()), batch_size, device});

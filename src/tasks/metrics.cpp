@@ -48,6 +48,24 @@ double calibration_error(const Outcomes& outcomes) {
   return total / count;
 }
 
+double ranked_accuracy(const Outcomes& outcomes) {
+  double right = 0;
+  for (int64_t image = 0; image < outcomes.size(); ++image) {
+    float least_own = INFINITY;
+    float most_other = -INFINITY;
+    for (int64_t label = 0; label < outcomes.classes; ++label) {
+      const float value = outcomes.ranking[image * outcomes.classes + label];
+      if (outcomes.has(image, label)) {
+        least_own = std::min(least_own, value);
+      } else {
+        most_other = std::max(most_other, value);
+      }
+    }
+    right += least_own > most_other ? 1 : 0;
+  }
+  return right / static_cast<double>(outcomes.size());
+}
+
 void measure_decisions(const Outcomes& outcomes, Metrics& metrics) {
   std::vector<double> hits(outcomes.classes);
   std::map<Outcomes::Labels, double> answers;
@@ -124,6 +142,7 @@ Metrics measure(const Outcomes& outcomes, bool with_intervals) {
   Metrics metrics{.count = outcomes.size(), .classes = std::vector<ClassMetrics>(outcomes.classes)};
   measure_decisions(outcomes, metrics);
   measure_rankings(outcomes, with_intervals, metrics);
+  if (outcomes.has_several_labels) metrics.ranked_accuracy = ranked_accuracy(outcomes);
   if (with_intervals) metrics.interval = accuracy_interval(outcomes);
   if (outcomes.is_calibrated) metrics.calibration_error = calibration_error(outcomes);
   return metrics;
@@ -136,8 +155,10 @@ std::vector<std::pair<std::string, std::optional<double>>> Metrics::summary() co
                                                                  {"roc_auc", auc},
                                                                  {"calibration_error", calibration_error}};
   if (micro_f1)
-    all.insert(all.end(),
-               {{"mean_average_precision", mean_average_precision}, {"micro_f1", micro_f1}, {"exact_match", accuracy}});
+    all.insert(all.end(), {{"mean_average_precision", mean_average_precision},
+                           {"micro_f1", micro_f1},
+                           {"exact_match", accuracy},
+                           {"ranked_accuracy", ranked_accuracy}});
   return all;
 }
 

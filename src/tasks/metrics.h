@@ -31,7 +31,9 @@ struct Metrics {
   std::optional<double> auc;  // The mean over the classes that have one.
   std::optional<std::array<double, 2>> auc_interval;
   std::optional<double> mean_average_precision, micro_f1;  // Of several labels.
-  std::optional<double> calibration_error;                 // If the model gives probabilities.
+  // Of several labels: the share of images whose own all rank above the others, whatever the thresholds.
+  std::optional<double> ranked_accuracy;
+  std::optional<double> calibration_error;  // If the model gives probabilities.
   std::vector<ClassMetrics> classes;
   std::map<std::pair<int64_t, int64_t>, int64_t>
       confusion;  // By label and prediction, without the zeros. Of one label.
