@@ -41,10 +41,8 @@ FoldPlan plan_folds(const TrainRequest& request) {
   // So that it resumes from any folder.
   for (const char* key : {"data", "unlabeled", "weights"}) {
     const Json path = plan.settings.value(key, Json());
-    const bool is_name =
-        path == config::kAutoWeights || path == config::kNoWeights || (path.is_string() && data::is_known_data(path));
-    if (path.is_string() && !is_name && fs::exists(path.get<std::string>()))
-      plan.settings[key] = fs::canonical(path.get<std::string>());
+    if (path.is_string() && path != config::kAutoWeights && path != config::kNoWeights)
+      plan.settings[key] = data::absolute_data(path);
   }
   return plan;
 }

@@ -36,7 +36,7 @@ struct OpenRun {
 
 report::Page report_one(const ReportRequest& request, const report::Record& record, const io::Output& page) {
   const std::string data = request.data.value_or(record.options.data.value_or(""));
-  const bool has_data = request.data || data::is_known_data(data) || fs::exists(data);
+  const bool has_data = request.data || data::can_locate_data(data);
   if (!has_data || !fs::exists(record.folder / store::kBestModelFile)) {
     warn(fmt::format("{}; {}", has_data ? "the run has no model yet" : data + " has gone, and --data names no other",
                      fs::exists(page.path()) ? "the page stays as it is" : "the page has only curves and settings"));

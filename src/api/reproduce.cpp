@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/host.h"
 #include "base/statistics.h"
+#include "data/protocols/protocols.h"
 #include "io/output.h"
 #include "store/run_folder.h"
 
@@ -39,10 +40,23 @@ struct Job {
   }
 };
 
+// The copy is of the recipe's data or, if that is generated, of its source.
+std::string data_from_copy(const Recipe& recipe, const std::string& copy) {
+  const auto generated = data::GeneratedData::named(recipe.run.data.value_or(""));
+  return generated && !data::GeneratedData::named(copy) ? data::GeneratedData{generated->protocol, copy}.name() : copy;
+}
+
+// What a copy must be of.
+config::Text source_of(const Recipe& recipe) {
+  const auto generated = data::GeneratedData::named(recipe.run.data.value_or(""));
+  if (!generated) return recipe.run.data;
+  return generated->source.empty() ? generated->protocol : generated->source;
+}
+
 // Before hours are spent on the jobs ahead of it.
 void require_runnable(const Job& job, const Job& first, const ReproduceRequest& request) {
   if (!request.data && !job.recipe.run.data) throw UsageError("{} names no data; give --data", job.recipe.name);
-  if (request.data && job.recipe.run.data != first.recipe.run.data)
+  if (request.data && source_of(job.recipe) != source_of(first.recipe))
     throw UsageError("--data stands for one data set, but {} and {} differ in theirs", first.recipe.name,
                      job.recipe.name);
   if (fs::exists(job.record))
@@ -76,7 +90,7 @@ void run_job(const Job& job, const ReproduceRequest& request) {
                    .on_start = request.on_start,
                    .should_stop = request.should_stop};
   if (const config::Text& data = job.recipe.run.data) run.result_fields["dataset"] = Path(*data).filename().string();
-  if (request.data) run.settings[option(Key::data).key] = *request.data;
+  if (request.data) run.settings[option(Key::data).key] = data_from_copy(job.recipe, *request.data);
   if (request.compute.device != "auto") run.settings[option(Key::device).key] = request.compute.device;
   if (request.compute.threads > 0) run.settings[option(Key::threads).key] = request.compute.threads;
   if (job.has_started()) {
@@ -100,8 +114,9 @@ RecipeSummary summarise(const Recipe& recipe, const Path& results) {
     }
     return Figure{std::ssize(accuracies), mean_of(accuracies), deviation_of(accuracies), published};
   };
+  const bool is_ranked = !records.empty() && records.front().contains("ranked_accuracy");
   RecipeSummary summary{recipe.name, recipe.run.short_run,
-                        figure(Json::json_pointer("/accuracy"), recipe.run.published)};
+                        figure(Json::json_pointer(is_ranked ? "/ranked_accuracy" : "/accuracy"), recipe.run.published)};
   if (recipe.run.published_pairs)
     summary.pairs = figure(Json::json_pointer("/pairs/accuracy"), recipe.run.published_pairs);
   return summary;

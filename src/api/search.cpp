@@ -29,7 +29,7 @@ class Gallery {
     subsets_ = eval::Selector(dataset_, origin_.split == "all" ? store::Provenance() : classifier.provenance)
                    .take(origin_.split, origin_.limit)
                    .subsets;
-    if (!data::is_known_data(origin_.data)) origin_.data = fs::canonical(origin_.data);
+    origin_.data = data::absolute_data(origin_.data);
   }
   // The subsets point into the data set.
   Gallery(const Gallery&) = delete;
@@ -92,7 +92,7 @@ search::Embedding open_saved(const NeighborsRequest& request, const store::Class
 
 std::unique_ptr<Gallery> reopen_images(const search::Embedding& saved, const store::Classifier& classifier) {
   const std::string& data = saved.origin.data;
-  const bool exists = data::is_known_data(data) || fs::exists(data);
+  const bool exists = data::can_locate_data(data);
   auto gallery = exists ? std::make_unique<Gallery>(
                               classifier, search::Origin{data, saved.origin.split, 0, saved.origin.reading}, false)
                         : nullptr;

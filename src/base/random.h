@@ -25,6 +25,7 @@ class Random {
 
   uint64_t bits() const { return bits_; }
   int64_t below(int64_t limit) const { return static_cast<int64_t>(bits_ % static_cast<uint64_t>(limit)); }
+  double between(double low, double high) const { return std::lerp(low, high, static_cast<double>(bits_) * 0x1p-64); }
   // From N(0, 1), by the Box-Muller transform.
   double normal() const {
     const auto unit = [](uint64_t half) { return (static_cast<double>(half & UINT32_MAX) + 0.5) * 0x1p-32; };

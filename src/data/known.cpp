@@ -1,6 +1,7 @@
 #include "data/known.h"
 
 #include "base/machine.h"
+#include "data/protocols/protocols.h"
 #include "io/cache.h"
 #include "io/download.h"
 
@@ -68,10 +69,22 @@ io::Path download(const KnownData& known) {
   return known.md5_by_file.size() == 1 ? folder / known.md5_by_file.begin()->first : folder;
 }
 
-}  // namespace
-
+// A path that exists comes before a name.
 bool is_known_data(const std::string& data) {
   return std::ranges::count(known_data(), data, &KnownData::name) > 0 && !std::filesystem::exists(data);
+}
+
+}  // namespace
+
+bool can_locate_data(const std::string& data) {
+  const auto generated = GeneratedData::named(data);
+  return generated ? can_locate_data(generated->source) : is_known_data(data) || std::filesystem::exists(data);
+}
+
+std::string absolute_data(const std::string& data) {
+  if (const auto generated = GeneratedData::named(data))
+    return GeneratedData{generated->protocol, absolute_data(generated->source)}.name();
+  return std::filesystem::exists(data) ? std::filesystem::canonical(data).string() : data;
 }
 
 bool may_be_flipped(const std::string& data) {
@@ -90,6 +103,7 @@ io::Path locate_data(const std::string& data) {
   }
   if (std::filesystem::exists(data)) return data;
   if (is_known_data(data)) return download(find_named("data set", data, known_data()));
+  if (const auto generated = GeneratedData::named(data)) return generated->locate();
   std::vector<std::string> names;
   for (const KnownData& known : known_data()) names.push_back(known.name);
   const bool could_be_name = data.find_first_of("/.") == std::string::npos;

@@ -116,8 +116,8 @@ bool is_in_cache(const Path& path, const std::string& part) {
   return !path.empty() && real(path).native().starts_with(real(cache_root() / part).native() + '/');
 }
 
-std::string cache_name(const Path& source) {
-  return fmt::format("{:016x}", hash_bytes(fs::canonical(source).native()));
+std::string cache_name(const Path& source, std::string_view kind) {
+  return fmt::format("{:016x}", hash_bytes(fs::canonical(source).concat(kind).native()));
 }
 
 uint64_t file_stamp(const Path& path) {
@@ -147,10 +147,11 @@ CacheUse::~CacheUse() {  // NOLINT(bugprone-exception-escape): only if there is 
   close(descriptor_);
 }
 
-Path derived_from(const Path& source, const std::function<void(const Path&)>& make) {
+Path derived_from(const Path& source, const std::function<void(const Path&)>& make, std::string_view kind) {
   const CacheUse use;
-  const Path entry = cache_folder("unpacked") / cache_name(source);
-  const Path current = entry / fmt::format("{:016x}", file_stamp(source));
+  const Path entry = cache_folder("unpacked") / cache_name(source, kind);
+  const Path current =
+      entry / fmt::format("{:016x}", fs::is_directory(source) ? Contents::of(source).stamp : file_stamp(source));
   const Path name = fs::canonical(source).filename();
   const CacheLock lock(entry);
   const std::optional<Contents> recorded = Contents::recorded_in(entry);

@@ -15,7 +15,7 @@ Path cache_folder(const std::string& part);
 bool is_in_cache(const Path& path, const std::string& part);
 
 // A name for what the cache keeps about `source`.
-std::string cache_name(const Path& source);
+std::string cache_name(const Path& source, std::string_view kind = "");
 
 // A number that changes whenever the file does, even if its size and modification time are put back.
 uint64_t file_stamp(const Path& path);
@@ -49,8 +49,9 @@ class CacheUse {
 };
 
 // The file or folder that `make` creates from `source` at the path it is given, made again only if either changes.
-// It bears the name of `source`, so that messages about its contents make sense.
-Path derived_from(const Path& source, const std::function<void(const Path&)>& make);
+// It bears the name of `source`, so that messages about its contents make sense. `kind` tells apart several things that
+// are made from one source.
+Path derived_from(const Path& source, const std::function<void(const Path&)>& make, std::string_view kind = "");
 
 // Counts the bytes that a file unpacks to, and throws once they are more than real data would give.
 class ExpansionLimit {

@@ -116,7 +116,7 @@ Start choose_weights(const config::Asked& asked, Start start, const data::Datase
 config::Config settle(const Start& start, at::Device device, const ProcessGroup& ranks) {
   config::Options options = start.options;
   for (config::Text* data : {&options.data, &options.unlabeled}) {
-    if (*data && !data::is_known_data(**data)) *data = std::filesystem::canonical(**data).string();
+    if (*data) *data = data::absolute_data(**data);
   }
   if (start.weights) options.weights = start.weights->name;
   return {options, models::family_named(options.model).schema, at::get_num_threads(),
