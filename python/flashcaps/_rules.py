@@ -136,7 +136,7 @@ def routing_rule(rule: Rule, name: str | None = None) -> Rule:
         ValueError: The name is taken, or a function closes over trainable tensors.
     """
     name = name or getattr(rule, "__name__", None) or type(rule).__name__
-    if name in ("dynamic", "self", "inverted") or not (name.isidentifier() and name.isascii()):
+    if name in ("dynamic", "self", "inverted", "variational") or not (name.isidentifier() and name.isascii()):
         raise ValueError(f"a routing rule cannot be named {name!r}")
     if inspect.isfunction(rule):
         outside = inspect.getclosurevars(rule)

@@ -31,6 +31,8 @@ def test_several_labels_with_ties_empty_labels_and_empty_rows(seed):
     assert not truth.any(1).all()
     assert ours["mean_average_precision"] == pytest.approx(metrics.average_precision_score(truth, scores))
     assert ours["exact_match"] == pytest.approx(metrics.accuracy_score(truth, decided))
+    ranked = [min(row[own], default=9) > max(row[~own]) for row, own in zip(scores, truth, strict=True)]
+    assert ours["ranked_accuracy"] == pytest.approx(np.mean(ranked))
     for average in ("micro", "macro"):
         assert ours[f"{average}_f1"] == pytest.approx(
             metrics.f1_score(truth, decided, average=average, zero_division=0)

@@ -30,6 +30,8 @@ pytestmark = pytest.mark.slow
 MATRICES = {"channels": 8, "primary_types": 4, "hidden_types": 4}
 VARIANTS = [
     {"model": "deep-capsnet", "width": 8, "mirror": True},
+    {"model": "deep-capsnet", "width": 8, "head": "positions", "routing": "variational", "primary_dims": 16},
+    {"model": "deep-capsnet", "width": 8, "head": "positions"},
     {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
     {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
     {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},
@@ -40,6 +42,7 @@ VARIANTS = [
     {"model": "extractor", "width": 8},
     {"model": "cnn"},
     {"model": "resnet18"},
+    {"model": "inception-v3"},
 ]
 
 

@@ -16,7 +16,7 @@ NARROWED = {
 }
 
 
-@pytest.mark.parametrize("head", ["capsules", "linear", "tokens"])
+@pytest.mark.parametrize("head", ["capsules", "linear", "tokens", "positions"])
 @pytest.mark.parametrize("backbone", NARROWED)
 def test_learns(data, tmp_path, backbone, head):
     chosen = settings(backbone=backbone, head=head, decoder="off", steps=30, batch_size=16, **NARROWED[backbone])
@@ -24,11 +24,15 @@ def test_learns(data, tmp_path, backbone, head):
     assert summary["best"]["val_accuracy"] > 0.6
 
 
-@pytest.mark.parametrize("variant", ["convnext_tiny", "mobilenetv3_large_100", "resnet50"])
+@pytest.mark.parametrize("variant", ["convnext_tiny", "mobilenetv3_large_100", "resnet50", "inception_v3"])
 def test_a_large_backbone_has_its_published_size(tmp_path, variant):
     """timm's counts, without the classifier and what only that uses."""
-    published = {"convnext_tiny": 27_818_592, "mobilenetv3_large_100": 2_971_952, "resnet50": 23_508_032}[variant]
-    backbone = variant.split("_")[0].removesuffix("50")
+    backbone, published = {
+        "convnext_tiny": ("convnext", 27_818_592),
+        "mobilenetv3_large_100": ("mobilenetv3", 2_971_952),
+        "resnet50": ("resnet", 23_508_032),
+        "inception_v3": ("inception_v3", 21_785_568),
+    }[variant]
     chosen = settings(
         backbone=backbone, variant=variant, stem="imagenet", head="tokens", attention="none", steps=1, val_fraction=0
     )

@@ -26,6 +26,7 @@ SMALL = {
     "extractor": {"width": 4},
     "cnn": {"width": 4},
     "resnet18": {},
+    "inception-v3": {},
 }
 
 
@@ -43,7 +44,10 @@ def test_every_model_has_a_case():
     assert set(SMALL) == set(_native.model_names())
 
 
-@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in SMALL), ("deep-capsnet", {"head": "tokens"})])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [*((name, {}) for name in SMALL), *(("deep-capsnet", {"head": head}) for head in ("tokens", "positions"))],
+)
 def test_trains_saves_and_has_true_gradients(name, settings, tmp_path):
     network = small(name, **settings)
     first = copy.deepcopy(network.state_dict())

@@ -155,15 +155,19 @@ def test_a_copy_must_fit_its_config(photos, backbone, config, cause):
 
 @pytest.mark.skipif("FLASHCAPS_TEST_TIMM" not in os.environ, reason="needs timm")
 @pytest.mark.parametrize(
-    "name", ["convnext_tiny", "mobilenetv3_small_100", "mobilenetv3_large_100", "resnet34", "resnet50"]
+    "name", ["convnext_tiny", "mobilenetv3_small_100", "mobilenetv3_large_100", "resnet34", "resnet50", "inception_v3"]
 )
 def test_features_match_timm(photos, tmp_path, name):
     import timm
 
+    torch.manual_seed(0)
     theirs = timm.create_model(name).eval()
+    for norm in theirs.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):  # Fresh ones are all alike, and would hide a mix-up.
+            norm.running_var.uniform_(0.5, 1.5), norm.running_mean.normal_(0, 0.1), norm.bias.data.normal_(0, 0.1)
+    images = torch.rand(2, 3, 128, 96)
     timm.models._hub.save_for_hf(theirs, tmp_path / "copy", safe_serialization=True)
     train(photos, tmp_path / "run", "--weights", tmp_path / "copy", *settings(steps=1, limit=8, val_fraction=0))
-    images = torch.rand(2, 3, 96, 64)
     mean, std = torch.tensor([theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"]])[..., None, None]
     expected = theirs.forward_features((images - mean) / std).double()
     assert relative_error(_native.Classifier(str(tmp_path / "run")).features(images), expected) < 1e-4
