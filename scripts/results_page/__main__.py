@@ -26,6 +26,7 @@ ZS_ROWS = {
 ROUTING_ROWS = {
     "cnn": "Three convolutions",
     "resnet18": "ResNet-18",
+    "inception-v3": "Inception-v3",
     "capsnet": "Dynamic routing",
     "vb-capsnet": "Variational routing",
 }
@@ -34,7 +35,22 @@ INFORMATION_ROWS = {
     "infomax": "`infomax-capsnet`",
     "no-information": "That, without the global and local terms",
 }
-HEAD_ROWS = {"capsules": "Three routing iterations", "one-iteration": "Uniform routing", "linear": "A linear layer"}
+HEAD_ROWS = {
+    "capsules": "Three routing iterations",
+    "one-iteration": "Uniform routing",
+    "positions": "Three iterations over positions",
+    "linear": "A linear layer",
+}
+GENERATED_ROWS = {
+    "linear": "A linear layer on the pooled map",
+    "pooled": "Dynamic routing from the pooled map, the default",
+    "uniform": "Uniform routing over positions",
+    "dynamic": "Dynamic routing over positions",
+    "self": "Self-routing over positions",
+    "inverted": "Inverted routing over positions",
+    "variational": "Variational routing over positions",
+}
+GENERATED_PAIRS = [*((row, "linear") for row in GENERATED_ROWS if row != "linear"), ("dynamic", "uniform")]
 UNLABELLED_ROWS = {
     "untrained": "Only batch norm's statistics move",
     "unlabelled": "Global and local weights (1, 1)",
@@ -46,11 +62,16 @@ UNLABELLED_ROWS = {
 
 def page(recipes: dict[str, Recipe]) -> str:
     ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar100", "fashion-mnist")]
+    generated = [
+        recipe
+        for name, recipe in recipes.items()
+        if name.split("-")[0] in claims.GENERATED and not recipe.settings.get("short_run")
+    ]
     papers = [
         recipe
         for recipe in recipes.values()
         if recipe.records
-        and recipe not in ours
+        and recipe not in ours + generated
         and not recipe.settings.get("short_run")
         and recipe.settings.get("label_fraction") != 0
     ]
@@ -59,6 +80,9 @@ def page(recipes: dict[str, Recipe]) -> str:
         deep_capsnet=tables.long_runs(ours),
         heads=tables.short_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
         head_verdicts=claims.comparison_table(claims.HEADS, recipes),
+        generated=tables.short_runs(recipes, "", claims.GENERATED, GENERATED_ROWS),
+        generated_verdicts=claims.generated_verdicts(recipes, GENERATED_PAIRS),
+        generated_long=tables.long_runs(generated),
         long_runs=tables.long_runs(papers),
         long_pairs=tables.long_pairs([recipe for recipe in papers if "published_pairs" in recipe.settings]),
         claims=claims.summary_table(recipes),

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from records import Recipe
+from records import Recipe, column_prefix
 from tables import DATA_NAMES, markdown_table
 
 PAIRS = ("pairs", "accuracy")
@@ -23,12 +23,13 @@ class Comparison:
 
     def judge(self, recipes: dict[str, Recipe]) -> tuple[str, str, str]:
         """The difference, the least that counts, and the verdict."""
-        prefix = f"{self.group}-{self.data}-"
+        prefix = column_prefix(self.group, self.data)
         better, control = (recipes[prefix + row].figure(*self.field) for row in (self.better, self.control))
         if not (better.runs and control.runs):
             return "", "", NOT_MEASURED
         difference = better.mean - control.mean
-        noises = [recipe.figure(*self.field).noise for name, recipe in recipes.items() if name.startswith(prefix)]
+        column = [one for one in recipes.values() if one.name.startswith(prefix) and one.settings.get("short_run")]
+        noises = [recipe.figure(*self.field).noise for recipe in column]
         noise = max((noise for noise in noises if noise is not None), default=None)
         if noise is None:
             return f"{difference:+.2f}", NOT_MEASURED, NOT_MEASURED
@@ -57,7 +58,12 @@ CLAIMS = {
         Comparison("bxsc", data, "infomax", "no-information") for data in ("cifar10", "cifar100")
     ],
 }
-HEADS = [Comparison("head", "cifar10", "capsules", control) for control in ("linear", "one-iteration")]
+HEADS = [
+    Comparison("head", "cifar10", "capsules", "linear"),
+    Comparison("head", "cifar10", "capsules", "one-iteration"),
+    Comparison("head", "cifar10", "positions", "linear"),
+]
+GENERATED = ["affnist", "multimnist", "eth80"]
 
 
 def comparison_table(comparisons: list[Comparison], recipes: dict[str, Recipe]) -> str:
@@ -78,3 +84,19 @@ def summary_table(recipes: dict[str, Recipe]) -> str:
 
 def claim_sections(recipes: dict[str, Recipe]) -> str:
     return "\n\n".join(f"**{claim}**\n\n{comparison_table(ones, recipes)}" for claim, ones in CLAIMS.items())
+
+
+def generated_verdicts(recipes: dict[str, Recipe], pairs: list[tuple[str, str]]) -> str:
+    """Each pair of rows, the one said to be better first, judged on every kind of generated data."""
+
+    def cell(comparison: Comparison) -> str:
+        difference, least, verdict = comparison.judge(recipes)
+        return verdict if verdict == NOT_MEASURED else f"{difference} ({least}), {verdict}"
+
+    return markdown_table(
+        ["This", "Against", *(DATA_NAMES[data] for data in GENERATED)],
+        [
+            [f"`{better}`", f"`{control}`", *(cell(Comparison("", data, better, control)) for data in GENERATED)]
+            for better, control in pairs
+        ],
+    )

@@ -43,10 +43,10 @@ class Recipe:
     records: list[Json]
 
     def figure(self, *path: str) -> Figure:
-        """Of the field at `path` in each record, by default the accuracy."""
+        """Of the field at `path` in each record. By default it is the accuracy, ranked if images have several labels."""
         runs: list[float] = []
         for value in self.records:
-            for key in path or ["accuracy"]:
+            for key in path or ["ranked_accuracy" if "ranked_accuracy" in value else "accuracy"]:
                 value = value.get(key, {})
             if isinstance(value, int | float):
                 runs.append(100 * value)
@@ -54,6 +54,11 @@ class Recipe:
 
     def published(self, key: str = "published") -> str:
         return f"{100 * self.settings[key]:.2f}" if key in self.settings else ""
+
+
+def column_prefix(group: str, data: str) -> str:
+    """How the names of a table's recipes for one data set begin. Those for generated data have no group."""
+    return f"{group}-{data}-" if group else f"{data}-"
 
 
 def read_recipes(recipes: Path, results: Path) -> dict[str, Recipe]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from records import Figure, Recipe
+from records import Figure, Recipe, column_prefix
 
 DATA_NAMES = {
     "cifar10": "CIFAR-10",
@@ -10,6 +10,9 @@ DATA_NAMES = {
     "mnist": "MNIST",
     "fashion-mnist": "Fashion-MNIST",
     "svhn": "SVHN",
+    "affnist": "Affine digits",
+    "multimnist": "Overlapping digits",
+    "eth80": "New viewpoints",
 }
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 # BXSC's table 5.
@@ -39,10 +42,10 @@ def short_runs(
     header = ["Row", "Network"]
     lines = [[f"`{row}`", description] for row, description in rows.items()]
     for name in data:
-        column = [recipes.get(f"{group}-{name}-{row}") for row in rows]
+        column = [recipes.get(column_prefix(group, name) + row) for row in rows]
         lengths = {(recipe.settings["steps"], recipe.settings["batch_size"]) for recipe in column if recipe}
         if len(lengths) != 1:
-            raise SystemExit(f"the recipes {group}-{name}-* differ in their steps or batches")
+            raise SystemExit(f"the recipes {column_prefix(group, name)}* differ in their steps or batches")
         header.append("{}, {} steps of {}".format(DATA_NAMES[name], *lengths.pop()))
         for line, recipe in zip(lines, column, strict=True):
             if recipe is None:

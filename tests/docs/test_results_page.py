@@ -46,6 +46,12 @@ def test_a_difference_is_judged_against_its_columns_noise(tmp_path, seeds, trans
     assert f"| CIFAR-10 | `transfer` | `scratch` | {verdict} |" in generate(tmp_path, tmp_path)
 
 
+def test_overlapping_digits_are_judged_by_both_labels_ranking_first(tmp_path):
+    for row, ranked in {"linear": 0.50, "self": 0.60}.items():
+        write_records(tmp_path, f"multimnist-{row}", [0.1] * 3, ranked_accuracy=ranked)
+    assert "| `self` | `linear` | not measured | +10.00 (0.82), holds | not measured |" in generate(tmp_path, tmp_path)
+
+
 @pytest.mark.parametrize("changes", [{"steps": 7}, {"settings": {"lr": 1}}])
 def test_a_record_of_other_settings_is_refused(tmp_path, changes):
     write_records(tmp_path, "zs-mnist-bam", [0.9], **changes)
