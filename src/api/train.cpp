@@ -61,6 +61,7 @@ std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>&
 data::Dataset load_data_again(const train::Start& start, const store::Classifier& checkpoint) {
   data::LoadOptions options = train::load_options(start.options, start.weights);
   options.geometry = checkpoint.preprocessing.geometry();
+  options.reading.model_classes = checkpoint.classes();
   const bool is_format_1 = options.reading.keeps_emnist_turned = !checkpoint.provenance.has_fingerprints();
   const auto load = [&] {
     data::Dataset dataset = data::load_dataset(start.options.data.value_or(""), options);

@@ -137,9 +137,11 @@ data::LayoutHints layout_hints(const Options& options) {
   const auto text = [](const Text& of) { return trimmed(of.value_or("")); };
   data::LayoutHints hints{text(options.images_key), text(options.labels_key), text(options.groups_key),
                           lower_case(text(options.axes)), options.layout == "auto" ? "" : options.layout};
-  hints.label_separator = options.label_separator == "space" ? " " : options.label_separator.value_or("");
+  hints.label_separator = options.label_separator.value_or("");
+  if (hints.label_separator == "space") hints.label_separator = " ";
+  if (hints.label_separator == "newline") hints.label_separator = "\n";
   if (hints.label_separator.size() > 1 && hints.label_separator != data::kNoSeparator)
-    throw UsageError("label_separator must be one character, space or none; got '{}'", hints.label_separator);
+    throw UsageError("label_separator must be one character, space, newline or none; got '{}'", hints.label_separator);
   std::string letters = hints.axes;
   std::ranges::sort(letters);
   if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {

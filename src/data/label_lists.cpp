@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "data/bracketed_lists.h"
 
 namespace flashcaps::data {
 namespace {
@@ -20,41 +21,12 @@ Parts split_at(std::string_view text, char separator) {
   return parts;
 }
 
-// Round and curly brackets also occur in names, so there the parts must be quoted.
-bool is_bracketed(const std::string& cell) {
-  if (cell.size() < 2) return false;
-  const std::string ends{cell.front(), cell.back()};
-  return ends == "[]" || ((ends == "()" || ends == "{}") && (cell.size() == 2 || cell[1] == '\'' || cell[1] == '"'));
-}
-
-// As Python, NumPy and JSON write them: ['a', 'b'], [1 2] and ["a"].
-Parts bracketed_parts(const std::string& cell) {
-  const std::string_view inside = std::string_view(cell).substr(1, cell.size() - 2);
-  if (const Json list = Json::parse(inside.find('[') == std::string::npos ? cell : "", nullptr, false);
-      list.is_array()) {
-    Parts parts;
-    for (const Json& part : list) parts.push_back(part.is_string() ? part.get<std::string>() : part.dump());
-    return parts;
-  }
-  const std::string start_of_first = trimmed(std::string(inside));
-  if (!start_of_first.starts_with('\'') && !start_of_first.starts_with('"') && !start_of_first.starts_with("np.str_("))
-    return split_at(inside, inside.find(',') != std::string::npos ? ',' : ' ');
-  Parts parts;
-  for (size_t start = 0; (start = inside.find_first_of("'\"", start)) != std::string::npos;) {
-    const size_t end = inside.find(inside[start], start + 1);
-    if (end == std::string::npos) throw Error("the labels {:?} open a quote that is never closed", cell);
-    parts.emplace_back(inside.substr(start + 1, end - start - 1));
-    start = end + 1;
-  }
-  return parts;
-}
-
 // Whether all cells are rows of zeros and ones, [0, 1, 1], of one length.
-bool are_multi_hot(const std::vector<std::string>& labels) {
+bool are_multi_hot(const std::vector<std::string>& labels, const BracketedLists& brackets) {
   std::set<size_t> lengths;
   for (const std::string& label : labels) {
-    if (!label.starts_with('[') || !label.ends_with(']')) return false;
-    const Parts parts = bracketed_parts(label);
+    if (!brackets.is_list(label)) return false;
+    const Parts parts = brackets.parts(label);
     const auto is_flag = [](const std::string& part) {
       return std::set<std::string>{"0", "1", "0.", "1.", "0.0", "1.0"}.contains(part);
     };
@@ -95,39 +67,75 @@ void require_plausible_lists(const Catalog& catalog, const Parts& lists) {
     throw Error("every image has the same labels, {}; keep only those that it really has", first);
 }
 
-[[noreturn]] void throw_unclear(const std::string& cell, char separator) {
-  throw Error(
-      "the label {:?} looks like several labels in one; if it is, pass --set label_separator={}, and if not, "
-      "--set label_separator=none",
-      cell, separator == ' ' ? "space" : shell_word({separator}));
+std::string setting_for(char separator) {
+  return "--set label_separator=" + (separator == ' '    ? "space"
+                                     : separator == '\n' ? "newline"
+                                                         : shell_word({separator}));
 }
 
-// A bar always separates. Other characters also occur in names, so there each part must be a label alone.
+// These separate wherever each part is also a label alone. The doubtful ones are too common in names for that.
+constexpr std::string_view kUsualSeparators = ",;\n";
+constexpr std::string_view kDoubtfulSeparators = " /+";
+
+bool is_list_of(const std::set<std::string>& names, const std::string& cell, char separator) {
+  const Parts parts = split_at(cell, separator);
+  const bool may_end_a_list =
+      kUsualSeparators.find(separator) != std::string::npos;  // "a," is a list, and "A+" is not.
+  return cell.find(separator) != std::string::npos && (parts.size() > 1 || may_end_a_list) &&
+         std::ranges::all_of(parts, [&](const std::string& part) { return names.contains(part); });
+}
+
+// A bar always separates.
 std::optional<char> find_separator(const std::set<std::string>& cells, std::vector<std::string>& warnings) {
   if (std::ranges::any_of(
           cells, [](const std::string& cell) { return cell.size() > 1 && cell.find('|') != std::string::npos; }))
     return '|';
-  for (const char separator : {',', ';', ' '}) {
+  for (const char separator : fmt::format("{}{}", kUsualSeparators, kDoubtfulSeparators)) {
+    const bool is_doubtful = kDoubtfulSeparators.find(separator) != std::string::npos;
     const std::string* whole = nullptr;  // Of the cells with that character, one whose parts are not all labels.
     const std::string* list = nullptr;
     std::map<std::string, int> uses;
     for (const std::string& cell : cells) {
       if (cell.find(separator) == std::string::npos) continue;
-      const Parts parts = split_at(cell, separator);
       const bool of_numbers = separator == ' ' && cell.find_first_not_of("0123456789 ") == std::string::npos;
-      const bool are_labels = std::ranges::all_of(parts, [&](const std::string& part) { return cells.contains(part); });
-      (of_numbers || are_labels ? list : whole) = &cell;
-      for (const std::string& part : parts) ++uses[part];
+      (of_numbers || is_list_of(cells, cell, separator) ? list : whole) = &cell;
+      for (const std::string& part : split_at(cell, separator)) ++uses[part];
     }
-    if (list != nullptr && (whole != nullptr || separator == ' '))
-      throw_unclear(separator == ' ' ? *list : *whole, separator);
+    if (list != nullptr && (whole != nullptr || is_doubtful)) {
+      throw Error(
+          "the label {:?} looks like several labels in one; if it is, pass {}, and if not, --set label_separator=none",
+          is_doubtful ? *list : *whole, setting_for(separator));
+    }
     if (list != nullptr) return separator;
-    if (separator != ' ' && whole != nullptr &&
+    if (!is_doubtful && whole != nullptr &&
         std::ranges::all_of(std::views::values(uses), [](int count) { return count > 1; }))
-      warnings.push_back(fmt::format("{:?} counts as one class; for several labels, pass --set label_separator={}",
-                                     *whole, shell_word({separator})));
+      warnings.push_back(
+          fmt::format("{:?} counts as one class; for several labels, pass {}", *whole, setting_for(separator)));
   }
   return std::nullopt;
+}
+
+// Otherwise "a,b" would be a class beside the a and b of "a|b".
+void require_one_separator(const std::set<std::string>& cells, char separator) {
+  std::set<std::string> names;
+  for (const std::string& cell : cells) std::ranges::move(split_at(cell, separator), std::inserter(names, names.end()));
+  for (const std::string& name : names) {
+    for (const char other : kUsualSeparators) {
+      if (!is_list_of(names, name, other)) continue;
+      throw Error(
+          "the labels {:?} are parted by {:?} and others by {:?}; use one separator, or if that is one name, pass {}",
+          name, other, separator, setting_for(separator));
+    }
+  }
+}
+
+// What the user gave, or else what the model was trained with. A model's own classes are never lists.
+std::string asked_separator(const Catalog& catalog, const ReadOptions& options) {
+  if (!options.given.label_separator.empty()) return options.given.label_separator;
+  if (!options.remembered.label_separator.empty()) return options.remembered.label_separator;
+  const std::set<std::string> classes(options.model_classes.begin(), options.model_classes.end());
+  const auto is_class = [&](const std::string& label) { return classes.contains(label); };
+  return !classes.empty() && std::ranges::all_of(catalog.labels.all(), is_class) ? kNoSeparator : "";
 }
 
 }  // namespace
@@ -146,30 +154,29 @@ std::string joined(const Parts& parts) {
 Parts parts_of(const std::string& label) { return is_joined(label) ? split_at(label, kJoint) : Parts{label}; }
 
 void find_label_lists(Catalog& catalog, const ReadOptions& options, bool are_column_names) {
-  const std::string& given = options.given.label_separator;
-  const std::string& remembered = options.remembered.label_separator;
-  const std::string& asked = given.empty() ? remembered : given;
+  const std::string asked = asked_separator(catalog, options);
   const bool splits = asked != kNoSeparator;
   const bool parses = splits && !are_column_names;
-  const bool is_multi_hot = parses && are_multi_hot(catalog.labels.all());
-  std::set<std::string> cells;
-  bool has_brackets = false;
-  for (const std::string& label : catalog.labels.all()) {
-    for (const std::string& cell : parts_of(label)) {
-      has_brackets |= parses && is_bracketed(cell);
-      if (!cell.empty() && !is_bracketed(cell)) cells.insert(cell);
-    }
-  }
+  Parts filled;
+  for (const std::string& label : catalog.labels.all()) std::ranges::move(parts_of(label), std::back_inserter(filled));
+  std::erase(filled, "");
+  const BracketedLists brackets(filled, asked.size() == 1);
+  const bool is_multi_hot = parses && are_multi_hot(catalog.labels.all(), brackets);
+  const bool has_brackets =
+      std::erase_if(filled, [&](const std::string& cell) { return parses && brackets.is_list(cell); }) > 0;
+  const std::set<std::string> cells(filled.begin(), filled.end());
   std::optional<char> separator = parses && asked.size() == 1 ? std::optional(asked[0]) : std::nullopt;
   // A model's own separator may be no more than the usual one.
-  if (parses && given.empty() && (!separator || separator == '|')) separator = find_separator(cells, catalog.warnings);
+  if (parses && options.given.label_separator.empty() && (!separator || separator == '|'))
+    separator = find_separator(cells, catalog.warnings);
+  if (separator && asked.empty()) require_one_separator(cells, *separator);
   Parts lists;
   bool has_lists = separator.has_value() || asked.size() == 1;
   for (const std::string& label : catalog.labels.all()) {
     Parts all;
     for (const std::string& cell : parts_of(label)) {
-      const bool is_list = parses && is_bracketed(cell);
-      Parts parts = is_list ? bracketed_parts(cell) : separator ? split_at(cell, *separator) : Parts{cell};
+      const bool is_list = parses && brackets.is_list(cell);
+      Parts parts = is_list ? brackets.parts(cell) : separator ? split_at(cell, *separator) : Parts{cell};
       if (is_multi_hot) parts = marked_positions(parts);
       has_lists |= parts.size() != 1;
       all.insert(all.end(), parts.begin(), parts.end());

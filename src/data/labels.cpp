@@ -17,12 +17,6 @@ namespace {
 
 constexpr size_t kLongestNumber = 40;
 
-std::optional<double> numeric_value(const std::string& text) {
-  double value = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return failure == std::errc() && *end == 0 && std::isfinite(value) ? std::optional(value) : std::nullopt;
-}
-
 // Equal for equal numbers; empty for other text.
 std::string number_key(const std::string& label) {
   if (const auto whole = whole_number(label)) return *whole;
@@ -31,6 +25,12 @@ std::string number_key(const std::string& label) {
 }
 
 }  // namespace
+
+std::optional<double> numeric_value(const std::string& text) {
+  double value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return failure == std::errc() && *end == 0 && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
 
 // macOS writes "é" as two characters and other systems as one. Bytes that are not UTF-8 become escapes.
 std::string comparable(const std::string& name) {

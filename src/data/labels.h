@@ -10,6 +10,9 @@ namespace flashcaps::data {
 // A name in the form in which names are compared.
 std::string comparable(const std::string& name);
 
+// Nothing unless the whole text is a finite number.
+std::optional<double> numeric_value(const std::string& text);
+
 // "3" for "3", "003", "3.0", "3,0", "3.00e+00" and a full-width 3. Nothing for "1,000", which may be a thousand.
 std::optional<std::string> whole_number(const std::string& label);
 

@@ -29,9 +29,10 @@ FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, la
 
 struct ReadOptions {
   LayoutHints given;
-  // What a model was trained with, and its channels. They apply only to data that they fit.
+  // What a model was trained with, and its channels and classes. They apply only to data that they fit.
   LayoutHints remembered;
   int64_t model_channels = 0;
+  std::vector<std::string> model_classes;
   bool ignores_groups = false;
   // For models of format 1, which learnt from EMNIST as it is stored, on its side.
   bool keeps_emnist_turned = false;

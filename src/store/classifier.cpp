@@ -131,6 +131,7 @@ data::LoadOptions Classifier::load_options(const Json& settings, bool strict) co
           {.given = config::parse_layout_hints(settings),
            .remembered = reading,
            .model_channels = input.channels,
+           .model_classes = classes(),
            .keeps_emnist_turned = !provenance.has_fingerprints()},
           strict};
 }

@@ -46,6 +46,9 @@ FORMS = {
     "bars": in_one_cell("|".join),
     "commas": in_one_cell(lambda names: ", ".join(reversed(names))),
     "semicolons": in_one_cell(";".join),
+    "lines": in_one_cell("\r\n".join),
+    "postgresql": in_one_cell(lambda names: "{" + ",".join(f'"{n}"' if " " in n else n for n in names) + "}"),
+    "java": in_one_cell(lambda names: f"[{', '.join(names)}]"),
     "python": in_one_cell(repr),
     "numpy": in_one_cell(lambda names: str(np.array(names))),
     "tuples": in_one_cell(lambda names: repr(tuple(names))),
@@ -73,7 +76,17 @@ def listed(folder, labels):
     return table(folder, ["label"], lambda at: [[labels[at % len(labels)]]])
 
 
-@pytest.mark.parametrize("labels", [["Salem, OR", "Dover, DE", "Oslo"], ["['a']", "['b']"], ["hot dog", "cat"]])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Salem, OR", "Dover, DE", "Oslo"],
+        ["['a']", "['b']"],
+        ["hot dog", "cat"],
+        ["A", "A+", "AC/DC"],
+        ["[0, 50]", "[50, 100]", "[100, 150]"],
+        ["[0,0.5]", "(0.5,1]"],
+    ],
+)
 def test_names_stay_whole(tmp_path, labels):
     summary = succeed("inspect", listed(tmp_path, labels))
     assert (summary["several_labels"], len(summary["classes"])) == (False, len(labels))
@@ -85,13 +98,55 @@ def test_one_mark_a_row_is_one_label(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "separator"), [(["a", "b", "a,b", "a,c"], ","), (["hot", "dog", "hot dog"], "space")]
+    ("labels", "separator"),
+    [
+        (["a", "b", "a,b", "a,c"], ","),
+        (["a", "b", "a\nb", "a\nc"], "newline"),
+        (["hot", "dog", "hot dog"], "space"),
+        (["a", "b", "a/b"], "/"),
+        (["a", "b", "a+b"], "+"),
+    ],
 )
 def test_an_unclear_separator_is_asked_for(tmp_path, labels, separator):
     data = listed(tmp_path, labels)
     assert "--set label_separator=" in fail("inspect", data)
     assert len(succeed("inspect", data, *settings(label_separator=separator))["classes"]) == len(labels) - 1
     assert len(succeed("inspect", data, *settings(label_separator="none"))["classes"]) == len(labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["['a', 2]", "[3, 'a']"], ["2", "3", "a"]),
+        (["[np.int64(1), np.int64(3)]", "[np.int64(2)]"], ["1", "2", "3"]),
+        (["[1, 3]", "[2, 4]"], ["1", "2", "3", "4"]),
+        ([r"""['5\' "x"', 'b, c']""", "['d']"], ['5\' "x"', "b, c", "d"]),
+    ],
+)
+def test_every_part_of_a_list_is_a_class(tmp_path, labels, classes):
+    assert succeed("inspect", listed(tmp_path, labels))["classes"] == classes
+
+
+@pytest.mark.parametrize("missing", ["[nan]", '["a", null]', "['a', nan]"])
+def test_a_missing_value_in_a_list_is_no_class(tmp_path, missing):
+    assert "missing value" in fail("inspect", listed(tmp_path, ["['a', 'b']", "['a']", missing]))
+
+
+@pytest.mark.parametrize("first", "|,")
+def test_two_separators_are_refused(tmp_path, first):
+    data = listed(tmp_path, ["a", "b", f"a{first}b", "b;a"])
+    assert "use one separator" in fail("inspect", data)
+    assert succeed("inspect", data, *settings(label_separator=first))["classes"] == ["a", "b", "b;a"]
+
+
+def test_a_models_own_classes_stay_whole(tmp_path):
+    """Released runs have such classes, and no setting that says so."""
+    folders = {label: tmp_path / "folders" / label for label in ["a", "b", "a+b", "a|b"]}
+    for at, folder in enumerate(folders.values()):
+        write_folders(folder, IMAGES[15 * at : 15 * at + 15], range(15), "{index}.png")
+    succeed("train", "--data", tmp_path / "folders", "--out", tmp_path / "run", "--steps", 1, *TINY)
+    scores = succeed("eval", tmp_path / "run", "--data", listed(tmp_path / "table", list(folders)), "--split", "all")
+    assert np.sum(scores["confusion_matrix"], 1).tolist() == [15] * 4
 
 
 def test_parts_that_never_stand_alone_get_a_warning(tmp_path):
