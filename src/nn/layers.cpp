@@ -108,8 +108,8 @@ at::Tensor Conv::activated(const at::Tensor& x, Mode mode) const {
 at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                           Activation activation) const {
   if (options_.extent != Extent::kSquare) {
-    return activate_in_place(at::conv2d(x, weight, bias, ops::both(1), {weight_.shape[2] / 2, weight_.shape[3] / 2}),
-                             activation);
+    const std::array padding{weight_.shape[2] / 2, weight_.shape[3] / 2};
+    return activate_in_place(at::conv2d(x, weight, bias, ops::both(1), padding, ops::both(1)), activation);
   }
   if (options_.dilation == 1 && options_.groups == 1)
     return ops::conv2d(x, weight, bias, options_.stride, options_.padding, activation);

@@ -42,7 +42,8 @@ VARIANTS = [
     {"model": "extractor", "width": 8},
     {"model": "cnn"},
     {"model": "resnet18"},
-    {"model": "inception-v3"},
+    # So deep a network gives every image the same scores until batch norm's statistics have settled.
+    {"model": "inception-v3", "steps": 45, "batch_size": 18},
 ]
 
 
@@ -53,7 +54,7 @@ def test_every_model_has_a_variant():
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant["model"])
 def test_scores_match_for_any_batch(variant, tmp_path):
     images, labels = patterns(60, side=20, channels=3)
-    flashcaps.train((images, labels), out=tmp_path, steps=12, batch_size=8, **variant)
+    flashcaps.train((images, labels), out=tmp_path, **{"steps": 12, "batch_size": 8} | variant)
     (tmp_path / "model.onnx").write_bytes(export_onnx(tmp_path))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     images[1] = 0
