@@ -43,7 +43,7 @@ class Recipe:
     records: list[Json]
 
     def figure(self, *path: str) -> Figure:
-        """Of the field at `path` in each record. By default it is the accuracy, ranked if images have several labels."""
+        """Of the field at `path` in each record, or else of the accuracy, ranked if images have several labels."""
         runs: list[float] = []
         for value in self.records:
             for key in path or ["ranked_accuracy" if "ranked_accuracy" in value else "accuracy"]:
