@@ -13,6 +13,11 @@ std::unique_ptr<Backbone> make_extractor(nn::Parameters& parameters, const DataS
       nn::ConvOptions conv = nn::hidden_conv(stack->shape.channels, options.width * kWidening.at(stage), 3,
                                              activation_of(options), options.batch_norm);
       if (layer == 2) conv.pool = nn::Pool::kAfterActivation;
+      if (options.muon && options.batch_norm) {
+        conv.uses_muon = true;
+        conv.lr_scale = 1;  // Muon's step is relative to the weight already.
+        conv.initialiser = pass_inputs_through;
+      }
       stack->add(parameters, fmt::format("{}.{}", stage, layer), conv);
     }
   }
@@ -20,6 +25,11 @@ std::unique_ptr<Backbone> make_extractor(nn::Parameters& parameters, const DataS
 }
 
 }  // namespace
+
+void pass_inputs_through(at::Tensor& weight) {
+  const at::Tensor copies = weight.slice(0, 0, weight.size(1)).zero_();
+  copies.select(3, 1).select(2, 1).fill_diagonal_(1);
+}
 
 ConvStack::ConvStack(std::string group, const DataShape& data_shape) {
   this->group = std::move(group);
@@ -54,7 +64,7 @@ std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const DataShape& 
 }
 
 BackboneKind extractor_backbone() {
-  return {"extractor", {Key::width, Key::stages, Key::activation, Key::batch_norm}, make_extractor};
+  return {"extractor", {Key::width, Key::stages, Key::activation, Key::batch_norm, Key::muon}, make_extractor};
 }
 
 BackboneKind cnn_backbone() {

@@ -4,6 +4,9 @@
 
 namespace flashcaps::models {
 
+// Initialises a 3×3 convolution's weight: as many outputs as there are inputs start as copies of them.
+void pass_inputs_through(at::Tensor& weight);
+
 // Convolutions one after another.
 class ConvStack : public Backbone {
  public:

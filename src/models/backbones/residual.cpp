@@ -23,12 +23,6 @@ void set_whitening_filters(at::Tensor& weight) {
   weight = at::cat({filters, -filters}).view(weight.sizes());
 }
 
-// As many outputs as there are inputs start as copies of them.
-void pass_inputs_through(at::Tensor& weight) {
-  const at::Tensor copies = weight.slice(0, 0, weight.size(1)).zero_();
-  copies.select(3, 1).select(2, 1).fill_diagonal_(1);
-}
-
 // A whitening layer, then three stages. Each halves the side, and has a residual block of two convolutions.
 class ResidualBackbone final : public ConvStack {
  public:
