@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from flashcaps import _native
-from helpers import NARROW, command, fail, patterns, relative_error, rows, run, settings, succeed, write_npz
+from helpers import NARROW, command, fail, patterns, relative_error, resave, rows, run, settings, succeed, write_npz
 from resnet import Resnet18, imagenet_normalised
 
 HEAD = settings(primary_types=4, decoder="off", batch_size=16)
@@ -23,7 +24,7 @@ IMAGES = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 
 @pytest.fixture(scope="module")
 def extractor(tmp_path_factory):
-    """Pretrained by the shipped recipe, narrowed, on files laid out as ImageNet32's are."""
+    """Pretrained by the shipped recipes, narrowed, on files laid out as ImageNet32's are."""
     folder = tmp_path_factory.mktemp("extractor")
     images, labels = patterns(96, classes=6, side=32, channels=3)
     planar = images.transpose(0, 3, 1, 2).reshape(96, -1)
@@ -31,10 +32,11 @@ def extractor(tmp_path_factory):
     for part, name in enumerate(["train_data_batch_1", "train_data_batch_2", "val_data"]):
         chosen = slice(32 * part, 32 * part + 32)
         write_npz(folder / f"data/{name}.npz", data=planar[chosen], labels=labels[chosen] + 1)
-    recipe = Path(__file__).parents[2] / "recipes/extractor-tiny-imagenet.json"
-    succeed(
-        "train", "--config", recipe, "--data", folder / "data", "--out", folder / "run", *settings(width=8, steps=6)
-    )
+    recipes = Path(__file__).parents[2] / "recipes"
+    common = ["train", "--data", folder / "data", *settings(width=8, steps=6)]
+    succeed(*common, "--config", recipes / "extractor-tiny-imagenet-16.json", "--out", folder / "small")
+    larger = ["--config", recipes / "extractor-tiny-imagenet.json", "--weights", folder / "small"]
+    succeed(*common, *larger, "--out", folder / "run")
     return folder / "run"
 
 
@@ -74,7 +76,8 @@ def test_freezing_keeps_weights_and_statistics(data, extractor, tmp_path):
 
 def test_only_transferred_layers_take_the_lower_rate(data, extractor, tmp_path):
     for rate in (1, 0.1):
-        train(data, extractor, tmp_path / str(rate), *HEAD, *settings(transfer_rate=rate, steps=1, weight_decay=0))
+        chosen = settings(transfer_rate=rate, steps=1, weight_decay=0, muon="off")
+        train(data, extractor, tmp_path / str(rate), *HEAD, *chosen)
     full, lowered, source = (
         tensors(tmp_path / "1"),
         tensors(tmp_path / "0.1"),
@@ -84,6 +87,15 @@ def test_only_transferred_layers_take_the_lower_rate(data, extractor, tmp_path):
     torch.testing.assert_close(lowered[name] - source[name], 0.1 * (full[name] - source[name]), rtol=0, atol=1e-7)
     assert (full[name] - source[name]).abs().max() > 1e-4
     assert torch.equal(lowered["primary.weight"], full["primary.weight"])
+
+
+@pytest.mark.parametrize(("chosen", "keeps_norm"), [({}, True), ({"muon": "off"}, False), ({"batch_norm": "off"}, False)])
+def test_weights_trained_by_muon_go_on_with_it_before_batch_norm(data, extractor, tmp_path, chosen, keeps_norm):
+    train(data, extractor, tmp_path, *HEAD, *settings(steps=3, lr=0.01, **chosen))
+    name = "extractor.1.1.weight"
+    before, after = load_file(extractor / "best.safetensors")[name], tensors(tmp_path)[name]
+    assert not torch.equal(before, after)
+    assert (after.norm().item() == pytest.approx(before.norm().item(), rel=1e-5)) == keeps_norm
 
 
 def test_batch_norm_can_be_dropped_and_added(data, extractor, tmp_path):
@@ -170,18 +182,44 @@ def test_kept_features_train_as_computed_ones_do(data, extractor, tmp_path):
     np.testing.assert_allclose(kept, computed, rtol=1e-3)
 
 
-@pytest.mark.parametrize("chosen", [{}, {"freeze": "on", "augment": "none"}], ids=["batch-norm", "kept-features"])
-def test_resumes_exactly_without_the_weights(data, extractor, tmp_path, chosen):
-    source = shutil.copytree(extractor, tmp_path / "source")
-    arguments = ["train", "--data", data, "--weights", source, *HEAD, *settings(steps=60, limit=40, **chosen)]
-    succeed(*arguments, "--out", tmp_path / "whole")
-    with subprocess.Popen(command(*arguments, "--out", tmp_path / "cut"), stderr=subprocess.PIPE, text=True) as process:
+def train_whole_and_cut(data, weights, folder, **chosen):
+    arguments = ["train", "--data", data, "--weights", weights, *HEAD, *settings(steps=60, limit=40, **chosen)]
+    succeed(*arguments, "--out", folder / "whole")
+    with subprocess.Popen(command(*arguments, "--out", folder / "cut"), stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch 1"))
         process.send_signal(signal.SIGINT)
         process.stderr.read()
+
+
+LEARNING_OR_KEPT = pytest.mark.parametrize(
+    "chosen", [{}, {"freeze": "on", "augment": "none"}], ids=["batch-norm", "kept-features"]
+)
+
+
+@LEARNING_OR_KEPT
+def test_resumes_exactly_without_the_weights(data, extractor, tmp_path, chosen):
+    source = shutil.copytree(extractor, tmp_path / "source")
+    train_whole_and_cut(data, source, tmp_path, **chosen)
     shutil.rmtree(source)
     succeed("train", "--resume", tmp_path / "cut")
     torch.testing.assert_close(tensors(tmp_path / "cut"), tensors(tmp_path / "whole"), rtol=0, atol=0)
+
+
+@LEARNING_OR_KEPT
+def test_a_run_of_format_1_takes_nothing_from_weights_that_have_been_replaced(data, extractor, tmp_path, chosen):
+    """Such a run opens its weights again, since it does not record its transferred layers. It predates `muon` too."""
+    source, cut = shutil.copytree(extractor, tmp_path / "source"), tmp_path / "cut"
+    train_whole_and_cut(data, source, tmp_path, muon="off", **chosen)
+    with safe_open(cut / "last.safetensors", "pt") as model:
+        metadata = {key: value for key, value in model.metadata().items() if key != "transferred"}
+    save_file({name: x.clone() for name, x in tensors(cut).items()}, cut / "last.safetensors", metadata)
+    config = json.loads((cut / "config.json").read_text())
+    del config["muon"]
+    (cut / "config.json").write_text(json.dumps(config))
+    others = {name: 2 * x for name, x in load_file(extractor / "best.safetensors").items()}
+    resave(extractor, source / "best.safetensors", others)
+    succeed("train", "--resume", cut)
+    torch.testing.assert_close(tensors(cut), tensors(tmp_path / "whole"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("model", ["attention-capsnet", "resnet18"])
