@@ -56,6 +56,7 @@ class Settings(TypedDict, total=False):
     stages: int | None
     activation: str | None
     batch_norm: bool | None
+    muon: bool | None
     stem: str | None
     pyramid: bool | None
     mirror: bool | None
