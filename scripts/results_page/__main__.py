@@ -87,7 +87,7 @@ def page(recipes: dict[str, Recipe]) -> str:
         long_pairs=tables.long_pairs([recipe for recipe in papers if "published_pairs" in recipe.settings]),
         claims=claims.summary_table(recipes),
         comparisons=claims.claim_sections(recipes),
-        zs=tables.short_runs(recipes, "zs", ["cifar10", *claims.GREY, "svhn"], ZS_ROWS),
+        zs=tables.short_runs(recipes, "zs", claims.ZS_DATA, ZS_ROWS),
         singles=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS),
         pairs=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, pairs=True),
         information=tables.short_runs(recipes, "bxsc", ["cifar10", "cifar100"], INFORMATION_ROWS),

@@ -39,14 +39,15 @@ class Comparison:
 
 
 GREY = ["mnist", "fashion-mnist"]
+ZS_DATA = ["cifar10", *GREY, "svhn"]
 CLAIMS = {
     "Attention helps": [
         Comparison("zs", "cifar10", "bam-relu", "capsnet"),
         Comparison("zs", "cifar10", "cbam-relu", "capsnet"),
-        *(Comparison("zs", data, "transfer-cbam", "transfer") for data in ["cifar10", *GREY]),
+        *(Comparison("zs", data, "transfer-cbam", "transfer") for data in ZS_DATA),
     ],
     "ELU helps": [Comparison("zs", "cifar10", row, f"{row}-relu") for row in ("bam", "cbam", "scratch")],
-    "Transfer helps": [Comparison("zs", data, "transfer", "scratch") for data in ["cifar10", *GREY]],
+    "Transfer helps": [Comparison("zs", data, "transfer", "scratch") for data in ZS_DATA],
     "Variational routing beats classic routing": [Comparison("bxsc", data, "vb-capsnet", "capsnet") for data in GREY],
     "Capsules beat CNNs on pairs": [
         Comparison("bxsc", data, capsules, cnn, PAIRS)
