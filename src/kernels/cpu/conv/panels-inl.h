@@ -21,14 +21,27 @@ HWY_INLINE void prefetch_panel(const float* at) {
   for (int64_t line = 0; line < kPanel; line += kLineFloats) prefetch_to_l2(at + line);
 }
 
+using Halves = hn::Rebind<hwy::bfloat16_t, Floats>;
+
+// A whole vector goes without a mask, which is faster on AMD's CPUs.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_at_most(Tag tag, const hn::TFromD<Tag>* from, int64_t count) {
+  return count >= kVectorLanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count);
+}
+
+template <class Tag>
+HWY_INLINE void store_at_most(hn::Vec<Tag> vector, Tag tag, hn::TFromD<Tag>* to, int64_t count) {
+  count >= kVectorLanes ? hn::StoreU(vector, tag, to) : hn::StoreN(vector, tag, to, count);
+}
+
 // The first `count` lanes come from `values`, starting at element `at`; the others are zero.
 HWY_INLINE Panel load_panel(const Values& values, int64_t at, int64_t count) {
   if (!values.bf16 && count == kPanel) return Panel::load(static_cast<const float*>(values.data) + at);
   return Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
     const int64_t first = HWY_MIN(i * kVectorLanes, count);
-    if (!values.bf16) return hn::LoadN(Floats(), static_cast<const float*>(values.data) + at + first, count - first);
+    if (!values.bf16) return load_at_most(Floats(), static_cast<const float*>(values.data) + at + first, count - first);
     const auto* from = static_cast<const hwy::bfloat16_t*>(values.data) + at + first;
-    return hn::PromoteTo(Floats(), hn::LoadN(hn::Rebind<hwy::bfloat16_t, Floats>(), from, count - first));
+    return hn::PromoteTo(Floats(), load_at_most(Halves(), from, count - first));
   });
 }
 
@@ -38,15 +51,14 @@ HWY_INLINE Panel load_bias(const float* bias, int64_t first, int64_t count) {
 
 HWY_INLINE void store_panel(const Panel& panel, const Values& values, int64_t at, int64_t count) {
   if (!values.bf16 && count == kPanel) return panel.store(static_cast<float*>(values.data) + at);
-  const hn::Rebind<hwy::bfloat16_t, Floats> halves;
   FLASHCAPS_UNROLL
   for (int i = 0; i < 2; ++i) {
     const int64_t first = HWY_MIN(i * kVectorLanes, count);
     if (values.bf16) {
       auto* to = static_cast<hwy::bfloat16_t*>(values.data) + at + first;
-      hn::StoreN(hn::DemoteTo(halves, panel.parts[i]), halves, to, count - first);
+      store_at_most(hn::DemoteTo(Halves(), panel.parts[i]), Halves(), to, count - first);
     } else {
-      hn::StoreN(panel.parts[i], Floats(), static_cast<float*>(values.data) + at + first, count - first);
+      store_at_most(panel.parts[i], Floats(), static_cast<float*>(values.data) + at + first, count - first);
     }
   }
 }
