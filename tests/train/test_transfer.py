@@ -89,7 +89,9 @@ def test_only_transferred_layers_take_the_lower_rate(data, extractor, tmp_path):
     assert torch.equal(lowered["primary.weight"], full["primary.weight"])
 
 
-@pytest.mark.parametrize(("chosen", "keeps_norm"), [({}, True), ({"muon": "off"}, False), ({"batch_norm": "off"}, False)])
+@pytest.mark.parametrize(
+    ("chosen", "keeps_norm"), [({}, True), ({"muon": "off"}, False), ({"batch_norm": "off"}, False)]
+)
 def test_weights_trained_by_muon_go_on_with_it_before_batch_norm(data, extractor, tmp_path, chosen, keeps_norm):
     train(data, extractor, tmp_path, *HEAD, *settings(steps=3, lr=0.01, **chosen))
     name = "extractor.1.1.weight"
