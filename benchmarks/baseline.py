@@ -125,6 +125,8 @@ def conv9x9(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def variants(workload: str, bf16: bool, compiled: bool) -> list[Step]:
     """Convolutions are oneDNN's whether compiled or not, so only routing is compiled."""
     eager = getattr(capsules, f"{workload if workload in ('vb', 'em') else 'dynamic'}_routing")
+    if workload == "deep-capsnet":
+        eager = deep_capsnet.shared_routing
     routes = [eager, torch.compile(eager)] if compiled else [eager]
     if workload in ("vb", "em"):
         return [operator_step(route, matrix_inputs(workload)) for route in routes]

@@ -44,6 +44,17 @@ class Cbam(nn.Module):
         return x * gate
 
 
+def shared_routing(u: Tensor, weight: Tensor) -> Tensor:
+    """Three iterations for u [B,N,I] and weight [T,K,O,I], in the order of sums that needs no votes."""
+    children = u.unflatten(1, (-1, len(weight))).transpose(1, 2)  # [B,T,N/T,I]
+    guide = parents = capsules.squash(torch.einsum("tkoi,bti->bko", weight, children.sum(2)) / weight.shape[1])
+    for _ in range(2):
+        couplings = (torch.einsum("tkoi,bko->btki", weight, guide) @ children.mT).softmax(2)
+        parents = capsules.squash(torch.einsum("tkoi,btki->bko", weight, couplings @ children))
+        guide = guide + parents
+    return parents
+
+
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, size: float) -> None:
     """With the same few products as ours, on the Gram matrix."""
     momentum.lerp_(gradient, 0.15)
@@ -68,13 +79,12 @@ def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, size: float) -
 def training_step(route: Route, layout: torch.memory_format, bf16: bool) -> Step:
     stem = nn.Conv2d(3, 24, 2, bias=False).requires_grad_(False)
     stages = nn.Sequential(Stage(24, 64), Stage(64, 128), Stage(128, 256))
-    primary = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(256, 256, 1, bias=False), nn.BatchNorm2d(256))
-    network = nn.Sequential(stem, nn.BatchNorm2d(24), nn.GELU(), stages, Cbam(nn.ReLU()), primary)
+    network = nn.Sequential(stem, nn.BatchNorm2d(24), nn.GELU(), stages, Cbam(nn.ReLU()), nn.Conv2d(256, 256, 1))
     for parameter in network.parameters():
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=layout)
     weight = nn.Parameter(0.18 * torch.randn(32, 10, 16, 8))
-    momenta = {x: torch.zeros_like(x) for x in (*stages.parameters(), *primary.parameters()) if x.dim() == 4}
+    momenta = {x: torch.zeros_like(x) for x in stages.parameters() if x.dim() == 4}
     others = [x for x in network.parameters() if x.requires_grad and x not in momenta]
     optimizer = torch.optim.AdamW([weight, *others], 1e-4, fused=True)
     images, labels = torch.rand(128, 3, 32, 32).to(memory_format=layout), torch.randint(10, (128,))
@@ -84,7 +94,8 @@ def training_step(route: Route, layout: torch.memory_format, bf16: bool) -> Step
         weight.grad = None
         with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
             features = network(images)
-        lengths = route(capsules.squash(features.float().reshape(-1, 32, 8)), weight).norm(dim=-1)
+        children = capsules.squash(features.float().permute(0, 2, 3, 1).reshape(len(images), -1, 8))
+        lengths = route(children, weight).norm(dim=-1)
         smoothed = F.cross_entropy(5 * lengths.sqrt(), labels, label_smoothing=0.2)
         (capsules.margin_loss(lengths, labels) + smoothed).backward()
         optimizer.step()

@@ -36,16 +36,16 @@ INFORMATION_ROWS = {
     "no-information": "That, without the global and local terms",
 }
 HEAD_ROWS = {
-    "capsules": "Three routing iterations",
-    "one-iteration": "Uniform routing",
-    "positions": "Three iterations over positions",
+    "capsules": "Three routing iterations from the pooled map",
+    "one-iteration": "Uniform routing from the pooled map",
+    "positions": "Three iterations over positions, the default",
     "linear": "A linear layer",
 }
 GENERATED_ROWS = {
     "linear": "A linear layer on the pooled map",
-    "pooled": "Dynamic routing from the pooled map, the default",
+    "pooled": "Dynamic routing from the pooled map",
     "uniform": "Uniform routing over positions",
-    "dynamic": "Dynamic routing over positions",
+    "dynamic": "Dynamic routing over positions, the default",
     "self": "Self-routing over positions",
     "inverted": "Inverted routing over positions",
     "variational": "Variational routing over positions",

@@ -9,6 +9,10 @@ from typing import Any
 
 Json = dict[str, Any]
 
+# A record lists only the settings that its recipe gave. Where a default differed in the commit that made the record,
+# the recipe has to name that value.
+FORMER_DEFAULTS = {commit: {"deep-capsnet": {"head": "capsules"}} for commit in ("17985add4b82", "98efb944f733")}
+
 
 @dataclass
 class Figure:
@@ -69,7 +73,8 @@ def read_recipes(recipes: Path, results: Path) -> dict[str, Recipe]:
             raise SystemExit(f"{path} has no recipe")
         recipe = found[record["recipe"]]
         same_steps = record["steps"] == recipe.settings.get("steps", record["steps"])
-        if not same_steps or record.get("settings", recipe.settings) != recipe.settings:
+        former = FORMER_DEFAULTS.get(record.get("commit"), {}).get(record.get("model"), {})
+        if not same_steps or former | record.get("settings", recipe.settings) != recipe.settings:
             raise SystemExit(f"{path} is the result of other settings than its recipe has")
         recipe.records.append(record)
     return dict(sorted(found.items()))

@@ -38,6 +38,7 @@ Family deep_capsnet_family() {
       .schema = {"deep-capsnet", joined({residual_backbone().keys, {Key::attention, Key::head}, capsule_head_keys()}),
                  [](config::Options& options) {
                    options.backbone = "residual";
+                   options.head = config::HeadKind::kPositions;
                    options.decoder = false;
                    options.lr = 0.003;
                  }},

@@ -31,7 +31,7 @@ MATRICES = {"channels": 8, "primary_types": 4, "hidden_types": 4}
 VARIANTS = [
     {"model": "deep-capsnet", "width": 8, "mirror": True},
     {"model": "deep-capsnet", "width": 8, "head": "positions", "routing": "variational", "primary_dims": 16},
-    {"model": "deep-capsnet", "width": 8, "head": "positions"},
+    {"model": "deep-capsnet", "width": 8, "head": "capsules"},
     {"model": "capsnet", "channels": 16, "primary_types": 4, "attention": "bam"},
     {"model": "attention-capsnet", "width": 8, "primary_types": 4, "grid": 3},
     {"model": "attention-capsnet", "backbone": "resnet18", "pyramid": True, "grid": 1, "pooling": "rms"},

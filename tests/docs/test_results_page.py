@@ -56,3 +56,11 @@ def test_overlapping_digits_are_judged_by_both_labels_ranking_first(tmp_path):
 def test_a_record_of_other_settings_is_refused(tmp_path, changes):
     write_records(tmp_path, "zs-mnist-bam", [0.9], **changes)
     assert "result of other settings" in generate(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(("row", "is_refused"), [("capsules", False), ("positions", True)])
+def test_a_record_has_the_defaults_of_its_commit(tmp_path, row, is_refused):
+    given = json.loads((ROOT / f"recipes/head-cifar10-{row}.json").read_text())
+    del given["head"]
+    write_records(tmp_path, f"head-cifar10-{row}", [0.9], settings=given, model="deep-capsnet", commit="17985add4b82")
+    assert ("result of other settings" in generate(tmp_path, tmp_path)) == is_refused

@@ -10,22 +10,29 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import capsules
+import rules
 from flashcaps import _native
 from helpers import SAMPLE, patterns, relative_error, resave, rows, settings, succeed, write_idx, write_npz
 
 SMALL = settings(width=8, primary_types=8)
 
 
-@pytest.fixture(scope="module")
-def colour_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("deep")
+def train_on_colours(folder, **given):
     data = write_idx(folder / "data", *patterns(60, side=22, channels=3))
-    succeed("train", "--data", data, "--out", folder / "run", "--steps", 8, *SMALL, *settings(attention="none"))
+    chosen = settings(attention="none", **given)
+    succeed("train", "--data", data, "--out", folder / "run", "--steps", 8, *SMALL, *chosen)
     return folder / "run"
 
 
-def test_is_the_described_network(colour_run):
-    weights = {name: x.double() for name, x in load_file(colour_run / "best.safetensors").items()}
+@pytest.fixture(scope="module")
+def colour_run(tmp_path_factory):
+    return train_on_colours(tmp_path_factory.mktemp("deep"))
+
+
+@pytest.mark.parametrize("head", ["positions", "capsules"])
+def test_is_the_described_network(colour_run, tmp_path, head):
+    run = colour_run if head == "positions" else train_on_colours(tmp_path, head=head)
+    weights = {name: x.double() for name, x in load_file(run / "best.safetensors").items()}
     images, labels = torch.rand(6, 3, 22, 22, generator=torch.Generator().manual_seed(0)), torch.arange(6) % 4
 
     def norm(x, name):
@@ -39,12 +46,15 @@ def test_is_the_described_network(colour_run):
     for stage in range(3):
         x = unit(x, f"{stage}.0", pooled=True)
         x = x + unit(unit(x, f"{stage}.1"), f"{stage}.2")
-    primary = norm(F.conv2d(x.mean((2, 3), keepdim=True), weights["primary.weight"]), "primary")
-    parents = capsules.dynamic_routing(capsules.squash(primary.reshape(6, -1, 8)), weights["routing.weight"])
+    if head == "positions":
+        primary = F.conv2d(x, weights["primary.weight"], weights["primary.bias"]).permute(0, 2, 3, 1)
+    else:
+        primary = norm(F.conv2d(x.mean((2, 3), keepdim=True), weights["primary.weight"]), "primary")
+    parents = rules.dynamic_routing(capsules.squash(primary.reshape(6, -1, 8)), weights["routing.weight"])
     lengths = parents.norm(dim=-1)
     logits = lengths.sqrt() * np.log(0.85 / 0.05) / (0.85**0.5 - 0.05**0.5)  # The targets are 0.85 and 0.05.
 
-    classifier = _native.Classifier(str(colour_run))
+    classifier = _native.Classifier(str(run))
     losses = classifier.losses(images, labels)
     assert relative_error(classifier.forward(images)["capsules"], parents) < 1e-4
     assert relative_error(losses["margin"], capsules.margin_loss(lengths, labels)) < 1e-4
@@ -60,7 +70,7 @@ def test_the_first_layer_stays_a_cosine_transform(colour_run):
 
 def test_mirror_averages_the_features_of_two_views(colour_run, tmp_path):
     images = torch.rand(5, 3, 22, 22, generator=torch.Generator().manual_seed(0))
-    given = {"width": 8, "primary_types": 8, "attention": "none", "mirror": True}
+    given = {"width": 8, "primary_types": 8, "attention": "none", "head": "positions", "mirror": True}
     both = _native.Classifier(str(resave(colour_run, tmp_path / "both.safetensors", settings=json.dumps(given))))
     one = _native.Classifier(str(colour_run))
     torch.testing.assert_close(both.forward(images)["scores"], both.forward(images.flip(3))["scores"])

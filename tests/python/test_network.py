@@ -46,7 +46,7 @@ def test_every_model_has_a_case():
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [*((name, {}) for name in SMALL), *(("deep-capsnet", {"head": head}) for head in ("tokens", "positions"))],
+    [*((name, {}) for name in SMALL), *(("deep-capsnet", {"head": head}) for head in ("tokens", "capsules"))],
 )
 def test_trains_saves_and_has_true_gradients(name, settings, tmp_path):
     network = small(name, **settings)

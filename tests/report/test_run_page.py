@@ -76,12 +76,13 @@ def test_mistakes_are_the_most_confident(fashion_run, show):
             16,
         ),
         (settings(model="vb-capsnet", primary_types=2, hidden_types=2, image_size=28), ["couplings", "evidence"], 0),
-        (settings(model="deep-capsnet", width=8, image_size=32), ["evidence"], 0),  # Its capsules have one place.
+        (settings(model="deep-capsnet", width=8, image_size=32), ["couplings", "evidence"], 0),
+        (settings(head="capsules", width=8, image_size=32), ["evidence"], 0),  # Its capsules have one place.
         ([*SMALL_INFOMAX, *settings(label_fraction=0, image_size=32)], ["reconstruction", "couplings"], 16),
         (settings(model="cnn", image_size="130x100"), ["evidence"], 0),
         (settings(model="cnn"), [], 0),  # Its map has four cells.
     ],
-    ids=["attention", "em", "vb", "deep", "unlabelled", "cnn", "no-map"],
+    ids=["attention", "em", "vb", "deep", "pooled", "unlabelled", "cnn", "no-map"],
 )
 def test_shows_what_each_model_has(data, tmp_path, show, arguments, pictures, dimensions):
     page = show(succeed("train", "--data", data, "--out", tmp_path, "--steps", 2, *arguments)["report"], 360)
