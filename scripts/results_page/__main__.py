@@ -61,7 +61,7 @@ UNLABELLED_ROWS = {
 
 
 def page(recipes: dict[str, Recipe]) -> str:
-    ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar100", "fashion-mnist")]
+    ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar10-long", "cifar100", "fashion-mnist")]
     generated = [
         recipe
         for name, recipe in recipes.items()
@@ -99,6 +99,7 @@ def page(recipes: dict[str, Recipe]) -> str:
 # The README's rows: the recipe, and what it is.
 HEADLINES = {
     "deep-capsnet-cifar10": "`deep-capsnet` on CIFAR-10, with mirrored predictions",
+    "deep-capsnet-cifar10-long": "The same, wider and for longer",
     "deep-capsnet-cifar100": "`deep-capsnet` on CIFAR-100, with mirrored predictions",
     "deep-capsnet-fashion-mnist": "`deep-capsnet` on Fashion-MNIST, with mirrored predictions",
     "capsnet-fashion-mnist": "`capsnet` on Fashion-MNIST",
