@@ -56,8 +56,9 @@ bool is_described_array(const io::Path& path) {
 
 // In the cache, since a lock beside the output would be one more file in the user's folder.
 io::Path lock_of(const io::Path& output) {
-  const io::Path place = std::filesystem::weakly_canonical(std::filesystem::absolute(output));
-  return io::cache_folder("outputs") / as_text(hash_bytes(place.native()));
+  // Only the folder is resolved. Whoever holds the lock may be removing the file, or replacing a link of that name.
+  const io::Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(io::folder_of(output)));
+  return io::cache_folder("outputs") / as_text(hash_bytes((folder / output.filename()).native()));
 }
 
 }  // namespace
