@@ -10,7 +10,7 @@ OPTION(int64_t, channels, 256, "Channels of the convolution before the primary c
 OPTION(int64_t, stages, 2, "The extractor's stages of three convolutions", .least = 1, .most = 3)
 OPTION(Activation, activation, Activation::kElu, "After each convolution")
 OPTION(bool, batch_norm, false, "After each of the backbone's convolutions")
-OPTION(bool, muon, false, "Train the extractor by Muon, from layers that start by passing their inputs on", .needs = {{Key::batch_norm, true}})
+OPTION(bool, muon, false, "Train the convolutions of capsnet, or of an extractor with batch norm, by Muon")
 OPTION(ResnetStem, resnet_stem, ResnetStem::kAuto, "The ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels", .key = "stem")
 OPTION(bool, pyramid, false, "The head also sees the ResNet's second and third layers")
 OPTION(bool, mirror, false, "Predict from each image and its mirror image", .needs = {{Key::augment, "flip"}}, .harm = "shows the model mirror images that it has never learnt from")

@@ -20,7 +20,7 @@ struct Parameter {
   double initial_mean = 0;
   bool per_class = false;     // It means nothing for other classes, even for as many.
   bool is_statistic = false;  // A training step's forward pass moves it.
-  bool uses_muon = false;     // In place of AdamW. Only for the weight of a convolution before batch norm.
+  bool uses_muon = false;     // In place of AdamW. Only for a convolution's weight, whose norm it holds.
   void (*initialiser)(at::Tensor& drawn) = nullptr;      // Replaces or changes the random first value.
   std::function<at::Tensor(uint64_t seed)> first_value;  // In place of all the above that concerns it.
   at::Tensor value;                                      // Undefined until allocated.

@@ -33,7 +33,9 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
   unless(dataset.layout != "folders", {Key::images_key, Key::labels_key, Key::label_separator},
          "the data is in class folders");
-  if (std::ranges::count(models::family_named(options.model).schema.keys, Key::backbone) == 0) return obstacles;
+  const config::Keys& model_keys = models::family_named(options.model).schema.keys;
+  unless(options.batch_norm || std::ranges::count(model_keys, Key::batch_norm) == 0, {Key::muon}, "batch_norm is off");
+  if (std::ranges::count(model_keys, Key::backbone) == 0) return obstacles;
   const config::Keys& own = find_named("backbone", options.backbone, models::backbones()).keys;
   for (const models::BackboneKind& other : models::backbones()) {
     // The head and the attention take the activation too.

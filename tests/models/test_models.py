@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import capsules
 from flashcaps import _native
-from helpers import NARROW, patterns, relative_error, succeed, write_idx
+from helpers import NARROW, patterns, relative_error, settings, succeed, write_idx
 
 
 @pytest.fixture(scope="module", params=_native.model_names())
@@ -77,6 +77,23 @@ def test_capsnet_is_the_published_network(tmp_path):
     torch.testing.assert_close(output["couplings"].sum(1), torch.ones(6, 1152))
 
 
+@pytest.mark.parametrize("activation", ["relu", "elu"])
+def test_muon_trains_both_of_capsnet_s_convolutions(data, tmp_path, activation):
+    def trained(muon, lr):
+        out = tmp_path / f"{muon}-{lr}"
+        chosen = settings(channels=16, muon=muon, activation=activation, lr=lr, steps=30, batch_size=16)
+        summary = succeed("train", "--data", data, "--model", "capsnet", "--out", out, *chosen)
+        weights = load_file(out / "last.safetensors")
+        return summary["best"]["val_accuracy"], [weights[f"{name}.weight"] for name in ("features", "primary")]
+
+    for muon in (True, False):
+        (_, first), (accuracy, last) = trained(muon, 1e-30), trained(muon, 0.003)
+        assert accuracy > 0.8
+        pairs = list(zip(first, last, strict=True))
+        assert all((after - before).norm() > 0.1 * before.norm() for before, after in pairs)
+        assert all(after.norm().isclose(before.norm(), rtol=1e-4) for before, after in pairs) == muon
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "side", "channels"),
@@ -85,17 +102,8 @@ def test_capsnet_is_the_published_network(tmp_path):
 def test_accuracy_leaves_chance(tmp_path, classes, side, channels):
     """With the real count of child capsules, which is what the first weights are scaled by."""
     data = write_idx(tmp_path / "data", *patterns(max(400, 5 * classes), classes, side, channels))
-    settings = [
-        "--model",
-        "capsnet",
-        "--set",
-        "channels=32",
-        "--batch-size",
-        16,
-        "--steps",
-        150 if classes == 200 else 40,
-    ]
-    summary = succeed("train", "--data", data, "--out", tmp_path / "run", "--val-fraction", 0.2, *settings)
+    chosen = settings(model="capsnet", channels=32, batch_size=16, steps=150 if classes == 200 else 40)
+    summary = succeed("train", "--data", data, "--out", tmp_path / "run", "--val-fraction", 0.2, *chosen)
     assert summary["best"]["val_accuracy"] > (0.8 if classes == 2 else 0.5)
 
 
