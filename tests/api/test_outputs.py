@@ -75,6 +75,18 @@ def test_racing_embeddings_leave_one_whole_pair(fashion_run, data, tmp_path):
     succeed("neighbors", fashion_run, QUERY, "--data", tmp_path / "rows.npy", "--grid", tmp_path / "grid.png")
 
 
+def test_an_embedding_s_lock_does_not_follow_its_file(fashion_run, data, tmp_path, monkeypatch):
+    """A racing writer changes what the name leads to, as this one does when it replaces a link."""
+    embed = ["embed", fashion_run, "--data", data, "--limit", 20, "--out"]
+    succeed(*embed, tmp_path / "rows.npy")
+    for suffix in (".npy", ".npy.json"):
+        (tmp_path / f"link{suffix}").symlink_to(f"rows{suffix}")
+    monkeypatch.setenv("FLASHCAPS_DATA", str(tmp_path / "cache"))
+    for _ in range(2):
+        succeed(*embed, tmp_path / "link.npy")
+    assert len(list((tmp_path / "cache/outputs").iterdir())) == 1
+
+
 def test_a_refused_resume_changes_nothing(data, tmp_path):
     copy = shutil.copytree(data, tmp_path / "data")
     succeed("train", "--data", data, "--out", tmp_path / "run", "--steps", 2, *TINY)
