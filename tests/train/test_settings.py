@@ -23,10 +23,12 @@ def warnings_of(data, out, **chosen):
         ({"width": 4, "mirror": "on", "freeze": "on"}, ["freeze", "mirror"]),
         ({"width": 4, "val_fraction": 0, "best_metric": "f1"}, ["best_metric"]),
         ({"model": "attention-capsnet", "backbone": "resnet18", "width": 4, "decoder": "off"}, ["width"]),
+        ({"model": "attention-capsnet", "width": 4, "muon": "on", "decoder": "off"}, ["muon"]),
+        ({"model": "capsnet", "channels": 4, "muon": "on", "decoder": "off"}, []),
         ({"width": 4, "mirror": "on", "augment": "flip", "erase": 0.5}, []),
         ({"width": 4, "augment": "none", "erase": 0, "head": "linear", "iterations": 3}, []),
     ],
-    ids=["augment", "head", "mirror", "validation", "backbone", "all-act", "presets"],
+    ids=["augment", "head", "mirror", "validation", "backbone", "muon-idle", "muon-acts", "all-act", "presets"],
 )
 def test_names_a_setting_that_cannot_act(data, tmp_path, chosen, named):
     assert warnings_of(data, tmp_path, **chosen) == named
