@@ -35,6 +35,12 @@ def pairs_cell(recipe: Recipe) -> str:
     return beside(windows, recipe.published("published_pairs"), 1) + (f"; {whole.text(1)}" if whole.runs else "")
 
 
+def length(recipe: Recipe) -> str:
+    settings = recipe.settings
+    steps = f"{settings['epochs']} epochs" if "epochs" in settings else f"{settings['steps']} steps"
+    return steps + (f" of {settings['batch_size']}" if "batch_size" in settings else "")
+
+
 def short_runs(
     recipes: dict[str, Recipe], group: str, data: Sequence[str], rows: dict[str, str], pairs: bool = False
 ) -> str:
@@ -43,10 +49,10 @@ def short_runs(
     lines = [[f"`{row}`", description] for row, description in rows.items()]
     for name in data:
         column = [recipes.get(column_prefix(group, name) + row) for row in rows]
-        lengths = {(recipe.settings["steps"], recipe.settings["batch_size"]) for recipe in column if recipe}
+        lengths = {length(recipe) for recipe in column if recipe}
         if len(lengths) != 1:
             raise SystemExit(f"the recipes {column_prefix(group, name)}* differ in their steps or batches")
-        header.append("{}, {} steps of {}".format(DATA_NAMES[name], *lengths.pop()))
+        header.append(f"{DATA_NAMES[name]}, {lengths.pop()}")
         for line, recipe in zip(lines, column, strict=True):
             if recipe is None:
                 line.append("")
