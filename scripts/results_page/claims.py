@@ -53,7 +53,7 @@ CLAIMS = {
         Comparison("bxsc", data, capsules, cnn, PAIRS)
         for data in GREY
         for capsules in ("capsnet", "vb-capsnet")
-        for cnn in ("cnn", "resnet18")
+        for cnn in ("cnn", "resnet18", "inception-v3")
     ],
     "Mutual information helps": [
         Comparison("bxsc", data, "infomax", "no-information") for data in ("cifar10", "cifar100")
