@@ -33,7 +33,7 @@ class Centring {
       // The first batch replaces the zeros.
       const at::Tensor momentum =
           at::where(square_.value > 0, std::min(1.0, kMomentumPerImage * static_cast<double>(x.size(0))), 1.0);
-      mean_.value.lerp_(x.mean({0, 1}), momentum);
+      mean_.value.lerp_(x.flatten(0, 1).mean(0), momentum);
       square_.value.lerp_((x - mean_.value).square().sum(2).mean(), momentum);
     }
     return (x - mean_.value) / (square_.value + 1e-6).sqrt();
