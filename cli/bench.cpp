@@ -11,11 +11,7 @@ void print_measurements(const Json& rows) {
           row["precision"].get<std::string>(), row[row["device"] == "cpu" ? "simd" : "device"].get<std::string>(),
           row["threads"].get<int64_t>());
     if (row.contains("error")) {
-      const std::string fused =
-          row.contains("cuda_kernels_error")
-              ? fmt::format(", and {:.1e} with the CUDA kernels", row["cuda_kernels_error"].get<double>())
-              : "";
-      print("error {:.1e}{}, within {:.0e}\n", row["error"].get<double>(), fused, row["tolerance"].get<double>());
+      print("error {:.1e}, within {:.0e}\n", row["error"].get<double>(), row["tolerance"].get<double>());
       continue;
     }
     print("{:.1f} ms, {:.0f} images/s\n", 1e3 * row["seconds"].get<double>(), row["images_per_second"].get<double>());

@@ -74,7 +74,6 @@ void to_json(Json& json, const Measurement& row) {
   json = {{"workload", row.workload}, {"batch", row.batch},   {"precision", config::name_of(row.precision)},
           {"threads", row.threads},   {"device", row.device}, {"simd", row.simd}};
   if (row.error) json.update({{"error", row.error}, {"tolerance", row.tolerance}});
-  if (row.cuda_kernels_error) json["cuda_kernels_error"] = row.cuda_kernels_error;
   if (row.seconds)
     json.update({{"seconds", row.seconds}, {"images_per_second", static_cast<double>(row.batch) / *row.seconds}});
   for (const auto& [part, seconds] : row.parts) json["parts"][part] = seconds;

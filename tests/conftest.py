@@ -40,15 +40,22 @@ def simd_target(request):
     _native.use_simd_target(_native.simd_targets()[0])
 
 
+@pytest.fixture
+def cuda_on_host():
+    """CPU tensors take the arithmetic of the CUDA kernels."""
+    torch.ops.flashcaps._use_cuda_kernels("host")
+    yield
+    torch.ops.flashcaps._use_cuda_kernels("off")
+
+
 @pytest.fixture(params=[*_native.simd_targets(), "CUDA-on-host"])
 def routing_kernels(request):
     """Each instruction set's kernels, then the arithmetic of the CUDA kernels."""
     if request.param == "CUDA-on-host":
-        torch.ops.flashcaps._use_cuda_kernels("host")
+        request.getfixturevalue("cuda_on_host")
     else:
         _native.use_simd_target(request.param)
     yield
-    torch.ops.flashcaps._use_cuda_kernels("off")
     _native.use_simd_target(_native.simd_targets()[0])
 
 

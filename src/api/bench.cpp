@@ -1,6 +1,5 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "api/api.h"
@@ -8,7 +7,6 @@
 #include "devices/compute.h"
 #include "io/tensor.h"
 #include "kernels/cpu/simd_targets.h"
-#include "ops/back_ends.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
 #include "train/start.h"
@@ -110,7 +108,7 @@ Tensors forward_and_backward(const Workload& workload, const Tensors& inputs) {
 }
 
 // Float64 takes each operator's plain-ATen twin.
-double check_operator(const Workload& workload, int64_t batch_size, at::Device device, const char* manner) {
+double check_operator(const Workload& workload, int64_t batch_size, at::Device device) {
   const Tensors inputs = workload.inputs(batch_size);
   const Tensors fused = forward_and_backward(workload, leaves(inputs, at::device(device)));
   const Tensors exact = forward_and_backward(workload, leaves(inputs, at::dtype(at::kDouble)));
@@ -119,8 +117,7 @@ double check_operator(const Workload& workload, int64_t batch_size, at::Device d
     errors.push_back((fused[i].cpu() - exact[i]).abs().max() / exact[i].abs().max());
   const auto error = at::stack(errors).max().item<double>();
   if (!(error <= workload.tolerance))
-    throw Error("{} is wrong here{}: its error is {:.1e}, above {:.0e}", workload.name, manner, error,
-                workload.tolerance);
+    throw Error("{} is wrong here: its error is {:.1e}, above {:.0e}", workload.name, error, workload.tolerance);
   return error;
 }
 
@@ -158,19 +155,24 @@ void time_training(const Workload& workload, at::Device device, Measurement& row
   options.precision = row.precision;
   options.val_fraction = 0;
   train::Plan plan = train::make_plan(dataset, options);
+  train::require_memory(plan, device);
   train::Stepper stepper(plan, train::settle({options}, device), device);
   eval::Tally tally;
   int64_t step = 0;
   const auto take = [&] {
-    stepper.take(step++, 10'000);
+    do stepper.take(step++, 10'000);
+    while (!stepper.should_synchronise());
     stepper.synchronise(tally);
   };
-  constexpr int64_t kWarmUp = 2;
-  while (step < kWarmUp) take();
+  take();
+  const int64_t steps_at_once = step;
+  take();
+  const int64_t warm_up = step;
   const train::StepTimes before = stepper.times();
-  row.seconds = median_seconds(take, kLeastCalls, kLeastSeconds);
+  row.seconds = median_seconds(take, kLeastCalls, kLeastSeconds) / static_cast<double>(steps_at_once);
+  if (!device.is_cpu()) return;  // The host's times say nothing of the device's.
   const auto mean = [&](double train::StepTimes::* part) {
-    return (stepper.times().*part - before.*part) / static_cast<double>(step - kWarmUp);
+    return (stepper.times().*part - before.*part) / static_cast<double>(step - warm_up);
   };
   row.parts = {{"data", mean(&train::StepTimes::data)},
                {"forward", mean(&train::StepTimes::forward)},
@@ -186,14 +188,8 @@ Measurement run(const Workload& workload, const BenchRequest& request, at::Devic
                   at::get_num_threads(), device.str(), kernels::simd_targets().front()};
   if (request.check) {
     if (!workload.apply) throw UsageError("--check is for operators, and {} is a model", workload.name);
-    row.error = check_operator(workload, batch_size, device, "");
+    row.error = check_operator(workload, batch_size, device);
     row.tolerance = workload.tolerance;
-    // Whether or not the user has turned them on: this is how to find out if that is safe.
-    if (device.is_cuda() && ops::has_cuda_kernels() && !workload.takes_bf16) {
-      const auto restore = c10::make_scope_exit([before = ops::cuda_kernels()] { ops::use_cuda_kernels(before); });
-      ops::use_cuda_kernels(ops::CudaKernels::kOn);
-      row.cuda_kernels_error = check_operator(workload, batch_size, device, " with the CUDA kernels");
-    }
     return row;
   }
   if (workload.apply) {

@@ -3,6 +3,7 @@
 #include "base/host.h"
 #include "base/machine.h"
 #include "base/version.h"
+#include "devices/compute.h"
 #include "eval/evaluate.h"
 #include "eval/probes.h"
 #include "eval/stress_tests.h"
@@ -16,9 +17,9 @@ using train::Plan;
 
 std::string describe_hardware(const config::Options& options, const Plan& plan) {
   const int64_t threads = options.threads.value_or(0);
-  const bool on_gpu = plan.classifier.model->parameters.all().front().value.is_cuda();
+  const at::Device device = plan.classifier.model->parameters.all().front().value.device();
   return fmt::format("{}, {}, {} thread{}{}{}", cpu_name(), kernels::simd_targets().front(), threads,
-                     threads == 1 ? "" : "s", on_gpu ? ", CUDA" : "",
+                     threads == 1 ? "" : "s", device.is_cpu() ? "" : ", " + devices::describe_device(device),
                      plan.ranks.alone() ? "" : fmt::format(", on each of {} ranks", plan.ranks.size()));
 }
 

@@ -156,7 +156,7 @@ struct Measurement {
   config::Precision precision;
   int64_t threads;
   std::string device, simd;
-  std::optional<double> seconds, error, tolerance, cuda_kernels_error;
+  std::optional<double> seconds, error, tolerance;
   std::vector<std::pair<std::string, double>> parts;  // Seconds, of a training step.
 };
 

@@ -41,6 +41,19 @@ void require_same_options(const config::Options& options, const train::ProcessGr
   }
 }
 
+// NCCL would fail later, and say only that its usage is invalid.
+void require_own_devices(at::Device device, const train::ProcessGroup& ranks) {
+  if (ranks.alone()) return;
+  const std::vector<Json> all = ranks.gather(device.is_cpu() ? Json() : Json(devices::identity_of(device)));
+  for (auto own = all.begin(); own != all.end(); ++own) {
+    const auto first = std::find(all.begin(), own, *own);
+    if (own->is_null() || first == own) continue;
+    throw UsageError(
+        "ranks {} and {} would share one GPU; start no more ranks on a machine than it has GPUs, or pass --device cpu",
+        first - all.begin(), own - all.begin());
+  }
+}
+
 // The last model of a run that has saved one. The leader sends it, since the other ranks may not see its files.
 std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>& folder,
                                                  const train::ProcessGroup& ranks) {
@@ -161,6 +174,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const config::Options& options = start.options;
   require_same_options(options, ranks);
   const at::Device device = devices::start_compute(options.device, options.threads.value_or(0));
+  require_own_devices(device, ranks);
   const ops::FastConvolutions convolutions(options.fast_conv);
 
   std::optional<io::CacheUse> loading(std::in_place);
@@ -172,6 +186,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
     start.options.best_metric = config::BestMetric::kAveragePrecision;
   Plan plan = checkpoint ? train::resume_plan(dataset, options, *checkpoint, start.weights, ranks)
                          : train::make_plan(dataset, options, start.weights, ranks);
+  train::require_memory(plan, device);
   if (!request.resume && options.time && options.views && options.unfreeze == 0 && !asked.names(config::Key::views) &&
       !asked.names(config::Key::unfreeze) && train::keeps_features(plan, options, 0)) {
     start.options = train::spend_time(plan, options, device, request.since_start);
@@ -181,6 +196,7 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const data::Dataset unlabelled =
       options.unlabeled ? load_unlabelled(plan, *options.unlabeled, options.strict) : data::Dataset();
   if (options.unlabeled) train::add_unlabelled(plan, dataset, unlabelled, options);
+  train::require_memory(plan, device);  // The plan may have grown.
   loading.reset();
   if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
   const eval::Selector selector(dataset, plan.classifier.provenance);

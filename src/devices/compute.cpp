@@ -3,7 +3,10 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <dlfcn.h>
+#include <fmt/ranges.h>
+#include <sys/utsname.h>
 
 #include <mutex>
 #include <regex>
@@ -54,14 +57,16 @@ std::string why_no_gpu() {
       gpu);
 }
 
-const GpuDriver::Gpu& gpu_of(at::Device device) {
-  return gpu_driver().value().gpus.at(std::max<int>(device.index(), 0));
-}
+// A device without a number is the current one. This also starts it.
+at::DeviceIndex index_of(at::Device device) { return at::empty({1}, device).device().index(); }
+
+const GpuDriver::Gpu& gpu_of(at::Device device) { return gpu_driver().value().gpus.at(index_of(device)); }
 
 }  // namespace
 
 at::Device start_compute(const std::string& device, int64_t threads) {
   if (threads > 0) at::set_num_threads(static_cast<int>(threads));
+  if (c10::is_privateuse1_backend_registered() && device == c10::get_privateuse1_backend()) return at::kPrivateUse1;
   if (!std::regex_match(device, std::regex(R"(auto|cpu|cuda(:\d|:[1-9]\d)?)"))) {
     throw UsageError("device must be auto, cpu or cuda[:N], got '{}'", device);
   }
@@ -81,16 +86,35 @@ at::Device start_compute(const std::string& device, int64_t threads) {
 
 std::string describe_device(at::Device device) {
   if (device.is_cuda()) return fmt::format("{} ({})", device.str(), gpu_of(device).name);
+  if (!device.is_cpu()) return device.str();
   return fmt::format("cpu ({}), {} threads", cpu_name(), at::get_num_threads());
+}
+
+std::string identity_of(at::Device accelerator) {
+  if (accelerator.is_cuda()) return fmt::format("{:02x}", fmt::join(gpu_of(accelerator).uuid, ""));
+  utsname machine{};
+  uname(&machine);
+  return fmt::format("{}:{}", machine.nodename, index_of(accelerator));
+}
+
+double available_memory(at::Device device) {
+  if (device.is_cpu()) return memory_limit();
+  const at::DeviceIndex index = index_of(device);
+  c10::DeviceAllocator& allocator = *c10::getDeviceAllocator(device.type());
+  const c10::CachingDeviceAllocator::DeviceStats own = allocator.getDeviceStats(index);
+  // What this process has freed stays in its cache.
+  const int64_t cached = own.reserved_bytes.front().current - own.allocated_bytes.front().current;
+  return static_cast<double>(allocator.getMemoryInfo(index).first + cached);
 }
 
 config::Precision resolve_precision(config::Precision precision, at::Device device) {
   using enum config::Precision;
   constexpr int kAmpere = 8;
-  const bool native = device.is_cuda() ? gpu_of(device).compute_capability >= kAmpere : kernels::bf16_speed_up() > 1;
+  const bool native =
+      device.is_cuda() ? gpu_of(device).compute_capability >= kAmpere : device.is_cpu() && kernels::bf16_speed_up() > 1;
   if (precision == kAuto) return native ? kBf16 : kFp32;
   if (precision == kBf16 && !native)
-    warn(fmt::format("this {} has no bf16 arithmetic; --precision fp32 is faster", device.is_cuda() ? "GPU" : "CPU"));
+    warn(fmt::format("this {} has no bf16 arithmetic; --precision fp32 is faster", device.is_cpu() ? "CPU" : "GPU"));
   return precision;
 }
 

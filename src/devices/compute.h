@@ -6,11 +6,18 @@
 
 namespace flashcaps::devices {
 
-// Sets the thread count, unless it is 0, and finds the device: "auto", "cpu" or "cuda[:N]".
+// Sets the thread count, unless it is 0, and finds the device: "auto", "cpu", "cuda[:N]", or the name of a back
+// end that the process has registered with PyTorch.
 at::Device start_compute(const std::string& device, int64_t threads);
 
 // "cuda (NVIDIA H100)"
 std::string describe_device(at::Device device);
+
+// Equal in all processes, on any machine, that use the same one.
+std::string identity_of(at::Device accelerator);
+
+// In bytes.
+double available_memory(at::Device device);
 
 // kAuto becomes bf16 where the hardware multiplies it, and fp32 elsewhere.
 config::Precision resolve_precision(config::Precision precision, at::Device device);

@@ -33,7 +33,7 @@ std::optional<GpuDriver> ask_driver() {
     call("cuDeviceGet", &device, index);
     call("cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
     call("cuDeviceGetAttribute", &capability, kComputeCapabilityMajor, device);
-    driver.gpus.push_back({name.data(), capability});
+    call("cuDeviceGetUuid_v2", driver.gpus.emplace_back(name.data(), capability).uuid.data(), device);
   }
   return driver;
 }

@@ -1,6 +1,8 @@
 // NVIDIA's driver, asked directly, so that it can be seen even by a PyTorch that cannot use it.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +13,7 @@ struct GpuDriver {
   struct Gpu {
     std::string name;
     int compute_capability;  // Its major number: 8 for Ampere.
+    std::array<uint8_t, 16> uuid;
   };
 
   int cuda_version = 0;  // The newest that it runs: 13000 for 13.0.

@@ -12,6 +12,10 @@ inline constexpr int64_t kSecondRows = kPose;
 inline constexpr int64_t kLastRow = 2 * kPose;
 inline constexpr int64_t kParentRows = 2 * kPose + 1;
 
+// These keep a parent without mass, or whose votes all agree, finite.
+inline constexpr double kLeastMass = 1e-9;
+inline constexpr double kVarianceFloor = 1e-4;
+
 // Windows over maps of matrix capsules. A window's children are ordered by row, column and type.
 struct VoteShape {
   int64_t images;

@@ -1,26 +1,27 @@
 #include "ops/back_ends.h"
 
+#include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
 #include <atomic>
+#include <map>
+#include <mutex>
 
+#include "kernels/cuda/launch.h"
 #include "ops/support.h"
 
 namespace flashcaps::ops {
 namespace {
 
-CudaKernels checked(CudaKernels choice) {
-  TORCH_CHECK_VALUE(choice != CudaKernels::kOn || has_cuda_kernels(),
-                    "this flashcaps has no CUDA kernels; unset FLASHCAPS_CUDA_KERNELS, or build with nvcc on the path");
-  return choice;
-}
+constexpr bool kHasCudaKernels = FLASHCAPS_WITH_CUDA != 0;
 
 CudaKernels parse(std::string_view word) {
-  if (word == "on" || word == "1") return checked(CudaKernels::kOn);
+  if (word.empty() || word == "off" || word == "0") return CudaKernels::kOff;
   if (word == "host") return CudaKernels::kOnHost;
-  TORCH_CHECK_VALUE(word.empty() || word == "off" || word == "0",
-                    "FLASHCAPS_CUDA_KERNELS must be off, on or host, got '", word, "'");
-  return CudaKernels::kOff;
+  TORCH_CHECK_VALUE(word == "on" || word == "1", "FLASHCAPS_CUDA_KERNELS must be off, on or host, got '", word, "'");
+  TORCH_CHECK_VALUE(kHasCudaKernels,
+                    "this flashcaps has no CUDA kernels; unset FLASHCAPS_CUDA_KERNELS, or build with nvcc on the path");
+  return CudaKernels::kOn;
 }
 
 std::atomic<CudaKernels>& current_choice() {
@@ -31,16 +32,34 @@ std::atomic<CudaKernels>& current_choice() {
   return choice;
 }
 
+// PyTorch may be built for an older CUDA than we are, and so run where our kernels cannot.
+bool runs_our_kernels([[maybe_unused]] at::Device gpu) {
+#if FLASHCAPS_WITH_CUDA
+  static std::mutex mutex;
+  static std::map<int, const char*> failures;
+  const std::scoped_lock lock(mutex);
+  const auto [found, is_new] = failures.try_emplace(gpu.index());
+  if (is_new) {
+    const c10::DeviceGuard on_device(gpu);
+    found->second = kernels::cuda::try_device(gpu.index());
+    if (found->second != nullptr)
+      TORCH_WARN("routing on ", gpu, " takes slower, plain operators, since the kernels cannot run: ", found->second);
+  }
+  return found->second == nullptr;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 CudaKernels cuda_kernels() { return current_choice(); }
-void use_cuda_kernels(CudaKernels choice) { current_choice() = checked(choice); }
-bool has_cuda_kernels() { return FLASHCAPS_WITH_CUDA != 0; }
 
 bool is_fused(at::TensorList inputs) {
   const at::Tensor& input = inputs.front();
   return input.scalar_type() == at::kFloat && std::ranges::none_of(inputs, needs_twin) &&
-         (input.is_cpu() || (input.is_cuda() && cuda_kernels() == CudaKernels::kOn));
+         (input.is_cpu() ||
+          (input.is_cuda() && cuda_kernels() == CudaKernels::kOn && runs_our_kernels(input.device())));
 }
 
 bool is_fused_on_cpu([[maybe_unused]] at::TensorList inputs) {
@@ -52,7 +71,7 @@ bool is_fused_on_cpu([[maybe_unused]] at::TensorList inputs) {
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
-  library.def("_use_cuda_kernels(str choice) -> ()", [](std::string_view word) { use_cuda_kernels(parse(word)); });
+  library.def("_use_cuda_kernels(str choice) -> ()", [](std::string_view word) { current_choice() = parse(word); });
 }
 
 }  // namespace flashcaps::ops

@@ -10,9 +10,6 @@ enum class CudaKernels : uint8_t { kOff, kOn, kOnHost };
 
 // At first, what FLASHCAPS_CUDA_KERNELS says: "off", the default, "on" or "host". For the whole process.
 CudaKernels cuda_kernels();
-// Throws for kOn in a build without them.
-void use_cuda_kernels(CudaKernels choice);
-bool has_cuda_kernels();
 
 // Whether fused kernels take these inputs, which have one type and device, rather than the twin.
 bool is_fused(at::TensorList inputs);

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <cstring>
+
+#include "kernels/cuda/block.h"
 #include "kernels/cuda/launch.h"
 #include "ops/support.h"
 
@@ -12,9 +16,15 @@ namespace flashcaps::ops {
 
 template <class Kernel>
 void launch(const Kernel& kernel, at::Device device) {
+  RECORD_FUNCTION("flashcaps::launch", c10::ArrayRef<const c10::IValue>{});
   if (device.is_cpu()) {
-    return parallel_for(kernel.threads(), [&](int64_t begin, int64_t end) {
-      for (int64_t thread = begin; thread < end; ++thread) kernel(thread);
+    return parallel_for(kernel.blocks(), [&](int64_t begin, int64_t end) {
+      const auto shared = std::make_unique<typename Kernel::Shared>();
+      for (int64_t block = begin; block < end; ++block) {
+        // As on the device, it starts as rubbish. These bytes are NaN.
+        std::memset(static_cast<void*>(shared.get()), 0xff, sizeof(*shared));
+        kernel({static_cast<int>(block), kernel.threads()}, *shared);
+      }
     });
   }
   const char* failure = "they are not in this build";
@@ -26,17 +36,34 @@ void launch(const Kernel& kernel, at::Device device) {
   TORCH_CHECK(failure == nullptr, "cannot run the CUDA kernels: ", failure, "; unset FLASHCAPS_CUDA_KERNELS");
 }
 
-// The values of a contiguous fp32 tensor, in groups.
+// The values of a contiguous fp32 tensor, in groups; null if it is undefined.
 template <class Group = float>
 Group* values_of(const at::Tensor& dense) {
-  return reinterpret_cast<Group*>(dense.data_ptr<float>());
+  return dense.defined() ? reinterpret_cast<Group*>(dense.data_ptr<float>()) : nullptr;
 }
 
-// Into how many parts to cut a sum of `length` terms, when each part takes `threads`. It depends on the shapes alone.
-inline int64_t parts_for(int64_t length, int64_t threads) {
-  constexpr int64_t kEnoughThreads = 1 << 17;
-  constexpr int64_t kLeastTerms = 8;
-  return std::min(kernels::ceil_div(kEnoughThreads, threads), kernels::ceil_div(length, kLeastTerms));
+// Contiguous, and fit for loads of four values. A view may start anywhere.
+inline at::Tensor aligned(const at::Tensor& tensor) {
+  const bool fits = tensor.is_contiguous() &&
+                    reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % alignof(kernels::cuda::Quad) == 0;
+  return fits ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+// The kernels count along each axis in 32 bits.
+inline int narrow_count(int64_t count) {
+  TORCH_CHECK_VALUE(count <= 1 << 30, "routing on a GPU takes at most 2^30 samples, children or parents, got ", count);
+  return static_cast<int>(count);
+}
+
+// Into how many parts to cut work of this length, when each part takes `blocks`.
+inline int parts_for(int64_t length, int64_t blocks) {
+  const int64_t most = std::max<int64_t>(1, kernels::cuda::kEnoughBlocks / blocks);
+  return static_cast<int>(kernels::ceil_div(length, kernels::ceil_div(length, most)));
+}
+
+// Over the first axis, without a launch if there is one part.
+inline at::Tensor sum_of_parts(const at::Tensor& partial) {
+  return partial.size(0) == 1 ? partial.squeeze(0) : partial.sum(0);
 }
 
 }  // namespace flashcaps::ops

@@ -11,6 +11,12 @@ namespace flashcaps::ops {
 // On PyTorch's threads.
 extern const kernels::ParallelFor parallel_for;
 
+using OptionalTensor = std::optional<at::Tensor>;
+
+inline OptionalTensor if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
+}
+
 inline const float* floats(const at::Tensor& contiguous) { return contiguous.const_data_ptr<float>(); }
 
 template <class Signature>

@@ -2,7 +2,6 @@
 #include <torch/library.h>
 
 #include "ops/dynamic_routing/dynamic_routing.h"
-#include "ops/vote_moments/vote_moments.h"
 
 #ifdef FLASHCAPS_WITHOUT_HIGHWAY
 namespace flashcaps::ops {
@@ -10,8 +9,9 @@ namespace flashcaps::ops {
 TORCH_LIBRARY_IMPL(flashcaps, CPU, library) {
   library.impl("_dynamic_routing_forward", &dynamic_routing_forward_cuda);
   library.impl("_dynamic_routing_backward", &dynamic_routing_backward_cuda);
-  library.impl("_vote_moments_forward", &vote_moments_forward_cuda);
-  library.impl("_vote_moments_backward", &vote_moments_backward_cuda);
+  library.impl("_vote_sums", &vote_sums_cuda);
+  library.impl("_vote_agreement", &vote_agreement_cuda);
+  library.impl("_vote_gradients", &vote_gradients_cuda);
 }
 
 }  // namespace flashcaps::ops

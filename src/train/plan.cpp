@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "data/copies.h"
+#include "devices/compute.h"
 #include "train/division.h"
 
 namespace flashcaps::train {
@@ -59,22 +60,10 @@ data::TrainingSet training_set_of(const data::Division& division, const config::
   return data::keep_labels(division.train, hides_labels ? options.label_fraction : 1, options.split_seed);
 }
 
-// Sets the batch size, and throws if such a step would not fit in memory.
-void fit_batch(Plan& plan, const config::Options& options) {
-  const store::Classifier& classifier = plan.classifier;
+void set_batch_size(Plan& plan, const config::Options& options) {
   plan.batch_size = std::min(options.batch_size, plan.training.size());
-  if (classifier.family->evens_batches && plan.batch_size > 0)
+  if (plan.classifier.family->evens_batches && plan.batch_size > 0)
     plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
-  // Weights, gradients, two moments, the best weights so far, and a copy while saving.
-  constexpr double kCopies = 6;
-  const double weights = kCopies * sizeof(float) * classifier.model->parameters.count();
-  const double batch =
-      sizeof(float) * classifier.model->floats_per_image() * static_cast<double>(plan.rank_batch_size());
-  if (weights + batch <= memory_limit()) return;
-  throw Error("training this {} needs about {} of memory, and there is {}; lower {}", classifier.family->schema.name,
-              format_bytes(weights + batch), format_bytes(memory_limit()),
-              weights < memory_limit() / 2 ? "--batch-size or --image-size"
-                                           : "--image-size, or --set " + classifier.family->size_settings);
 }
 
 nn::NamedTensors input_statistics(const Plan& plan) {
@@ -151,7 +140,7 @@ Plan make_plan(const data::Dataset& dataset, const config::Options& options,
       weights ? transfer(*weights, has_same_classes(*weights, classifier.classes(), shares_images), classifier, options)
               : Transfer();
   Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
-  fit_batch(plan, options);
+  set_batch_size(plan, options);
   return plan;
 }
 
@@ -170,7 +159,7 @@ Plan resume_plan(const data::Dataset& dataset, const config::Options& options, c
   Transfer transferred = weights ? transfer(*weights, weights->classes == classifier.classes(), classifier, options)
                                  : transfer_again(checkpoint.model->parameters.tensors(), classifier, options);
   Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
-  fit_batch(plan, options);
+  set_batch_size(plan, options);
   return plan;
 }
 
@@ -200,7 +189,26 @@ void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& 
   data::RangeWatch range(plan.classifier.preprocessing);
   for (const int64_t row : extra.rows) range.add(source->samples[row].facts());
   range.report();
-  fit_batch(plan, options);
+  set_batch_size(plan, options);
+}
+
+StepBytes step_bytes(const Plan& plan) {
+  // Weights, gradients, two moments, the best weights so far, and a copy while saving.
+  constexpr double kCopies = 6;
+  const models::Model& model = *plan.classifier.model;
+  return {kCopies * sizeof(float) * model.parameters.count(),
+          sizeof(float) * model.floats_per_image() * static_cast<double>(plan.rank_batch_size())};
+}
+
+void require_memory(const Plan& plan, at::Device device) {
+  const StepBytes needed = step_bytes(plan);
+  const double available = devices::available_memory(device);
+  if (needed.total() <= available) return;
+  const models::Family& family = *plan.classifier.family;
+  throw Error("training this {} needs about {} of memory, and there is {}{}; lower {}", family.schema.name,
+              format_bytes(needed.total()), format_bytes(available), device.is_cpu() ? "" : " free on " + device.str(),
+              needed.weights < available / 2 ? "--batch-size or --image-size"
+                                             : "--image-size, or --set " + family.size_settings);
 }
 
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {

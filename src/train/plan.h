@@ -28,7 +28,7 @@ data::LoadOptions load_options(const config::Options& options, const std::option
 data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options,
                                const std::optional<store::Weights>& weights);
 
-// Throws if the data cannot be trained on, or if training would not fit in memory.
+// Throws if the data cannot be trained on.
 Plan make_plan(const data::Dataset& dataset, const config::Options& options,
                const std::optional<store::Weights>& weights = {}, const ProcessGroup& ranks = {});
 
@@ -36,6 +36,17 @@ Plan make_plan(const data::Dataset& dataset, const config::Options& options,
 // format 1.
 Plan resume_plan(const data::Dataset& dataset, const config::Options& options, const store::Classifier& checkpoint,
                  const std::optional<store::Weights>& weights, const ProcessGroup& ranks);
+
+// About how much memory training takes.
+struct StepBytes {
+  double weights;
+  double batch;
+
+  double total() const { return weights + batch; }
+};
+StepBytes step_bytes(const Plan& plan);
+// Throws if that would not fit on the device.
+void require_memory(const Plan& plan, at::Device device);
 
 // Gives the plan's model its first weights: those transferred, and others from the seed.
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device);

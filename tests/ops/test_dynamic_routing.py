@@ -75,6 +75,7 @@ def test_stays_finite(dtype, u_scale, weight_scale):
         assert result.isfinite().all()
 
 
+@pytest.mark.usefixtures("routing_kernels")
 def test_keeps_samples_apart():
     u, weight = inputs(40, 100, 10, 8, 16)
     alone = flashcaps.dynamic_routing(u[7:8], weight)

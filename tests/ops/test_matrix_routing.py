@@ -54,6 +54,7 @@ def test_matches_the_oracle_on_random_shapes(kind):
         assert_matches_oracle(kind, inputs(kind, draw(1, 9), draw(3 * parents, 120), parents), draw(1, 4))
 
 
+@pytest.mark.usefixtures("routing_kernels")
 def test_takes_any_strides(kind):
     tensors = inputs(kind, 12, 30, 5)
     tensors[:3] = tensors[0].mT[1::2], tensors[1][:1].expand(6, -1), tensors[2].mT
@@ -122,6 +123,7 @@ def test_stays_finite_in_two_stacked_layers(kind):
         assert all(x.isfinite().all() for x in results(stacked, tensors)), cases
 
 
+@pytest.mark.usefixtures("routing_kernels")
 def test_keeps_the_spread_of_votes_that_agree(kind):
     """Their variance is a millionth of their square, which raw fp32 moments would lose."""
     tensors = inputs(kind, 2, 100, 3)
@@ -132,6 +134,7 @@ def test_keeps_the_spread_of_votes_that_agree(kind):
     assert max(map(relative_error, route(kind)(*tensors, 1), exact)) < 1e-3
 
 
+@pytest.mark.usefixtures("routing_kernels")
 def test_keeps_samples_apart(kind):
     tensors = inputs(kind, 70, 50, 10)
     alone = route(kind)(tensors[0][66:67], tensors[1][66:67], *tensors[2:])
@@ -152,6 +155,7 @@ def test_does_not_depend_on_the_thread_count(kind):
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
+@pytest.mark.usefixtures("routing_kernels")
 def test_has_second_derivatives(kind):
     def penalty_gradient(function, tensors):
         pose, _, weight, *_ = tensors = [x.requires_grad_() for x in tensors]
@@ -171,6 +175,7 @@ def test_routes_in_fp32_under_autocast(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("routing_kernels")
 def test_compiles_as_one_graph(kind):
     tensors = inputs(kind, 3, 20, 4)
     compiled = torch.compile(route(kind), backend="aot_eager", fullgraph=True)

@@ -43,7 +43,7 @@ def inputs(batch, windows, kernel, stride, types, parents):
     return [*(x.requires_grad_() for x in tensors), torch.rand(*kernel, types, 2)]
 
 
-@pytest.mark.usefixtures("routing_kernels")
+@pytest.mark.usefixtures("simd_target")
 @pytest.mark.parametrize("even", [False, True])
 def test_reads_windows_in_place(even):
     draw = random.Random(0).randint

@@ -1,43 +1,64 @@
 #include <cuda_runtime.h>
 
-#include <algorithm>
-
-#include "kernels/cuda/dynamic_routing.h"
-#include "kernels/cuda/vote_moments.h"
+#include "kernels/cuda/gaussians.h"
+#include "kernels/cuda/launch.h"
+#include "kernels/cuda/matrix_sweep.h"
+#include "kernels/cuda/squash.h"
+#include "kernels/cuda/vote_gradients.h"
+#include "kernels/cuda/votes.h"
 
 namespace flashcaps::kernels::cuda {
 namespace {
 
-constexpr int kBlock = 128;
-constexpr int64_t kMostBlocks = 1 << 20;
+constexpr int kUsualSharedBytes = 48 << 10;  // More must be asked for.
+constexpr int kMostSharedBytes = 64 << 10;   // On Turing, the oldest that we build for.
 
 template <class Kernel>
-__global__ void __launch_bounds__(kBlock) run_threads(const Kernel kernel, int64_t threads) {
-  const int64_t stride = int64_t{gridDim.x} * kBlock;
-  for (int64_t thread = int64_t{blockIdx.x} * kBlock + threadIdx.x; thread < threads; thread += stride) kernel(thread);
+__global__ void __launch_bounds__(kMostThreads, Kernel::kBlocksTogether)
+    run_blocks(const __grid_constant__ Kernel kernel) {
+  extern __shared__ Quad memory[];
+  kernel(Block{static_cast<int>(blockIdx.x), static_cast<int>(blockDim.x)},
+         *reinterpret_cast<typename Kernel::Shared*>(memory));
+}
+
+const char* failure_of(cudaError_t status) {
+  cudaGetLastError();  // Otherwise the next call would report it again.
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 
 }  // namespace
 
 template <class Kernel>
 const char* launch(const Kernel& kernel, int device, void* stream) {
+  constexpr int kSharedBytes = sizeof(typename Kernel::Shared);
+  static_assert(kSharedBytes <= kMostSharedBytes);
   // This library has its own copy of the runtime, beside PyTorch's.
   cudaError_t status = cudaSetDevice(device);
-  if (status == cudaSuccess) {
-    const auto blocks = static_cast<unsigned>(std::min((kernel.threads() + kBlock - 1) / kBlock, kMostBlocks));
-    run_threads<<<blocks, kBlock, 0, static_cast<cudaStream_t>(stream)>>>(kernel, kernel.threads());
-    status = cudaGetLastError();
-  }
-  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+  if (status == cudaSuccess && kSharedBytes > kUsualSharedBytes)
+    status = cudaFuncSetAttribute(run_blocks<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
+  if (status != cudaSuccess) return failure_of(status);
+  run_blocks<<<kernel.blocks(), kernel.threads(), kSharedBytes, static_cast<cudaStream_t>(stream)>>>(kernel);
+  return failure_of(cudaPeekAtLastError());
 }
 
-template const char* launch(const Agreement&, int, void*);
+const char* try_device(int device) {
+  cudaFuncAttributes attributes;
+  const cudaError_t status = cudaSetDevice(device);
+  return failure_of(status == cudaSuccess ? cudaFuncGetAttributes(&attributes, run_blocks<Squash>) : status);
+}
+
 template const char* launch(const VoteSums&, int, void*);
-template const char* launch(const ChildGradient&, int, void*);
-template const char* launch(const MatrixGradient&, int, void*);
-template const char* launch(const Quadratic&, int, void*);
-template const char* launch(const Moments&, int, void*);
-template const char* launch(const PoseGradient&, int, void*);
-template const char* launch(const VoteWeightGradient&, int, void*);
+template const char* launch(const Agreement<1>&, int, void*);
+template const char* launch(const Agreement<2>&, int, void*);
+template const char* launch(const VoteGradients&, int, void*);
+template const char* launch(const Squash&, int, void*);
+template const char* launch(const SquashGradient&, int, void*);
+template const char* launch(const MatrixSweep<16, false>&, int, void*);
+template const char* launch(const MatrixSweep<32, false>&, int, void*);
+template const char* launch(const MatrixSweep<16, true>&, int, void*);
+template const char* launch(const MatrixSweep<32, true>&, int, void*);
+template const char* launch(const FoldWindows&, int, void*);
+template const char* launch(const GaussianUpdate&, int, void*);
+template const char* launch(const GaussianGradient&, int, void*);
 
 }  // namespace flashcaps::kernels::cuda

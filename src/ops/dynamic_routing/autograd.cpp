@@ -10,8 +10,6 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-OptionalTensor if_defined(const at::Tensor& tensor) { return tensor.defined() ? OptionalTensor(tensor) : std::nullopt; }
-
 struct DynamicRouting : torch::autograd::Function<DynamicRouting> {
   static variable_list forward(AutogradContext* context, const at::Tensor& u, const at::Tensor& weight,
                                const OptionalTensor& logits, const OptionalTensor& norm, int64_t iterations,

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/support.h"
 #include "ops/votes/votes.h"
 
 namespace flashcaps::ops {
@@ -39,7 +40,6 @@ at::Tensor self_couplings(const at::Tensor& u, const at::Tensor& route, const at
 
 // The fused operators, through the dispatcher. The forward gives the output and every iteration's sums [R,B,K,O]. The
 // backward gives the gradients of u, weight, logits and norm, with an empty tensor for each that is absent.
-using OptionalTensor = std::optional<at::Tensor>;
 using RoutingGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
                                    const OptionalTensor& logits, const OptionalTensor& norm, at::IntArrayRef window);

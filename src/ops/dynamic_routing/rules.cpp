@@ -2,24 +2,35 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include "kernels/vote_shape.h"
 #include "ops/back_ends.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/in_pieces.h"
 #include "ops/support.h"
 
 namespace flashcaps {
 namespace ops {
 namespace {
 
+at::Tensor twin_in_pieces(const RoutingInputs& inputs) {
+  const RoutingInputs call = inputs.unfolded();
+  const auto work = [iterations = call.iterations](const std::vector<at::Tensor>& x) {
+    return routing_twin({x[0], x[2], iterations, if_defined(x[1]), if_defined(x[3])}).output;
+  };
+  return in_pieces(work, {call.u, call.logits.value_or(at::Tensor()), call.weight, call.norm.value_or(at::Tensor())}, 2,
+                   stored_vote_floats(call.u, call.weight));
+}
+
 at::Tensor fused_or_twin(const RoutingInputs& inputs) {
   const std::array all{inputs.u, inputs.weight, inputs.logits.value_or(at::Tensor()),
                        inputs.norm.value_or(at::Tensor())};
-  if (!is_fused(all) || inputs.u.sym_numel() == 0 || inputs.weight.sym_numel() == 0) return routing_twin(inputs).output;
+  if (!is_fused(all) || inputs.u.sym_numel() == 0 || inputs.weight.sym_numel() == 0) return twin_in_pieces(inputs);
   const bool on_cpu = is_fused_on_cpu(all);
   RoutingInputs call = on_cpu ? inputs : inputs.unfolded();
   if (call.window.empty()) call.weight = weight_for_kernels(call.u, call.weight);
   const bool is_shared = call.window.empty() && call.weight.sym_size(0) != call.u.sym_size(1);
   if (on_cpu ? call.logits && !is_shared : call.logits || call.norm || is_shared)
-    return routing_twin(call, false, on_cpu).output;
+    return routing_twin(call, false, true).output;
   return std::get<0>(
       dynamic_routing_forward(call.u, call.weight, call.iterations, call.logits, call.norm, call.window));
 }
@@ -120,7 +131,7 @@ at::Tensor inverted_routing(const at::Tensor& u, const at::Tensor& weight, const
 SelfRouted self_routing(const at::Tensor& u, const at::Tensor& activation, const at::Tensor& weight,
                         const at::Tensor& route, const at::Tensor& bias) {
   constexpr const char* kName = "self_routing";
-  constexpr double kLeastMass = 1e-9;
+  using kernels::kLeastMass;
   ops::check_votes(kName, u, weight);
   ops::check_shape(kName, "activation", activation, u.sym_sizes().slice(0, 2));
   // The couplings' layers may be shared as the matrices are.

@@ -4,16 +4,16 @@
 #include <ATen/core/grad_mode.h>
 
 #include "ops/back_ends.h"
+#include "ops/matrix_routing/fused.h"
 #include "ops/support.h"
 #include "ops/vote_moments/vote_moments.h"
 
 namespace flashcaps::ops {
 namespace {
 
+using kernels::kLeastMass;
 using kernels::kPose;
-
-constexpr double kLeastMass = 1e-9;
-constexpr double kVarianceFloor = 1e-4;
+using kernels::kVarianceFloor;
 
 // Below, a parent's values are [B,OH,OW,16,K], or [B,OH,OW,1,K] where it has just one.
 struct Gaussians {
@@ -55,7 +55,7 @@ class Voters {
   Fit fit(const Gaussians& parents, double prior_mass) const {
     const at::Tensor packed = parents.packed();
     VoteMoments* const find =
-        is_fused({pose_, activation_, weight_, packed}) ? vote_moments_forward : vote_moments_twin;
+        is_fused_on_cpu({pose_, activation_, weight_, packed}) ? vote_moments_forward : vote_moments_in_pieces;
     const auto moments =
         find(pose_, activation_, weight_, packed, coordinates_, stride_, parents.even).split(kPose, -2);
     const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
@@ -99,9 +99,37 @@ at::Tensor wishart_digammas(const at::Tensor& nu) {
   return kPose * digamma_of(lowest) + (terms_above / (lowest + steps)).sum(-2, true);
 }
 
+// Nothing, unless the CUDA kernels take these inputs.
+std::optional<Parents> route_on_device(const RoutedWindows& windows, const at::Tensor& beta_u, const at::Tensor& beta_a,
+                                       at::ArrayRef<double> priors) {
+  const std::array all{windows.pose, windows.activation, windows.weight, beta_u, beta_a};
+  if (windows.with_couplings || !is_fused(all) || is_fused_on_cpu(all) || windows.pose.sym_numel() == 0 ||
+      windows.weight.sym_numel() == 0) {
+    return std::nullopt;
+  }
+  const auto [pose, mass, evidence, history] =
+      matrix_routing_forward(windows.pose, windows.activation, windows.weight, if_defined(beta_u), if_defined(beta_a),
+                             if_defined(windows.coordinates), priors, windows.iterations, windows.stride);
+  return Parents{pose, mass, evidence};
+}
+
 }  // namespace
 
 Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const at::Tensor& beta_a) {
+  const std::optional<Parents> fused = route_on_device(windows, beta_u, beta_a, {});
+  return fused ? *fused : em_route_by_sweeps(windows, beta_u, beta_a);
+}
+
+Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
+  // At these bounds a parent without mass would meet a pole of the digamma function, or divide by zero.
+  TORCH_CHECK_VALUE(priors.alpha0 > 0 && priors.beta0 > 0 && priors.nu0 > 14,
+                    "vb_routing: expected alpha0 and beta0 above 0 and nu0 above 14, got ", priors.alpha0, ", ",
+                    priors.beta0, " and ", priors.nu0);
+  const std::optional<Parents> fused = route_on_device(windows, {}, {}, {priors.alpha0, priors.beta0, priors.nu0});
+  return fused ? *fused : vb_route_by_sweeps(windows, priors);
+}
+
+Parents em_route_by_sweeps(const RoutedWindows& windows, const at::Tensor& beta_u, const at::Tensor& beta_a) {
   const Voters voters(windows);
   const at::IntArrayRef sizes = windows.weight.sizes();
   const double parents_per_child =
@@ -117,18 +145,14 @@ Parents em_route(const RoutedWindows& windows, const at::Tensor& beta_u, const a
     const at::Tensor variance = fit.scatter / (fit.mass + kLeastMass) + kVarianceFloor;
     const at::Tensor log_sigma = 0.5 * variance.log().sum(-2, true);
     const at::Tensor cost = fit.mass * parents_per_child * (kPose * beta_u + log_sigma);
-    const at::Tensor logit = (1 - std::pow(0.95, step)) * (beta_a - cost);
+    const at::Tensor logit = em_inverse_temperature(step) * (beta_a - cost);
     if (step == windows.iterations) return voters.result(parents, fit, logit);
     // ONNX would make log_sigmoid the logarithm of a sigmoid, which underflows.
     parents = {fit.mean, 0.5 / variance, -at::softplus(-logit) - log_sigma};
   }
 }
 
-Parents vb_route(const RoutedWindows& windows, const Priors& priors) {
-  // At these bounds a parent without mass would meet a pole of the digamma function, or divide by zero.
-  TORCH_CHECK_VALUE(priors.alpha0 > 0 && priors.beta0 > 0 && priors.nu0 > 14,
-                    "vb_routing: expected alpha0 and beta0 above 0 and nu0 above 14, got ", priors.alpha0, ", ",
-                    priors.beta0, " and ", priors.nu0);
+Parents vb_route_by_sweeps(const RoutedWindows& windows, const Priors& priors) {
   const Voters voters(windows);
   Gaussians parents = voters.even();
   for (int64_t step = 1;; ++step) {

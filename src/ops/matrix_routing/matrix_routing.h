@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flashcaps/routing.h"
+#include "ops/support.h"
 
 namespace flashcaps::ops {
 
@@ -33,5 +34,12 @@ struct Priors {
   double nu0 = 16;
 };
 Parents vb_route(const RoutedWindows& windows, const Priors& priors = Priors());
+
+// The definitions of those two, in which only the sweeps over the votes may be fused.
+decltype(em_route) em_route_by_sweeps;
+decltype(vb_route) vb_route_by_sweeps;
+
+// It rises with the iterations, which count from 1.
+inline double em_inverse_temperature(int64_t step) { return 1 - std::pow(0.95, step); }
 
 }  // namespace flashcaps::ops

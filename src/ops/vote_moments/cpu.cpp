@@ -2,7 +2,6 @@
 #include <torch/library.h>
 
 #include "kernels/cpu/vote_moments.h"
-#include "ops/back_ends.h"
 #include "ops/support.h"
 #include "ops/vote_moments/vote_moments.h"
 
@@ -13,8 +12,6 @@ namespace {
 
 at::Tensor moments_forward_cpu(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
                                const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride, bool even) {
-  if (cuda_kernels() == CudaKernels::kOnHost)
-    return vote_moments_forward_cuda(pose, activation, weight, gaussians, coordinates, stride, even);
   const auto shape = vote_shape(pose, activation, weight, gaussians, coordinates, stride, even);
   at::Tensor moments = pose.new_empty(gaussians.sizes());
   if (pose.numel() == 0 || weight.numel() == 0) return moments.zero_();
@@ -28,8 +25,6 @@ at::Tensor moments_forward_cpu(const at::Tensor& pose, const at::Tensor& activat
 VoteGradients moments_backward_cpu(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
                                    const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
                                    int64_t stride, bool even) {
-  if (cuda_kernels() == CudaKernels::kOnHost)
-    return vote_moments_backward_cuda(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
   const auto shape = vote_shape(grad_moments, pose, activation, weight, gaussians, coordinates, stride, even);
   const at::Tensor grad_pose = pose.new_zeros(pose.sizes());
   const at::Tensor grad_activation = pose.new_zeros(activation.sizes());

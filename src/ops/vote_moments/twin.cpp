@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "ops/in_pieces.h"
 #include "ops/vote_moments/vote_moments.h"
 
 namespace flashcaps::ops {
@@ -41,6 +42,16 @@ at::Tensor vote_moments_twin(const at::Tensor& pose, const at::Tensor& activatio
   const at::Tensor share = couplings * windows(activation.unsqueeze(-1), weight, stride).unsqueeze(-1);
   const at::Tensor weighted = share * deviation;
   return at::cat({weighted.sum(3), (weighted * deviation).sum(3), share.sum(3)}, -2);
+}
+
+at::Tensor vote_moments_in_pieces(const at::Tensor& pose, const at::Tensor& activation, const at::Tensor& weight,
+                                  const at::Tensor& gaussians, const at::Tensor& coordinates, int64_t stride,
+                                  bool even) {
+  const auto work = [=](const std::vector<at::Tensor>& x) {
+    return vote_moments_twin(x[0], x[1], x[3], x[2], coordinates, stride, even);
+  };
+  return in_pieces(work, {pose, activation, gaussians, weight}, 3,
+                   gaussians.sym_size(1) * gaussians.sym_size(2) * weight.sym_numel());
 }
 
 at::Tensor vote_couplings(const at::Tensor& pose, const at::Tensor& weight, const at::Tensor& gaussians,

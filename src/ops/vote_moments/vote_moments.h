@@ -19,23 +19,21 @@ using VoteMoments = at::Tensor(const at::Tensor& pose, const at::Tensor& activat
 
 // The definition, in plain ATen. It stores all votes.
 VoteMoments vote_moments_twin;
+// The same, for a few images at a time.
+VoteMoments vote_moments_in_pieces;
 
 // The shares of the children of each window before their activations scale them, [B,OH,OW,K,kh × kw × T].
 at::Tensor vote_couplings(const at::Tensor& pose, const at::Tensor& weight, const at::Tensor& gaussians,
                           const at::Tensor& coordinates, int64_t stride, bool even);
 
-// The fused operators, through the dispatcher. The backward gives the gradients of the first four inputs.
+// The CPU's fused operators, through the dispatcher. The backward gives the gradients of the first four inputs.
 VoteMoments vote_moments_forward;
 using VoteGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 VoteGradients vote_moments_backward(const at::Tensor& grad_moments, const at::Tensor& pose,
                                     const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& gaussians,
                                     const at::Tensor& coordinates, int64_t stride, bool even);
 
-// The same on the CUDA kernels, which the host runs for CPU tensors.
-VoteMoments vote_moments_forward_cuda;
-decltype(vote_moments_backward) vote_moments_backward_cuda;
-
-// For the back ends: the checked sizes of a backward and of a forward call.
+// The checked sizes of a backward and of a forward call.
 kernels::VoteShape vote_shape(const at::Tensor& grad_moments, const at::Tensor& pose, const at::Tensor& activation,
                               const at::Tensor& weight, const at::Tensor& gaussians, const at::Tensor& coordinates,
                               int64_t stride, bool even);

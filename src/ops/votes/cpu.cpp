@@ -2,6 +2,7 @@
 #include <torch/library.h>
 
 #include "kernels/cpu/routing/routing.h"
+#include "ops/back_ends.h"
 #include "ops/support.h"
 #include "ops/votes/votes.h"
 
@@ -19,6 +20,7 @@ struct Contraction {
 };
 
 at::Tensor vote_sums_cpu(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings) {
+  if (cuda_kernels() == CudaKernels::kOnHost) return vote_sums_cuda(u, weight, couplings);
   const Contraction of{u.contiguous(), weight.contiguous()};
   at::Tensor sums = u.new_empty({of.shape.batch, of.shape.parents, of.shape.out_dims});
   if (of.is_empty()) return sums.zero_();
@@ -27,6 +29,7 @@ at::Tensor vote_sums_cpu(const at::Tensor& u, const at::Tensor& weight, const at
 }
 
 at::Tensor vote_agreement_cpu(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& parents) {
+  if (cuda_kernels() == CudaKernels::kOnHost) return vote_agreement_cuda(u, weight, parents);
   const Contraction of{u.contiguous(), weight.contiguous()};
   at::Tensor agreements = u.new_empty({of.shape.batch, of.shape.parents, of.shape.children});
   if (of.is_empty()) return agreements.zero_();
@@ -36,6 +39,7 @@ at::Tensor vote_agreement_cpu(const at::Tensor& u, const at::Tensor& weight, con
 
 TensorPair vote_gradients_cpu(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings,
                               const at::Tensor& parents) {
+  if (cuda_kernels() == CudaKernels::kOnHost) return vote_gradients_cuda(u, weight, couplings, parents);
   const Contraction of{u.contiguous(), weight.contiguous()};
   const at::Tensor grad_u = u.new_empty(u.sizes());
   const at::Tensor grad_weight = weight.new_empty(weight.sizes());

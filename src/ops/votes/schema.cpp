@@ -2,29 +2,39 @@
 #include <torch/library.h>
 
 #include "ops/back_ends.h"
+#include "ops/in_pieces.h"
 #include "ops/support.h"
 #include "ops/votes/votes.h"
 
 namespace flashcaps {
+namespace {
+
+// `factor` is the couplings of the sums, or the parents of the agreement.
+template <bool kSums>
+at::Tensor contract(const char* name, const at::Tensor& u, const at::Tensor& weight, const at::Tensor& factor) {
+  const auto [type, result_type] = ops::routing_types(name, {u, weight, factor});
+  const ops::NoAutocast no_autocast;
+  const std::vector inputs{u.to(type), factor.to(type), weight.to(type)};
+  const bool is_fused = ops::is_fused(inputs);
+  const auto work = [is_fused](const std::vector<at::Tensor>& x) {
+    const ops::VoteContractions votes(x[0], x[2], is_fused);
+    return kSums ? votes.sums(votes.to_shares(x[1])) : ops::VoteContractions::by_child(votes.agreement(x[1]));
+  };
+  return ops::in_pieces(work, inputs, 2, is_fused ? 0 : ops::stored_vote_floats(u, weight)).to(result_type);
+}
+
+}  // namespace
 
 at::Tensor vote_sums(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings) {
   ops::check_votes("vote_sums", u, weight);
   ops::check_shape("vote_sums", "couplings", couplings, {u.sym_size(0), weight.sym_size(1), u.sym_size(1)});
-  const auto [type, result_type] = ops::routing_types("vote_sums", {u, weight, couplings});
-  const ops::NoAutocast no_autocast;
-  const at::Tensor children = u.to(type);
-  const ops::VoteContractions votes(children, weight.to(type), ops::is_fused_on_cpu({children, weight, couplings}));
-  return votes.sums(votes.to_shares(couplings.to(type))).to(result_type);
+  return contract<true>("vote_sums", u, weight, couplings);
 }
 
 at::Tensor vote_agreement(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& parents) {
   ops::check_votes("vote_agreement", u, weight);
   ops::check_shape("vote_agreement", "parents", parents, {u.sym_size(0), weight.sym_size(1), weight.sym_size(2)});
-  const auto [type, result_type] = ops::routing_types("vote_agreement", {u, weight, parents});
-  const ops::NoAutocast no_autocast;
-  const at::Tensor children = u.to(type);
-  const ops::VoteContractions votes(children, weight.to(type), ops::is_fused_on_cpu({children, weight, parents}));
-  return ops::VoteContractions::by_child(votes.agreement(parents.to(type))).to(result_type);
+  return contract<false>("vote_agreement", u, weight, parents);
 }
 
 namespace ops {

@@ -24,6 +24,11 @@ at::Tensor weight_for_kernels(const at::Tensor& u, const at::Tensor& weight) {
   return weight.repeat_symint({u.sym_size(1) / weight.sym_size(0), 1, 1, 1});
 }
 
+c10::SymInt stored_vote_floats(const at::Tensor& u, const at::Tensor& weight) {
+  if (kernels::sharing_pays(u.sym_size(1), weight.sym_size(0))) return 0;
+  return u.sym_size(1) * weight.sym_size(1) * weight.sym_size(2);
+}
+
 VoteContractions::VoteContractions(const at::Tensor& u, const at::Tensor& weight, bool may_fuse)
     : u_(u), weight_(weight_for_kernels(u, weight)) {
   if (weight_.sym_size(0) != u.sym_size(1)) {

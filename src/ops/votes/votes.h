@@ -13,6 +13,9 @@ void check_shape(const char* name, const char* argument, const at::Tensor& tenso
 // With a set of matrices for each child, unless sharing pays.
 at::Tensor weight_for_kernels(const at::Tensor& u, const at::Tensor& weight);
 
+// How many floats of votes the plain form stores for a sample.
+c10::SymInt stored_vote_floats(const at::Tensor& u, const at::Tensor& weight);
+
 // Orders the sums by shape. Where children share matrices it forms no vote; elsewhere it takes the fused operators, or
 // in plain ATen stores the votes.
 //
@@ -44,5 +47,10 @@ at::Tensor fused_vote_sums(const at::Tensor& u, const at::Tensor& weight, const 
 at::Tensor fused_vote_agreement(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& parents);
 TensorPair fused_vote_gradients(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings,
                                 const at::Tensor& parents);
+
+// The same on the CUDA kernels, which the host runs for CPU tensors.
+decltype(fused_vote_sums) vote_sums_cuda;
+decltype(fused_vote_agreement) vote_agreement_cuda;
+decltype(fused_vote_gradients) vote_gradients_cuda;
 
 }  // namespace flashcaps::ops
