@@ -15,6 +15,21 @@ void work_alone() {
   omp_set_num_threads(1);
 }
 
+Batch packed_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
+  return {packed_images(rows, preprocessing, [&](int64_t row) { return split.picture(row); }),
+          labels_at(split, rows),
+          {rows.begin(), rows.end()}};
+}
+
+Batch on_device(Batch packed, at::Device device) {
+  at::Tensor images = ops::upload(packed.images, device);
+  if (images.scalar_type() == at::kByte) {
+    const at::Tensor planes = images.permute({0, 3, 1, 2});
+    images = planes.new_empty(planes.sizes(), at::kFloat).copy_(planes).div_(UINT8_MAX);
+  }
+  return {images, ops::upload(packed.labels, device), std::move(packed.rows)};
+}
+
 }  // namespace
 
 at::Tensor labels_at(const Split& split, std::span<const int64_t> rows) {
@@ -32,18 +47,26 @@ at::Tensor labels_at(const Split& split, std::span<const int64_t> rows) {
   return labels;
 }
 
-at::Tensor images_at(std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                     const std::function<Picture(int64_t)>& read) {
+at::Tensor packed_images(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                         const std::function<Picture(int64_t)>& read) {
+  const Geometry geometry = preprocessing.geometry();
+  const std::array shape{preprocessing.height, preprocessing.width, preprocessing.channels};
+  std::vector<Picture> pictures;
+  std::vector<at::Tensor> bytes;
+  for (const int64_t row : rows) {
+    Picture& picture = pictures.emplace_back(read(row));
+    picture.pixels = geometry.fit(picture.pixels);
+    if (picture.facts.depth == Depth::k8Bit && picture.pixels.sizes().equals(shape)) bytes.push_back(picture.pixels);
+  }
+  if (!rows.empty() && bytes.size() == rows.size()) return at::stack(bytes);
   at::Tensor images =
       at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width}, at::kFloat);
-  for (int64_t at = 0; at < std::ssize(rows); ++at) images[at].copy_(preprocessing(read(rows[at])));
+  for (int64_t at = 0; at < std::ssize(rows); ++at) images[at].copy_(preprocessing(pictures[at]));
   return images;
 }
 
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
-  return {images_at(rows, preprocessing, [&](int64_t row) { return split.picture(row); }),
-          labels_at(split, rows),
-          {rows.begin(), rows.end()}};
+  return on_device(packed_batch(split, rows, preprocessing), at::kCPU);
 }
 
 Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
@@ -56,15 +79,16 @@ Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
       return load_(next_number_);
     });
   }
-  return {ops::upload(batch.images, device), ops::upload(batch.labels, device), std::move(batch.rows)};
+  return on_device(std::move(batch), device);
 }
 
 void for_each_batch(const Subset& subset, int64_t batch_size, const Preprocessing& preprocessing, at::Device device,
                     const std::function<void(const Batch&)>& visit) {
   Prefetcher batches([&](int64_t number) {
     const int64_t first = number * batch_size;
-    return load_batch(*subset.split, std::span(subset.rows).subspan(first, std::min(batch_size, subset.size() - first)),
-                      preprocessing);
+    return packed_batch(*subset.split,
+                        std::span(subset.rows).subspan(first, std::min(batch_size, subset.size() - first)),
+                        preprocessing);
   });
   const int64_t count = (subset.size() + batch_size - 1) / batch_size;
   for (int64_t number = 0; number < count; ++number) visit(batches.take(number, count, device));

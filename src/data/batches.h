@@ -16,15 +16,16 @@ struct Batch {
 
 // [B], or for several labels zeros and ones [B,classes]. A row of -1 stands for an image without labels, and gets -1.
 at::Tensor labels_at(const Split& split, std::span<const int64_t> rows);
-// [B,channels,height,width]. `read` gives a row's picture.
-at::Tensor images_at(std::span<const int64_t> rows, const Preprocessing& preprocessing,
-                     const std::function<Picture(int64_t)>& read);
+// Bytes [B,height,width,channels] if all that is left to do is to scale them, since those travel to a device four times
+// as fast; otherwise the images of a Batch. `read` gives a row's picture.
+at::Tensor packed_images(std::span<const int64_t> rows, const Preprocessing& preprocessing,
+                         const std::function<Picture(int64_t)>& read);
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing);
 
 // Hands out numbered batches, and prepares the next one on another thread while this one is used.
 class Prefetcher {
  public:
-  // `load` is never called twice at once.
+  // `load` may give packed images, and is never called twice at once.
   explicit Prefetcher(std::function<Batch(int64_t)> load) : load_(std::move(load)) {}
 
   // `count` is how many there are.

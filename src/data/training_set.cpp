@@ -47,7 +47,7 @@ std::vector<int64_t> TrainingSet::epoch_order(bool balanced, const Random& rando
 Batch TrainingSet::load(std::span<const int64_t> numbers, const Preprocessing& preprocessing) const {
   const Split& main = *labelled.split;
   Batch batch = labels_of(numbers);
-  batch.images = images_at(numbers, preprocessing, [&](int64_t number) {
+  batch.images = packed_images(numbers, preprocessing, [&](int64_t number) {
     return number >= main.size() ? extra.split->picture(number - main.size()) : main.picture(number);
   });
   return batch;

@@ -16,7 +16,7 @@ struct TrainingSet {
   // the unlabelled ones that make room for them come in other epochs.
   std::vector<int64_t> epoch_order(bool balanced, const Random& random) const;
 
-  // Its `rows` are the numbers.
+  // For a Prefetcher: its images are packed. Its `rows` are the numbers.
   Batch load(std::span<const int64_t> numbers, const Preprocessing& preprocessing) const;
   // The same with images of no pixels, for a step that needs only the labels.
   Batch labels_of(std::span<const int64_t> numbers) const;
