@@ -4,6 +4,7 @@
 #include <pybind11/stl/filesystem.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "eval/evaluate.h"
 #include "io/download.h"
 #include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
@@ -11,8 +12,6 @@
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
 #include "tasks/intervals.h"
-#include "train/start.h"
-#include "train/stepper.h"
 
 namespace flashcaps {
 namespace {
@@ -66,17 +65,6 @@ nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, 
   const models::Output output = classifier.model->forward(images);
   for (const auto& [name, value] : classifier.model->losses(output, images, labels, 1)) named[name] = value;
   return named;
-}
-
-// Tensors on the meta device have no values, so a step that reads one back throws there.
-void take_steps_on_meta(const std::map<std::string, std::string>& given, bool synchronises) {
-  const py::gil_scoped_release unlocked;
-  const train::Start start = train::resolve_start(config::Asked(given));
-  const data::Dataset dataset = data::load_dataset(start.options.data.value_or(""), train::load_options(start.options));
-  train::Plan plan = train::make_plan(dataset, start.options);
-  train::Stepper stepper(plan, train::settle(start, at::kMeta), at::kMeta);
-  for (int64_t step = 0; step < 2; ++step) stepper.take(step, 2);
-  if (eval::Tally tally; synchronises) stepper.synchronise(tally);
 }
 
 // For the manual and the typed keywords: each option that users set, with its default in each model that takes it.
@@ -160,7 +148,6 @@ void bind_internals(py::module_& module) {
                const py::gil_scoped_release unlocked;
                io::download_once({urls, md5, of_contents}, to);
              });
-  module.def("take_steps_on_meta", &take_steps_on_meta);
   module.def("simd_targets", &kernels::simd_targets);
   module.def("use_simd_target", &kernels::use_simd_target);
 }

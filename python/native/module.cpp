@@ -1,5 +1,6 @@
 // flashcaps._native: what the package's functions call. The operators need no bindings; they register with PyTorch.
 #include <ATen/core/grad_mode.h>
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 #include <torch/csrc/Exceptions.h>
@@ -8,6 +9,7 @@
 #include "api/loaded_model.h"
 #include "base/host.h"
 #include "devices/compute.h"
+#include "devices/replay.h"
 #include "internals.h"
 #include "io/cache.h"
 #include "json.h"
@@ -192,11 +194,20 @@ int run_command(const std::vector<std::string>& arguments, const py::function& e
   return cli::run(arguments, python);
 }
 
+std::function<void()> record_cuda_graph(at::Device device, const std::function<void()>& work) {
+  const py::gil_scoped_acquire locked;
+  const py::cpp_function without_lock([&] { work(); }, py::call_guard<py::gil_scoped_release>());
+  return py::module_::import("flashcaps._graphs")
+      .attr("record")(device.str(), without_lock)
+      .cast<std::function<void()>>();
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
   py::register_local_exception_translator(translate);
   set_host({print_to_python, is_interrupted});
+  devices::set_recorder(at::kCUDA, record_cuda_graph);
   bind_model(module);
   bind_network(module);
   bind_internals(module);

@@ -27,6 +27,7 @@ class Chain final : public Model {
     return head->losses(output, images, labels);
   }
 
+  bool has_unchanging_step() const override { return true; }
   const Reconstruction* reconstruction() const override { return head->reconstruction(); }
   std::string backbone_group() const override { return backbone->group; }
   std::vector<std::string> backbone_blocks() const override { return backbone->blocks; }

@@ -69,6 +69,8 @@ class Model {
   virtual Output in_training(const at::Tensor& features, std::span<const Random> /*draws*/) const {
     return from_features(features, nn::Mode::kTrain);
   }
+  // Whether a training step uses neither its draws nor its progress, so that a recording of it can be replayed.
+  virtual bool has_unchanging_step() const { return false; }
   // The group of parameters that features() uses.
   virtual std::string backbone_group() const = 0;
   // As Backbone::blocks.

@@ -177,9 +177,11 @@ std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string&
   return make_registered_routing(parameters, name, options, weight);
 }
 
+bool is_built_in_rule(const std::string& rule) { return built_in_rules().contains(rule); }
+
 void require_routing_rule(const std::string& rule) {
   const auto names = std::views::keys(built_in_rules());
-  if (!built_in_rules().contains(rule)) require_registered_rule(rule, {names.begin(), names.end()});
+  if (!is_built_in_rule(rule)) require_registered_rule(rule, {names.begin(), names.end()});
 }
 
 }  // namespace flashcaps::nn

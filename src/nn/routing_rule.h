@@ -37,6 +37,7 @@ class Routing {
 };
 
 std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string& name, const RoutingOptions& options);
+bool is_built_in_rule(const std::string& rule);
 // A model with a rule of the user's opens without it, and fails only when it runs. This fails at once.
 void require_routing_rule(const std::string& rule);
 

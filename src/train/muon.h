@@ -10,7 +10,14 @@ namespace flashcaps::train {
 // steps never become small by themselves, and a longer run needs shorter ones.
 double muon_rate(int64_t steps);
 
-// Changes `weight` [outputs,inputs,k,k], which is channels-last, and its `momentum`.
-void muon_step(const at::Tensor& weight, const at::Tensor& gradient, const at::Tensor& momentum, double size);
+struct MuonWeight {
+  at::Tensor value;  // [outputs,inputs,k,k], channels-last
+  at::Tensor gradient;
+  at::Tensor momentum;
+  at::Tensor size;  // Of the step; one number.
+};
+
+// Changes each value and its momentum.
+void muon_step(const std::vector<MuonWeight>& weights);
 
 }  // namespace flashcaps::train

@@ -12,18 +12,29 @@ class Optimizer {
  public:
   Optimizer(const nn::Parameters& parameters, double weight_decay);
 
-  // Applies the parameters' gradients and frees them. `step` counts from 0, towards `steps`.
-  void update(int64_t step, int64_t steps, double lr);
+  // Tells the device about the next update. `step` counts from 0, towards `steps`.
+  void set_step(int64_t step, int64_t steps, double lr);
+  // Applies the parameters' gradients and frees them. It queues the same work at every step.
+  void update();
 
   // The moments. They are the live tensors: copying into them restores a state.
   const nn::NamedTensors& state() const { return moments_; }
 
  private:
-  void adamw_step(const nn::Parameter& parameter, const at::Tensor& gradient, int64_t step, double lr) const;
+  // Parameters that one call can update.
+  struct Group {
+    bool uses_muon;
+    bool decays;
+    double lr_scale;
+    std::vector<const nn::Parameter*> members;
+  };
 
-  const nn::Parameters& parameters_;
+  void adamw_step(const Group& group, const at::Tensor& lr) const;
+
   double weight_decay_;
   nn::NamedTensors moments_;
+  std::vector<Group> groups_;
+  at::Tensor rates_;  // On the device: each group's rate, and then the step's number from 1.
 };
 
 }  // namespace flashcaps::train

@@ -6,6 +6,8 @@
 #include "base/errors.h"
 #include "data/decoys.h"
 #include "devices/compute.h"
+#include "nn/routing_rule.h"
+#include "ops/back_ends.h"
 
 namespace flashcaps::train {
 namespace {
@@ -14,6 +16,14 @@ namespace {
 models::LossTerm decoy_loss(const at::Tensor& scores, const at::Tensor& decoys) {
   constexpr double kWeight = 3;
   return {"decoys", kWeight * (scores.square().sum(1) * decoys).mean()};
+}
+
+// A user's routing rule may do anything. A graph keeps its own memory beside that of the other steps, and a step too
+// large for that is not bound by its launches anyway.
+bool can_replay(const Plan& plan, const config::Options& options, at::Device device) {
+  const bool is_allowed = device.is_cuda() ? ops::cuda_kernels() == ops::CudaKernels::kOn : !device.is_cpu();
+  return is_allowed && plan.ranks.alone() && plan.classifier.model->has_unchanging_step() &&
+         nn::is_built_in_rule(options.routing) && 4 * step_bytes(plan).total() < devices::available_memory(device);
 }
 
 }  // namespace
@@ -25,6 +35,8 @@ Stepper::Stepper(Plan& plan, const config::Config& config, at::Device device)
       random_(config->seed),
       augment_(augmentation(*config, plan.classifier.preprocessing)),
       optimizer_(initialise(plan, config->seed, device), config->weight_decay),
+      can_replay_(can_replay(plan, *config, device)),
+      replay_(device),
       batches_([this](int64_t step) { return load(step); }) {}
 
 double Stepper::lr(int64_t step, int64_t steps) const {
@@ -68,11 +80,7 @@ void Stepper::combine_ranks(double fraction) const {
 }
 
 void Stepper::take(int64_t step, int64_t steps) {
-  Stopwatch part;
-  const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
-  const int64_t own_images = plan_.ranks.count_of(images_in(step));
-  const double fraction = static_cast<double>(own_images) / static_cast<double>(images_in(step));
-
+  const Stopwatch loading;
   data::Batch batch = batches_.take(step, steps, device_);
   batch.labels = plan_.classifier.task->targets(batch.labels);
   const bool is_kept = keeps_features(plan_, *config_, step);
@@ -80,24 +88,40 @@ void Stepper::take(int64_t step, int64_t steps) {
   if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
   const at::Tensor decoys =
       config_->decoys > 0 ? data::make_decoys(batch, config_->decoys, random_["decoys"][step]) : at::Tensor();
-  const at::Tensor& images = batch.images;
+  const at::Tensor features =
+      is_kept ? plan_.kept_features.of(*plan_.division.train.split, batch.rows, &views) : at::Tensor();
+  optimizer_.set_step(step, steps, lr(step, steps));
+  times_.data += loading.seconds();
+
+  const auto work = [&](const devices::Replay::Inputs& x) {
+    return learn({x[0], x[1], batch.rows}, x[2], x[3], step, steps);
+  };
+  const devices::Replay::Inputs inputs{batch.images, batch.labels, decoys, features};
+  if (unsynchronised_.empty()) first_unsynchronised_ = step;
+  unsynchronised_.push_back(can_replay_ && images_in(step) == plan_.batch_size ? replay_(inputs, work) : work(inputs));
+}
+
+at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, const at::Tensor& kept_features,
+                          int64_t step, int64_t steps) {
+  Stopwatch part;
+  const auto lap = [&](double& total) { total += std::exchange(part, {}).seconds(); };
+  const int64_t own_images = plan_.ranks.count_of(images_in(step));
+  const double fraction = static_cast<double>(own_images) / static_cast<double>(images_in(step));
+  const Random noise = random_["noise"][step];
   std::vector<Random> draws;
   draws.reserve(batch.rows.size());
-  for (const int64_t row : batch.rows) draws.push_back(random_["noise"][step][row]);
-  lap(times_.data);
+  for (const int64_t row : batch.rows) draws.push_back(noise[row]);
 
   const models::Model& model = *plan_.classifier.model;
-  at::Tensor loss = at::zeros({}, images.options());
+  at::Tensor loss = at::zeros({}, batch.images.options());
+  at::Tensor sums;
   {
     const devices::Autocast autocast(device_, config_->precision == config::Precision::kBf16);
-    const models::Output output =
-        model.in_training(is_kept ? plan_.kept_features.of(*plan_.division.train.split, batch.rows, &views)
-                                  : model.features(images, nn::Mode::kTrain),
-                          draws);
-    terms_ = model.losses(output, images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
+    const models::Output output = model.in_training(
+        kept_features.defined() ? kept_features : model.features(batch.images, nn::Mode::kTrain), draws);
+    terms_ = model.losses(output, batch.images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
-    if (unsynchronised_.empty()) first_unsynchronised_ = step;
-    unsynchronised_.push_back(eval::Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0));
+    sums = eval::Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0);
     for (models::LossTerm& term : terms_) loss = loss + std::exchange(term.value, {});
   }
   lap(times_.forward);
@@ -106,8 +130,9 @@ void Stepper::take(int64_t step, int64_t steps) {
   if (!plan_.ranks.alone()) combine_ranks(fraction);
   lap(times_.backward);
 
-  optimizer_.update(step, steps, lr(step, steps));
+  optimizer_.update();
   lap(times_.optimiser);
+  return sums;
 }
 
 bool Stepper::should_synchronise() const {

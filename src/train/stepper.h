@@ -2,13 +2,14 @@
 
 #include "data/augment.h"
 #include "data/batches.h"
+#include "devices/replay.h"
 #include "eval/evaluate.h"
 #include "train/optimizer.h"
 #include "train/plan.h"
 
 namespace flashcaps::train {
 
-// Seconds spent in each part of the steps taken.
+// Seconds that the host has spent in each part of the steps taken.
 struct StepTimes {
   double data = 0;
   double forward = 0;
@@ -40,6 +41,9 @@ class Stepper {
 
  private:
   data::Batch load(int64_t step);
+  // The part of a step that is all on the device. Either tensor may be undefined. Returns the tally's sums.
+  at::Tensor learn(const data::Batch& batch, const at::Tensor& decoys, const at::Tensor& kept_features, int64_t step,
+                   int64_t steps);
   int64_t images_in(int64_t step) const;
   std::span<const int64_t> rows_of(int64_t step);
   // `fraction` is this rank's part of the batch.
@@ -57,7 +61,9 @@ class Stepper {
   std::vector<at::Tensor> unsynchronised_;  // Tally's sums, for each step.
   int64_t first_unsynchronised_ = 0;
   std::vector<models::LossTerm> terms_;  // For their names.
-  data::Prefetcher batches_;             // Last, since its thread uses the members above.
+  bool can_replay_;
+  devices::Replay replay_;
+  data::Prefetcher batches_;  // Last, since its thread uses the members above.
 };
 
 // The error for a loss or weights that are no longer finite; `step` counts from 1.

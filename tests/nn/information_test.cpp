@@ -54,7 +54,8 @@ Divergences learn(double correlation) {
   for (int64_t step = 0; step < kSteps; ++step) {
     const auto [views, codes] = pairs.draw(128);
     information_loss(discriminator(views, codes), at::arange(128)).backward();
-    optimizer.update(step, kSteps, 0.002 * train::schedule(step, kSteps, 0.05));
+    optimizer.set_step(step, kSteps, 0.002 * train::schedule(step, kSteps, 0.05));
+    optimizer.update();
   }
   const auto [views, codes] = pairs.draw(1500);
   return {divergence(discriminator(views, codes)), divergence(pairs.log_ratio(views, codes))};

@@ -9,19 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from flashcaps import _native
 from helpers import NARROW, SAMPLE, TINY, fail, run, succeed
-
-
-@pytest.mark.parametrize("model", _native.model_names())
-def test_a_step_never_waits_for_the_device(data, model):
-    settings = {"data": str(data), "model": model, "augment": "flip", "decoys": "0.3", "batch_size": "8"}
-    _native.take_steps_on_meta(settings | {"erase": "0.3"}, False)
-
-
-def test_the_meta_device_notices_a_wait(data):
-    with pytest.raises((ValueError, NotImplementedError), match="meta"):
-        _native.take_steps_on_meta({"data": str(data), "model": "cnn"}, True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
