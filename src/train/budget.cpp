@@ -55,32 +55,35 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   Stepper stepper(plan, config, device);
   if (keeps_features(plan, *config, 0)) keep_features(plan, *config, device);
   const int64_t first = config->unfreeze > 0 ? config->head_steps : 0;
-  eval::Tally tally;
-  // The first step of an endless schedule is a full batch, at a rate too small to diverge.
-  const auto take_some = [&](int64_t step) {
-    check_interrupt();
+  // Steps follow one another, so that their batches are loaded ahead as in the run. They are the first of an endless
+  // schedule, at a rate too small to diverge. A GPU takes several at once, the first of which warm it up.
+  const auto seconds_per_image = [&](int64_t begin, int64_t end, double least_seconds) {
     int64_t taken = 0;
-    do {
-      stepper.take(step, INT32_MAX);
-      ++taken;
-    } while (!stepper.should_synchronise());
-    stepper.synchronise(tally);
-    return taken;
+    const auto take_some = [&](eval::Tally& tally) {
+      check_interrupt();
+      do stepper.take(begin + taken++ % (end - begin), INT32_MAX);
+      while (!stepper.should_synchronise());
+      stepper.synchronise(tally);
+    };
+    eval::Tally warm_up;
+    take_some(warm_up);
+    eval::Tally timed;
+    const Stopwatch trial;
+    // Every rank must take the same steps, so the leader's clock decides for all.
+    const auto needs_more = [&] {
+      return plan.ranks.from_leader(timed.count() < 2 * plan.batch_size || trial.seconds() < least_seconds) == true;
+    };
+    while (needs_more()) take_some(timed);
+    return trial.seconds() / static_cast<double>(timed.count());
   };
-  const double head_seconds = first == 0 ? 0 : static_cast<double>(first) * median_seconds([&] { take_some(0); }, 3, 0);
-  take_some(first);
-  const Stopwatch trial;
-  int64_t trial_steps = 0;
-  // Every rank must take the same steps, so the leader's clock decides for all.
-  const auto needs_more = [&] {
-    return plan.ranks.from_leader(trial_steps < 2 || trial.seconds() < std::min(0.025 * budget, 20.0)) == true;
-  };
-  while (needs_more()) trial_steps += take_some(first);
-  const double step_seconds = trial.seconds() / static_cast<double>(trial_steps);
+  const double head_seconds =
+      first == 0 ? 0 : static_cast<double>(first * plan.batch_size) * seconds_per_image(0, first, 0);
+  const double learning_seconds = seconds_per_image(first, INT32_MAX, std::min(0.025 * budget, 20.0));
 
   const data::Subset batch = data::sample(plan.division.train, plan.rank_batch_size(), 0);
   const auto image_seconds = [&](const auto& features) {
     const eval::EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .features = features};
+    if (!device.is_cpu()) eval::evaluate(plan.classifier, batch, options);  // The first call chooses kernels.
     return median_seconds([&] { eval::evaluate(plan.classifier, batch, options); }, 1,
                           0.001 * std::min(budget, 600.0)) /
            static_cast<double>(batch.size());
@@ -91,8 +94,7 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
       validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;
-  const double epoch_seconds =
-      step_seconds * static_cast<double>(plan.training.size()) / static_cast<double>(plan.batch_size) + validation;
+  const double epoch_seconds = learning_seconds * static_cast<double>(plan.training.size()) + validation;
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending - head_seconds) / epoch_seconds;
   auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   // A head has soon learnt all that a few fixed views can teach.
