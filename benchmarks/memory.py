@@ -34,10 +34,14 @@ def convolution(stride: int, padding: int) -> Operator:
     return lambda *tensors: torch.ops.flashcaps._conv2d(*tensors, stride, padding, 2)
 
 
-def main() -> None:
-    # Blocks of 64 KiB and more go back to the system when freed, so that resident memory is memory in use.
+def release_freed_blocks() -> None:
+    """Those of 64 KiB and more then go back to the system, so that resident memory is memory in use."""
     m_mmap_threshold = -3
     ctypes.CDLL(None).mallopt(m_mmap_threshold, 1 << 16)
+
+
+def main() -> None:
+    release_freed_blocks()
     print("| Operator | Inputs | Beyond inputs, output and gradients |\n| --- | --- | --- |")
     for parents in (10, 100):
         report(f"`dynamic{parents}`", flashcaps.dynamic_routing, routing_inputs(parents))
