@@ -178,6 +178,7 @@ def test_routes_in_fp32_under_autocast(kind):
 @pytest.mark.usefixtures("routing_kernels")
 def test_compiles_as_one_graph(kind):
     tensors = inputs(kind, 3, 20, 4)
+    torch.compiler.reset()  # A graph holds the kernels that it was traced with.
     compiled = torch.compile(route(kind), backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(results(compiled, tensors), results(route(kind), tensors))
 
