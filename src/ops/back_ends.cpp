@@ -42,8 +42,9 @@ bool runs_our_kernels([[maybe_unused]] at::Device gpu) {
   if (is_new) {
     const c10::DeviceGuard on_device(gpu);
     found->second = kernels::cuda::try_device(gpu.index());
-    if (found->second != nullptr)
+    if (found->second != nullptr) {
       TORCH_WARN("routing on ", gpu, " takes slower, plain operators, since the kernels cannot run: ", found->second);
+    }
   }
   return found->second == nullptr;
 #else

@@ -14,7 +14,7 @@ namespace {
 
 using torch::jit::Stack;
 
-const at::Device kDevice(at::kPrivateUse1, 0);
+const at::Device kDevice(at::kPrivateUse1, 0);  // NOLINT(bugprone-throwing-static-initialization)
 
 int64_t memory_bytes = int64_t{16} << 30;
 int64_t waits = 0;

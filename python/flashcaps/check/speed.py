@@ -84,8 +84,8 @@ def routing(_device: str) -> list[str]:
         count = launches(step)
         both = (f"{1e3 * seconds:.2f} ms, {peak:.0f} MiB" for seconds, peak in zip(times, peaks, strict=True))
         print_row(name, *both, f"{times[1] / times[0]:.1f}×", f"1/{peaks[1] / peaks[0]:.1f}", count)
-        if count > WORKLOADS[name][2]:
-            failures.append(f"{name} takes {count} launches")
+        if not 0 < count <= WORKLOADS[name][2]:
+            failures.append(f"the profiler counts {count} launches for {name}")
     return failures
 
 
