@@ -14,6 +14,11 @@ namespace flashcaps::ops {
 namespace {
 
 constexpr bool kHasCudaKernels = FLASHCAPS_WITH_CUDA != 0;
+#ifdef FLASHCAPS_WITHOUT_HIGHWAY
+constexpr bool kHasCpuKernels = false;
+#else
+constexpr bool kHasCpuKernels = true;
+#endif
 
 CudaKernels parse(std::string_view word) {
   if (word.empty() || word == "off" || word == "0") return CudaKernels::kOff;
@@ -58,17 +63,13 @@ CudaKernels cuda_kernels() { return current_choice(); }
 
 bool is_fused(at::TensorList inputs) {
   const at::Tensor& input = inputs.front();
-  return input.scalar_type() == at::kFloat && std::ranges::none_of(inputs, needs_twin) &&
-         (input.is_cpu() ||
-          (input.is_cuda() && cuda_kernels() == CudaKernels::kOn && runs_our_kernels(input.device())));
+  if (input.scalar_type() != at::kFloat || std::ranges::any_of(inputs, needs_twin)) return false;
+  if (input.is_cpu()) return kHasCpuKernels || cuda_kernels() == CudaKernels::kOnHost;
+  return input.is_cuda() && cuda_kernels() == CudaKernels::kOn && runs_our_kernels(input.device());
 }
 
-bool is_fused_on_cpu([[maybe_unused]] at::TensorList inputs) {
-#ifdef FLASHCAPS_WITHOUT_HIGHWAY
-  return false;
-#else
+bool is_fused_on_cpu(at::TensorList inputs) {
   return inputs.front().is_cpu() && cuda_kernels() != CudaKernels::kOnHost && is_fused(inputs);
-#endif
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {

@@ -1,4 +1,4 @@
-// In a build without the CPU's kernels, CPU tensors take the CUDA kernels' arithmetic.
+// In a build without the CPU's kernels, CPU tensors are fused only when the host stands in for the device.
 #include <torch/library.h>
 
 #include "ops/dynamic_routing/dynamic_routing.h"
