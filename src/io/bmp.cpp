@@ -57,7 +57,7 @@ BmpHeader read_bmp_header(Cursor file) {
   } else if (is(kPlain, {16})) {
     header.masks = {0x7C00, 0x3E0, 0x1F};
   } else if (is(kPlain, {24, 32})) {
-    header.masks = {0xFF0000, 0xFF00, 0xFF, header.bits == 32 ? 0xFF000000 : 0};
+    header.masks = {0xFF0000, 0xFF00, 0xFF};  // The fourth byte of 32 bits is unused.
   } else if (is(kPlain, {1, 2, 4, 8}) || is(kRunsOf8, {8}) || is(kRunsOf4, {4})) {
     const uint64_t most = uint64_t{1} << header.bits;
     for (auto& colour : std::span(header.palette).first(colours == 0 ? most : std::min(colours, most)))
@@ -150,7 +150,7 @@ Raster decode_bmp(const Bytes& file, const std::string& name) {
     }
   }
   if (header.has_runs()) read_runs(data, header, paint);
-  // Many programs leave the fourth byte at zero, and mean an opaque image.
+  // Many programs name a field for opacity, leave it at zero, and mean an opaque image.
   for (size_t at = 3; image.channels == 4 && !uses_opacity && at < image.values.size(); at += 4) image.values[at] = 255;
   return image;
 }

@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <array>
 #include <mutex>
 
 #include "io/cache.h"
@@ -73,6 +74,7 @@ class Converter {
     const Handle type(H5Tget_native_type(Handle(H5Dget_type(values)), H5T_DIR_ASCEND));
     if (H5Pget_external_count(storage) > 0 || H5Pget_layout(storage) == H5D_VIRTUAL)
       throw Error("{} in {} is stored in other files; copy it into one with h5repack", name, path_.string());
+    require_filters(name, storage);
     std::vector<hsize_t> sides(std::max(H5Sget_simple_extent_ndims(space), 0));
     H5Sget_simple_extent_dims(space, sides.data(), nullptr);
     if (sides.empty() || std::ranges::count(sides, 0) > 0) return;
@@ -91,6 +93,20 @@ class Converter {
         copy_rows(values, type, space, sides, static_cast<size_t>(bytes) / sides[0], copy);
     }
     copy.close();
+  }
+
+  // h5py's LZF, Blosc and the like are plug-ins, which only the program that wrote the file has.
+  void require_filters(const std::string& name, hid_t storage) const {
+    for (int at = 0; at < H5Pget_nfilters(storage); ++at) {
+      std::array<char, 64> kind{};
+      const H5Z_filter_t filter =
+          H5Pget_filter2(storage, at, nullptr, nullptr, nullptr, kind.size() - 1, kind.data(), nullptr);
+      if (H5Zfilter_avail(filter) > 0) continue;
+      throw Error(
+          "{} in {} is compressed by the plug-in {:?}, which is not read; save it again from h5py with "
+          "compression=\"gzip\", or with none",
+          name, path_.string(), std::string(kind.data()));
+    }
   }
 
   // Some rows at a time, since the whole may be larger than memory.

@@ -91,7 +91,9 @@ TiffFacts read_tiff_facts(std::string_view bytes) {
       file.field(TIFFTAG_PHOTOMETRIC) <= PHOTOMETRIC_RGB &&
       (is_packed(facts.bits) || (facts.bits >= 8 && file.is_tiled() && file.has_separate_bands()));
   const ImageSize first_size = file.size();
-  facts.is_stack = TIFFReadDirectory(file.get()) != 0 && file.size() == first_size;
+  // A mask for missing data, as GDAL writes one, is no page.
+  while (!facts.is_stack && TIFFReadDirectory(file.get()) != 0)
+    facts.is_stack = file.size() == first_size && (file.field<uint32_t>(TIFFTAG_SUBFILETYPE) & FILETYPE_MASK) == 0;
   return facts;
 }
 

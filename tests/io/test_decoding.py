@@ -67,6 +67,7 @@ WRITTEN_OUT = {
     "555.bmp": bmp(16, 0, b"", bytes(range(3, 250, 16))),
     "565.bmp": bmp(16, 3, struct.pack("<3I", 0xF800, 0x7E0, 0x1F), bytes(range(3, 250, 16))),
     "unused-opacity.bmp": bmp(32, 0, b"", bytes([9, 99, 199, 0] * 8)),
+    "stray-fourth-byte.bmp": bmp(32, 0, b"", bytes([9, 99, 199, 0, 1, 2, 3, 77] * 4)),
     "text.pbm": b"P1\n# a note\n3 2\n101\n0 1 0\n",
     "text.ppm": b"P3 2 1 # a note\n15\n0 5 15\n1 2 3\n",
 }
@@ -119,6 +120,17 @@ def test_a_folder_of_real_files():
 def test_a_fourth_band_is_opacity_only_if_the_tiff_says_so(tmp_path, dtype):
     tifffile.imwrite(tmp_path / "infrared.tif", RGBA.astype(dtype), photometric="rgb", extrasamples=["unspecified"])
     np.testing.assert_array_equal(decoded(tmp_path / "infrared.tif"), RGBA)
+
+
+def test_a_mask_for_missing_data_is_no_page(tmp_path):
+    for pages in (1, 2):
+        with tifffile.TiffWriter(tmp_path / f"{pages}.tif") as file:
+            for _ in range(pages):
+                file.write(RGBA[..., :3], photometric="rgb")
+                file.write(np.ones(RGBA.shape[:2], bool), photometric="mask", subfiletype=4)
+    np.testing.assert_array_equal(decoded(tmp_path / "1.tif"), RGBA[..., :3])
+    with pytest.raises(ValueError, match="stack"):
+        decoded(tmp_path / "2.tif")
 
 
 @pytest.mark.parametrize(

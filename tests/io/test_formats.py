@@ -83,6 +83,13 @@ def hdf5(root):
     return root / "a.h5"
 
 
+def test_names_a_plug_in_of_hdf5(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("images", data=IMAGES, compression="lzf")
+        file["labels"] = LABELS
+    assert 'plug-in "lzf", which is not read; save it again from h5py' in fail("inspect", tmp_path / "a.h5")
+
+
 def hdf5_pair(root):
     for key, values in {"x": IMAGES, "y": LABELS}.items():
         with h5py.File(root / f"scans_split_train_{key}.h5", "w") as file:
