@@ -2,8 +2,10 @@
 
 #include <curl/curl.h>
 
+#include <regex>
 #include <thread>
 
+#include "base/host.h"
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/text.h"
@@ -18,6 +20,8 @@ constexpr int kAttempts = 3;
 constexpr curl_off_t kLargestDownload = curl_off_t{4} << 30;
 
 constexpr long kPartialContent = 206;
+constexpr long kNotFound = 404;
+constexpr long kTooManyRequests = 429;
 constexpr long kRangeNotSatisfiable = 416;
 
 long status_of(CURL* curl) {
@@ -61,8 +65,28 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, Transfer* transfer) {
 struct Failure {
   std::string cause;
   bool may_pass = true;
-  bool is_absent = false;
+  long status = 0;  // Of the server's answer, if it gave one.
 };
+
+// What a server that limits requests asks for. The hub's `RateLimit` is like "resolvers";r=0;t=55, and its windows last
+// five minutes.
+std::optional<int64_t> seconds_to_wait(const Headers& headers) {
+  constexpr int64_t kLongestWait = 300;
+  for (const auto& [name, pattern] :
+       {std::pair{"ratelimit", R"(; *t *= *(\d{1,9}))"}, {"retry-after", R"(^(\d{1,9})$)"}}) {
+    const std::string value = headers.contains(name) ? headers.at(name).substr(0, 200) : "";
+    if (std::smatch match; std::regex_search(value, match, std::regex(pattern)))
+      return std::min<int64_t>(std::stoll(match[1]), kLongestWait) + 1;
+  }
+  return std::nullopt;
+}
+
+void wait_for(int64_t seconds) {
+  for (int64_t tenth = 0; tenth < 10 * seconds; ++tenth) {
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
 
 Headers headers_of(CURL* curl) {
   long redirects = 0;
@@ -122,8 +146,8 @@ std::optional<Failure> fetch(const Request& request, const Path& to, Headers& he
   const long status = status_of(curl.get());
   if (outcome == CURLE_OK || (status == kRangeNotSatisfiable && transfer.had > 0)) return std::nullopt;
   if (outcome != CURLE_HTTP_RETURNED_ERROR) return Failure{curl_easy_strerror(outcome)};
-  return Failure{fmt::format("the server answered {}", status), status >= 500 || status == 408 || status == 429,
-                 status == 404};
+  return Failure{fmt::format("the server answered {}", status),
+                 status >= 500 || status == 408 || status == kTooManyRequests, status};
 }
 
 std::optional<std::string> verify(const Download& download, const Path& file) {
@@ -162,12 +186,16 @@ void download(const Request& request, const Path& partial,
       furthest = size_of(partial);
       attempt = 1;  // A poor line gets there in the end.
     }
-    if (failure->is_absent)
+    if (failure->status == kNotFound)
       throw NotOnServer(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
+    const bool is_limited = failure->status == kTooManyRequests;
+    const std::string access =
+        is_limited || failure->status == 401 || failure->status == 403 ? request.access_advice : "";
     if (attempt == kAttempts || !failure->may_pass)
-      throw SystemError(0, "cannot download {}: {}. {}", request.url, failure->cause, request.advice);
-    warn(fmt::format("{}; trying again", failure->cause));
-    std::this_thread::sleep_for(std::chrono::seconds(attempt));
+      throw SystemError(0, "cannot download {}: {}. {}{}", request.url, failure->cause, access, request.advice);
+    const int64_t seconds = is_limited ? seconds_to_wait(headers).value_or(attempt) : attempt;
+    warn(trimmed(fmt::format("{}; trying again in {} s. {}", failure->cause, seconds, access)));
+    wait_for(seconds);
   }
 }
 

@@ -16,9 +16,10 @@ class NotOnServer : public SystemError {
 
 struct Request {
   std::string url;
-  std::string advice;       // Ends the message if the download fails.
-  std::string token;        // Sent to the first host only.
-  long stall_seconds = 30;  // So long without a byte is a failure.
+  std::string advice;         // Ends the message if the download fails.
+  std::string token;          // Sent to the first host only.
+  long stall_seconds = 30;    // So long without a byte is a failure.
+  std::string access_advice;  // Comes before `advice` if the server refuses this client, or limits its requests.
 };
 
 // By lower-case name. Over a chain of redirects, the first value counts.

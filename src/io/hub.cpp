@@ -127,6 +127,7 @@ Path hub_file(const std::string& repository, const std::string& name) {
   if (endpoint.ends_with('/')) endpoint.pop_back();
   Request request{fmt::format("{}/{}/resolve/main/{}", endpoint, repository, name),
                   "Check the name and the network, or " + advice, token()};
+  request.access_advice = "A token in HF_TOKEN opens private and gated models, and raises the limit on requests. ";
   const long patience = std::strtol(environment("HF_HUB_DOWNLOAD_TIMEOUT").value_or("").c_str(), nullptr, 10);
   if (patience > 0) request.stall_seconds = patience;
   const Path partial = (work / name).concat(kPartialSuffix);

@@ -2,12 +2,13 @@
 
 import hashlib
 import socket
+import time
 
 import pytest
 import torch
 from safetensors.torch import save
 
-from helpers import fail, succeed
+from helpers import fail, run, succeed
 
 COMMIT = "ab" * 20
 SMALL = save({"weight": torch.zeros(1000)})
@@ -85,6 +86,19 @@ def test_a_failed_download_leaves_nothing(server, cache, train, replies, cause):
     server.replies = list(replies)
     assert cause in fail(*train)
     assert files(cache) == []
+
+
+def test_waits_as_long_as_the_hub_asks(server, train):
+    server.replies = [(429, b"", 0, {"RateLimit": '"resolvers";r=0;t=2'}), (404, b"", 0)]
+    start = time.monotonic()
+    assert "trying again in 3 s. A token in HF_TOKEN" in run(*train).stderr
+    assert (time.monotonic() - start > 3, len(server.asked)) == (True, 2)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refusal_names_the_token(server, train, status):
+    server.replies = [(status, b"", 0)]
+    assert f"answered {status}. A token in HF_TOKEN" in fail(*train)
 
 
 def test_without_a_network(cache, train, monkeypatch):
