@@ -20,5 +20,5 @@ def main() -> NoReturn:
     """Run the command on `sys.argv`, and exit. A script that ends with this lends it its routing rules."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     code = run_command(sys.argv[1:])
-    leave_ranks()
+    leave_ranks(code)
     sys.exit(code)

@@ -1,6 +1,7 @@
 """Joins the process group that the C++ training loop then uses."""
 
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -24,6 +25,12 @@ def join_ranks(url: str | None) -> str:
     return str(dist.distributed_c10d._get_default_group().group_name)
 
 
-def leave_ranks() -> None:
-    if dist.is_initialized():
-        dist.destroy_process_group()
+def leave_ranks(exit_code: int) -> None:
+    """After a failure it ends the process, since NCCL's clean-up would wait for the other ranks for ever."""
+    if not dist.is_initialized():
+        return
+    if exit_code != 0:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_code)
+    dist.destroy_process_group()

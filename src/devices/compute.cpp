@@ -57,6 +57,22 @@ std::string why_no_gpu() {
       gpu);
 }
 
+// PyTorch also counts a GPU that its build has no code for, and only a kernel tells. The cause and the cure, if one
+// fails.
+std::optional<std::string> why_unusable(at::Device device) {
+  try {
+    at::ones({1}, device).add_(1).cpu();
+    return std::nullopt;
+  } catch (const c10::Error& error) {
+    const std::string message = error.what_without_backtrace();
+    if (message.find("no kernel image") == std::string::npos) return message.substr(0, message.find('\n'));
+    constexpr int kTuring = 7;
+    const GpuDriver::Gpu& gpu = gpu_driver().value().gpus.at(std::max<int>(device.index(), 0));
+    return fmt::format("this PyTorch has no code for your {}. Install its build for CUDA {}", gpu.name,
+                       gpu.compute_capability <= kTuring ? "12.6, which runs on older GPUs" : "13 or later");
+  }
+}
+
 // A device without a number is the current one. This also starts it.
 at::DeviceIndex index_of(at::Device device) { return at::empty({1}, device).device().index(); }
 
@@ -72,16 +88,16 @@ at::Device start_compute(const std::string& device, int64_t threads) {
   }
   if (device == "cpu") return at::kCPU;
   const int64_t gpus = count_gpus();
-  if (device == "auto") {
-    static std::once_flag warned;
-    if (gpus == 0 && gpu_driver())
-      std::call_once(warned, [] { warn(fmt::format("using the CPU, since {}; or pass --device cpu", why_no_gpu())); });
-    return gpus > 0 ? at::kCUDA : at::kCPU;
-  }
-  if (gpus == 0) throw Error("cannot use {}: {}; or pass --device cpu", device, why_no_gpu());
-  const at::Device chosen(device);
-  if (chosen.index() >= gpus) throw Error("cannot use {}: there are {} GPUs, numbered from 0", device, gpus);
-  return chosen;
+  const at::Device chosen(device == "auto" ? "cuda" : device);
+  if (gpus > 0 && chosen.index() >= gpus)
+    throw Error("cannot use {}: there are {} GPUs, numbered from 0", device, gpus);
+  const std::optional<std::string> obstacle = gpus == 0 ? why_no_gpu() : why_unusable(chosen);
+  if (!obstacle) return chosen;
+  if (device != "auto") throw Error("cannot use {}: {}; or pass --device cpu", device, *obstacle);
+  static std::once_flag warned;
+  if (gpu_driver())
+    std::call_once(warned, [&] { warn(fmt::format("using the CPU, since {}; or pass --device cpu", *obstacle)); });
+  return at::kCPU;
 }
 
 std::string describe_device(at::Device device) {

@@ -125,6 +125,14 @@ def test_losing_a_rank_ends_the_other_and_the_run_resumes(data, tmp_path, start,
     assert len({(tmp_path / "0" / run / "last.safetensors").read_bytes() for run in ("run", "whole")}) == 1
 
 
+def test_a_failing_rank_does_not_wait_for_the_others(data, start):
+    """With NCCL, leaving the group is a collective call. Here it is made to hang, as it then would."""
+    hanging = "import time, torch, flashcaps; torch.distributed.destroy_process_group = lambda: time.sleep(600)"
+    program = (sys.executable, "-c", f"{hanging}; flashcaps.main()")
+    (rank,) = start(["--data", data / "missing"], program=program)
+    assert "missing" in last_words(rank)
+
+
 def test_ranks_must_agree(data, tmp_path, start):
     usual = ["--data", data, "--steps", 1, *NARROW]
     assert all("differ in seed" in last_words(rank) for rank in start(usual, [*usual, "--seed", 1]))

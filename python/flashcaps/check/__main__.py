@@ -9,7 +9,7 @@ import torch
 
 from flashcaps.check import commands, operators, speed
 
-PARTS = {"operators": operators.check, "commands": commands.check, "routing": speed.routing, "training": speed.training}
+PARTS = {"commands": commands.check, "operators": operators.check, "routing": speed.routing, "training": speed.training}
 
 
 def main() -> None:

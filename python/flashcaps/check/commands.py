@@ -7,7 +7,8 @@ import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -16,12 +17,24 @@ from flashcaps._command import run_command
 from flashcaps._libraries import native
 from flashcaps.check.tables import print_head, print_row
 
-# In training, a difference of rounding grows with every step.
-TOLERANCES = {"training": 1e-2, "others": 1e-3}
+
+class ComputePath(NamedTuple):
+    precision: str
+    kernels: str  # As FLASHCAPS_CUDA_KERNELS.
+    training_tolerance: float
+
+
+# What a run takes without being asked, and then the exact form with the fused kernels. In training, a difference of
+# rounding grows with every step, and a GPU's own precision may be bf16. The other commands are always in fp32.
+PATHS = {
+    "default": ComputePath(precision="auto", kernels="off", training_tolerance=1e-1),
+    "fp32, fused": ComputePath(precision="fp32", kernels="on", training_tolerance=1e-2),
+}
+TOLERANCE = 1e-3
 IMAGES = 100
 SEVERAL_LABELS = "deep-capsnet on several labels"
 # Long enough that steps are replayed. The CPU's fast convolutions round more, and would break a pool's ties otherwise.
-SHORT_RUN = ["steps=6", "batch_size=16", "precision=fp32", "val_fraction=0.2", "fast_conv=off"]
+SHORT_RUN = ["steps=6", "batch_size=16", "val_fraction=0.2", "fast_conv=off"]
 
 
 def variants() -> dict[str, list[str]]:
@@ -35,6 +48,7 @@ def variants() -> dict[str, list[str]]:
         ("deep-capsnet", "width=16 routing=variational primary_dims=16"),
         ("deep-capsnet", "width=16 head=tokens"),
         ("attention-capsnet", "weights=tiny-imagenet views=2"),
+        ("attention-capsnet", "backbone=dinov2 blocks=2 head=tokens attention=none"),
     ):
         named[f"{model} {settings}"] = [*named[model], *settings.split()]
     return named | {SEVERAL_LABELS: named["deep-capsnet"]}
@@ -101,7 +115,7 @@ def use(model: Path, folder: Path, on: list[str], several_labels: bool) -> dict[
     }
 
 
-def differences(variant: str, device: str, threads: int = 1) -> dict[str, float]:
+def differences(variant: str, device: str, threads: int = 1, precision: str = "fp32") -> dict[str, float]:
     """By command, as a share of the CPU's largest value. After `train`, both devices use the model from `device`."""
     results = []
     with tempfile.TemporaryDirectory() as name:
@@ -110,7 +124,8 @@ def differences(variant: str, device: str, threads: int = 1) -> dict[str, float]
         write_data(folder, variant == SEVERAL_LABELS)
         for side, run_name in ((device, "model"), ("cpu", "on-cpu")):
             on = ["--device", side, "--threads", str(threads)]
-            losses = train(variants()[variant], folder, on, run_name)
+            settings = [*variants()[variant], f"precision={'fp32' if side == 'cpu' else precision}"]
+            losses = train(settings, folder, on, run_name)
             results.append({"train": losses, **use(folder / "model", folder, on, variant == SEVERAL_LABELS)})
     ours, exact = results
     return {
@@ -119,14 +134,16 @@ def differences(variant: str, device: str, threads: int = 1) -> dict[str, float]
     }
 
 
-def check(device: str) -> list[str]:
-    """Returns what failed."""
+def check_path(device: str, path: ComputePath) -> list[str]:
     failures = []
     cores = len(os.sched_getaffinity(0))
     workers = min(6, cores)  # Each takes about 1 GiB of the GPU's memory.
     print_head("Model", "Difference in training", "In the other commands")
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        started = {name: pool.submit(differences, name, device, cores // workers) for name in variants()}
+    with (
+        patch.dict(os.environ, FLASHCAPS_CUDA_KERNELS=path.kernels),
+        ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool,
+    ):
+        started = {x: pool.submit(differences, x, device, cores // workers, path.precision) for x in variants()}
         for name, future in started.items():
             if failure := future.exception():
                 failures.append(f"{name}: {failure}")
@@ -136,6 +153,15 @@ def check(device: str) -> list[str]:
             failures += [
                 f"{name}: {command} differs from the CPU's by {difference:.1e}"
                 for command, difference in found.items()
-                if not difference < TOLERANCES["training" if command == "train" else "others"]
+                if not difference < (path.training_tolerance if command == "train" else TOLERANCE)
             ]
+    return failures
+
+
+def check(device: str) -> list[str]:
+    """Returns what failed."""
+    failures = []
+    for name, path in PATHS.items():
+        print(f"\n### {name}\n", flush=True)
+        failures += [f"{name} path, {failure}" for failure in check_path(device, path)]
     return failures

@@ -1,6 +1,7 @@
 """Benchmarks. They fail only where a count or a size is over its limit, since times depend on the machine."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -72,6 +73,9 @@ def launches(step: Step) -> int:
 
 def routing(_device: str) -> list[str]:
     """Against torch.compile of the oracle. Returns what failed."""
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        print("Skipped: torch.compile needs a C compiler on CUDA. Install gcc, or name one in CC.")
+        return []
     rows = {}
     for name, (rule, _, _) in WORKLOADS.items():
         ours, oracle = (getattr(library, f"{rule}_routing") for library in (flashcaps, capsules))

@@ -118,7 +118,8 @@ class InceptionBranch {
   }
 
   at::Tensor operator()(at::Tensor x, nn::Mode mode) const {
-    if (pool_ == InceptionPool::kMean) x = at::avg_pool2d(x, {3, 3}, {1, 1}, {1, 1});
+    // Before PyTorch 2.14, CUDA's gradient of a pool that pads by itself is wrong on channels-last maps.
+    if (pool_ == InceptionPool::kMean) x = at::avg_pool2d(at::constant_pad_nd(x, {1, 1, 1, 1}), {3, 3}, {1, 1});
     if (pool_ == InceptionPool::kHalvingMax) x = at::max_pool2d(x, {3, 3}, {2, 2}, {0, 0}, {1, 1});
     for (const nn::Conv& conv : convs_) x = conv(x, mode);
     return fork_.empty() ? x : at::cat({fork_[0](x, mode), fork_[1](x, mode)}, 1);
