@@ -13,6 +13,7 @@ from torch import Tensor
 from flashcaps._libraries import native
 
 OPSET = 18
+MOST_BYTES = 2**31 - 2**24  # One message of Protocol Buffers holds 2 GiB, and the graph needs some of that.
 
 
 class _Scores(torch.nn.Module):
@@ -26,6 +27,10 @@ class _Scores(torch.nn.Module):
 
 def _trace(model: Path, shape: list[int]) -> Any:
     scores = _Scores(native().Classifier(model)).eval()
+    if (size := sum(x.nbytes for x in scores.classifier.parameters().values())) > MOST_BYTES:
+        raise ValueError(
+            f"the model has {size / 2**30:.1f} GiB of weights, and an ONNX file holds 2; train a smaller one"
+        )
     # A batch of one would be taken for a constant.
     example, batch = (torch.zeros(2, *shape),), {"images": {0: torch.export.Dim("batch")}}
     program = native().with_twins(lambda: torch.export.export(scores, example, dynamic_shapes=batch))

@@ -89,6 +89,12 @@ def test_the_example_goes_from_a_jpeg_to_our_label(tmp_path, resize):
     assert (label, float(score)) == (ours["label"], pytest.approx(ours["scores"][label], abs=0.01))
 
 
+def test_a_model_too_large_for_one_file_is_refused(fashion_run, monkeypatch):
+    monkeypatch.setattr(flashcaps._onnx, "MOST_BYTES", 1000)
+    with pytest.raises(ValueError, match="an ONNX file holds 2"):
+        flashcaps._onnx.export_onnx(fashion_run)
+
+
 def test_the_example_agrees_on_deep_and_transparent_images(tmp_path):
     images, labels = patterns(100, channels=3)
     data = write_npz(tmp_path / "data.npz", x=images * np.uint16(16), y=labels)

@@ -97,10 +97,12 @@ bool recognise_dinov2(const Json& config, ModelOptions& options) {
   if (config.value("model_type", "") != "dinov2") return false;
   options.width = config.value("hidden_size", 0);
   options.blocks = config.value("num_hidden_layers", 0);
-  // Other shapes of tensor are refused later, and these would not show in any shape.
+  // Another kind is refused here, before its weights are downloaded.
   return config.value("num_attention_heads", 0) * kHeadDims == options.width &&
          !config.value("use_swiglu_ffn", false) && config.value("hidden_act", "gelu") == "gelu" &&
-         config.value("layer_norm_eps", 1e-6) == 1e-6;
+         config.value("layer_norm_eps", 1e-6) == 1e-6 && config.value("patch_size", kPatchSide) == kPatchSide &&
+         config.value("image_size", kLearntGridSide * kPatchSide) / kPatchSide == kLearntGridSide &&
+         config.value("mlp_ratio", 4.0) == 4 && config.value("num_channels", 3) == 3 && config.value("qkv_bias", true);
 }
 
 }  // namespace
