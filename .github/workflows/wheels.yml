@@ -8,13 +8,13 @@ on:
 
 jobs:
   wheel:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14"]
         torch: ["2.11", "2.12", "2.13", "2.14", "2.15", "2.16"]
     steps:
       - uses: actions/checkout@v4
