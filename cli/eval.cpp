@@ -9,7 +9,9 @@ namespace {
 constexpr size_t kMostClassRows = 100;
 constexpr size_t kMostConfusionColumns = 20;
 
-std::string percent(const Json& fraction) { return fmt::format("{:.2f}%", 100 * fraction.get<double>()); }
+std::string percent(const Json& fraction) {
+  return fraction.is_null() ? "-" : fmt::format("{:.2f}%", 100 * fraction.get<double>());
+}
 std::string decimal(const Json& value) { return value.is_null() ? "-" : fmt::format("{:.3f}", value.get<double>()); }
 
 void print_classes(const Json& score) {
@@ -102,7 +104,7 @@ void print_caveats(const Json& score) {
   if (score["seen"] > 0) print("left out {} images that the model has learnt from\n", score["seen"].dump());
   if (score["skipped"] > 0) print("skipped {} unreadable images\n", score["skipped"].dump());
   if (score["chose_epoch"] > 0)
-    print("{} of the images scored chose the best epoch, so the score is likely too high\n",
+    print("{} of the images scored chose the best epoch or a threshold, so the score is likely too high\n",
           score["chose_epoch"].dump());
 }
 

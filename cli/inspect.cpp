@@ -49,7 +49,9 @@ void print_data(const Json& summary) {
 
 void print_summary(const Json& summary) {
   if (summary.contains("layout")) return print_data(summary);
-  for (const auto& [key, value] : summary.items()) print("{:<15}{}\n", key, in_words(value));
+  for (const auto& [key, value] : summary.items()) {
+    if (!value.is_null()) print("{:<15}{}\n", key, in_words(value));
+  }
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ FLASHCAPS_JSON_FIELDS(Explanation, path, label, score, peak, map)
 FLASHCAPS_JSON_FIELDS(ReportResult, report, metric, groups, differences, charts)
 FLASHCAPS_JSON_FIELDS(ChosenThreshold, label, threshold, sensitivity, specificity)
 FLASHCAPS_JSON_FIELDS(ThresholdResult, model, count, thresholds)
-FLASHCAPS_JSON_FIELDS(ModelSummary, model, parameters, classes, preprocessing, score_kind, steps, settings)
+FLASHCAPS_JSON_FIELDS(ModelSummary, model, parameters, classes, preprocessing, score_kind, steps, settings, thresholds)
 FLASHCAPS_JSON_FIELDS(DataSummary::Place, path, split)
 FLASHCAPS_JSON_FIELDS(DataSummary::Unreadable, path, reason)
 

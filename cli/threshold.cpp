@@ -18,8 +18,8 @@ void add_threshold(CLI::App& app) {
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();
   command->add_option("--data", request->data, "The data set whose validation images choose it")->required();
   command->add_option("--sensitivity", request->sensitivity,
-                      "The least share of the class's images to find, such as 0.95");
-  command->add_option("--specificity", request->specificity, "The least share of the other images to clear");
+                      "The share of the class's new images to find, such as 0.95");
+  command->add_option("--specificity", request->specificity, "The share of the other new images to clear");
   command->add_option("--label", request->label, "The class; by default the second of two, or each of several labels");
   command->add_option("--out", request->out, "A new model file; by default the model itself is changed");
   add_reading_options(*command, request->reading);

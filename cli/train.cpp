@@ -26,7 +26,10 @@ void print_folds(const Json& summary) {
 void print_training(const Json& summary) {
   if (summary.contains("folds")) return print_folds(summary);
   print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
-  if (const Json& best = summary["best"]; best.contains("val_average_precision")) {
+  const Json& best = summary["best"];
+  if (best.contains("epoch") && best["epoch"] == 0) {
+    print("no epoch did better on the validation images than the first weights, so the run keeps those\n");
+  } else if (best.contains("val_average_precision")) {
     print("best validation mean average precision {:.3f}, after epoch {}, which these images chose\n",
           best["val_average_precision"].get<double>(), best["epoch"].get<int64_t>());
   } else if (best.contains("val_accuracy")) {

@@ -61,5 +61,9 @@ if len(planes) != channels:
 rows, columns = height - planes.shape[1], width - planes.shape[2]
 planes = np.pad(planes, [(0, 0), (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)])
 
-scores = session.run(["scores"], {"images": planes[None].astype(np.float32)})[0][0]
-print(f"{json.loads(metadata['classes'])[scores.argmax()]}\t{scores.max():.4f}")
+outputs = session.run(None, {"images": planes[None].astype(np.float32)})
+found = {output.name: values[0] for output, values in zip(session.get_outputs(), outputs, strict=True)}
+# A model with thresholds gives its own decision, which need not be the best score.
+chosen = np.flatnonzero(found["labels"]) if "labels" in found else [found["scores"].argmax()]
+classes = json.loads(metadata["classes"])
+print("|".join(classes[label] for label in chosen), *(f"{found['scores'][label]:.4f}" for label in chosen), sep="\t")

@@ -6,8 +6,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+import dinov2
 from flashcaps import _native
-from helpers import NARROW, SAMPLE, patterns, succeed, write_idx
+from helpers import NARROW, SAMPLE, patterns, succeed, write_folders, write_idx
 from resnet import Resnet18
 
 
@@ -78,6 +79,26 @@ def timm_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("timm") / "model.safetensors"
     save_file(Resnet18().state_dict(), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """60 images of four classes, large enough to count as photographs."""
+    folder = tmp_path_factory.mktemp("photos")
+    write_folders(folder, *patterns(60, side=72, channels=3))
+    return folder
+
+
+@pytest.fixture
+def backbone(tmp_path, monkeypatch):
+    """The tiny DINOv2 stands in the cache for the one that `auto` takes."""
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    monkeypatch.setenv("FLASHCAPS_DATA", str(tmp_path / "cache"))
+    repository = tmp_path / "hub/models--facebook--dinov2-small"
+    folder = dinov2.write(repository / "snapshots/abc")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    return folder
 
 
 @pytest.fixture

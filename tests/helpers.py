@@ -34,6 +34,8 @@ TINY = ["--model", "cnn", "--set", "width=8", "--batch-size", "32"]
 # The default model, narrowed.
 SMALL_DEFAULT = ["--set", "width=4", "--set", "primary_types=4", "--batch-size", "32"]
 SMALL_INFOMAX = ["--model", "infomax-capsnet", "--set", "width=8", "--set", "code_dims=32", "--batch-size", "32"]
+# Of the fixture `shirts`. A spreadsheet or a page must keep them as text.
+SHIRT_NAMES = np.array(["=1+1", "<b>shirt</b>"])
 
 
 def command(*arguments):

@@ -8,12 +8,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 import numpy.typing as npt
@@ -21,7 +21,7 @@ import torch
 
 from flashcaps._arrays import Array, as_numpy
 from flashcaps._libraries import native
-from flashcaps._rows import is_collection, rows_of
+from flashcaps._rows import index_columns, is_collection, label_separator_of, labelled_rows
 
 
 class Collection(Protocol):
@@ -32,6 +32,10 @@ class Collection(Protocol):
 FilePath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = FilePath | Array | Collection | torch.utils.data.Dataset[Any]
 Replacement: TypeAlias = str | Callable[[re.Match[str]], str]
+Geometry: TypeAlias = tuple[int, int, str]  # The height, width and `resize` to which large images are shrunk.
+
+CHECKSUMS = "source_sha256"  # The column by which an image keeps its side of a split, whatever it is shrunk to.
+LARGE_BYTES = 100_000
 
 
 @dataclass
@@ -40,7 +44,13 @@ class Stored:
     names: dict[str, Replacement] = field(
         default_factory=dict
     )  # The user's name for each file, as a pattern and its replacement.
-    has_taken_images_key: bool = False
+    is_table: bool = False
+    label_separator: str | None = None
+
+    def reading(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's settings, as they apply to the copy."""
+        kept = {name: x for name, x in settings.items() if not (self.is_table and name == "images_key")}
+        return kept | {"label_separator": kept.get("label_separator") or self.label_separator}
 
     def in_users_words(self, text: str) -> str:
         for pattern, name in self.names.items():
@@ -93,52 +103,87 @@ def _row_of_line(argument: str, found: re.Match[str]) -> str:
     return f"{argument}[{int(found[1]) - 2}]"
 
 
-def _store_rows(splits: Mapping[str, Any], argument: str, images_key: str | None) -> Stored:
+def geometry_in_name(folder: str) -> Geometry | None:
+    """Of a folder in which some images are shrunk."""
+    found = re.search(r"/[0-9a-f]{24}-(\d+)x(\d+)-([a-z]+)$", folder)
+    return (int(found[1]), int(found[2]), found[3]) if found else None
+
+
+class _ImageFiles:
+    """Writes images into a folder, the large ones shrunk, and names that folder after them."""
+
+    def __init__(self, folder: Path, axes: str, geometry: Callable[[], Geometry | None]) -> None:
+        self.digest = hashlib.sha256()
+        self._folder, self._axes, self._geometry = folder, axes.lower().replace("n", ""), cache(geometry)
+        self._suffix = ""
+
+    def name(self) -> str:
+        return self.digest.hexdigest()[:24] + self._suffix
+
+    def add(self, stem: str, index: int, image: Any) -> dict[str, object]:
+        """Returns the cells that name it in a table."""
+        if isinstance(image, Path):
+            return {"path": str(image.absolute())}
+        # Pictures are recognised by their contents, whatever their extension.
+        extension, contents = ("png", image) if isinstance(image, bytes) else ("npy", _as_npy(image))
+        checksum = hashlib.sha256(contents)
+        self.digest.update(checksum.digest())
+        cells = {CHECKSUMS: checksum.hexdigest()} if len(contents) > LARGE_BYTES else {}
+        if cells and (shrunk := self._shrunk(contents)):
+            extension, contents = "npy", shrunk
+        name = f"{stem}-{index}.{extension}"
+        (self._folder / name).write_bytes(contents)
+        return {"path": name, **cells}
+
+    def _shrunk(self, contents: bytes) -> bytes | None:
+        geometry = self._geometry()
+        pixels = geometry and native().shrunk_image(contents, self._axes, geometry)
+        if geometry is None or pixels is None or 2 * pixels.nbytes > len(contents):
+            return None
+        self._suffix = "-{}x{}-{}".format(*geometry)
+        axes = self._axes or "hwc"
+        array = pixels.numpy() if "c" in axes else pixels.numpy()[..., 0]
+        return _as_npy(np.ascontiguousarray(array.transpose(["hwc".index(axis) for axis in axes])))
+
+
+def _store_rows(
+    splits: Mapping[str, Any], argument: str, reading: Mapping[str, Any], geometry: Callable[[], Geometry | None]
+) -> Stored:
     """As a table, beside a file for each image that has none yet. One split may have the name ""."""
-    cache: Path = native().cache_folder("arrays")
-    digest = hashlib.sha256()
+    arrays: Path = native().cache_folder("arrays")
     names: dict[str, Replacement] = {}
-    with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+    separators = set()
+    with tempfile.TemporaryDirectory(prefix=".", dir=arrays) as scratch:
         folder = Path(scratch)
+        files = _ImageFiles(folder, reading.get("axes") or "", geometry)
         for split, data in splits.items():
             shown = f"{argument}[{split!r}]" if split else argument
             stem = re.sub(r"\W", "_", split) or "table"
-            rows = []
-            for index, (image, columns) in enumerate(rows_of(data, shown, images_key)):
-                if isinstance(image, Path):
-                    path = str(image.absolute())
-                else:
-                    # Pictures are recognised by their contents, whatever their extension.
-                    path = f"{stem}-{index}.{'png' if isinstance(image, bytes) else 'npy'}"
-                    contents = image if isinstance(image, bytes) else _as_npy(image)
-                    (folder / path).write_bytes(contents)
-                    digest.update(hashlib.sha256(contents).digest())
-                cells = {
-                    key: json.dumps(x, ensure_ascii=False, default=str) if isinstance(x, list) else x
-                    for key, x in columns.items()
+            rows = labelled_rows(data, shown, reading.get("images_key"), partial(files.add, stem))
+            separators.add(label_separator_of(data, rows))
+            for row in rows:
+                row |= {
+                    key: json.dumps(x, ensure_ascii=False, default=str) for key, x in row.items() if isinstance(x, list)
                 }
-                kept = {
-                    key: x for key, x in cells.items() if not isinstance(x, bytes | Mapping) and key.lower() != "path"
-                }
-                rows.append({"path": path, **kept})
             with (folder / f"{stem}.csv").open("w", newline="", encoding="utf-8") as table:
                 writer = csv.DictWriter(table, list({key: None for row in rows for key in row}))
                 writer.writeheader()
                 writer.writerows(rows)
-            digest.update(stem.encode() + (folder / f"{stem}.csv").read_bytes())
-            if not any(len(row) > 1 for row in rows):
+            files.digest.update(stem.encode() + (folder / f"{stem}.csv").read_bytes())
+            if all(row.keys() <= {"path", CHECKSUMS} for row in rows):
                 _drop_table(folder, stem, rows)
             names |= {
                 rf"{stem}-(\d+)\.\w+": rf"{shown}[\1]",
                 rf"{stem}\.csv, line (\d+)": partial(_row_of_line, shown),
                 rf"{stem}\.csv": shown,
             }
-        final = cache / digest.hexdigest()[:24]
+        final = arrays / files.name()
         # A copy that is there already may have lost files, and another process may be reading it.
         final.mkdir(exist_ok=True)
         for file in sorted(folder.iterdir()):
             _keep(file, final / file.name)
-    return Stored(final, names | {re.escape(str(final)): argument}, has_taken_images_key=True)
+    separator = "|" if "|" in separators else "none" if separators == {"none"} else None
+    return Stored(final, names | {re.escape(str(final)): argument}, True, separator)
 
 
 def _drop_table(folder: Path, stem: str, rows: list[dict[str, object]]) -> None:
@@ -165,20 +210,43 @@ def _is_images(value: object) -> bool:
     return not isinstance(first, list | int | float)
 
 
-def store(data: Data, argument: str, images_key: str | None = None) -> Stored:
-    """`argument` is the user's name for the data."""
+def _is_images_and_labels(data: object) -> TypeGuard[Sequence[Any]]:
+    """A list of two is such a pair only if it cannot be two images, or two items."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    if isinstance(data, tuple):
+        return True
+    images, labels = data
+    if isinstance(images, np.ndarray | torch.Tensor) and images.ndim >= 2:
+        return np.ndim(labels) == 1 or (np.ndim(labels) == 2 < images.ndim and len(labels) == len(images))
+    return (
+        is_collection(images)
+        and not isinstance(images, tuple)
+        and hasattr(labels, "__len__")
+        and len(images) == len(labels) > 2
+    )
+
+
+def store(data: Data, argument: str, reading: Mapping[str, Any], geometry: Callable[[], Geometry | None]) -> Stored:
+    """`argument` is the user's name for the data, and `reading` has their settings for it.
+
+    `geometry` is asked only if there is a large image.
+    """
     if isinstance(data, str | os.PathLike):
         return Stored(data)
     if isinstance(data, np.ndarray | torch.Tensor) and not is_collection(data):
         return _store_arrays({"images": data}, {"images": argument}, argument)
-    if isinstance(data, tuple) and len(data) == 2:
+    if _is_images_and_labels(data):
         images, labels = data
+        index = index_columns(labels) or index_columns(images)
         if not _is_images(images):
-            shown = {"images": "images", "labels": "labels"}
-            return _store_arrays({"images": images, "labels": labels}, shown, argument)
+            named = {"images": images, "labels": labels, **index}
+            return _store_arrays(named, {name: name for name in named}, argument)
         if len(images) != len(labels):
             raise ValueError(f"{argument} has {len(images)} images and {len(labels)} labels")
-        return _store_rows({"": list(zip(images, labels, strict=True))}, "images", None)
+        columns = {"image": images, "label": labels, **index}
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return _store_rows({"": rows}, "images", {**reading, "images_key": "image"}, geometry)
     if isinstance(data, Mapping):
         if data and all(isinstance(x, tuple) and len(x) == 2 for x in data.values()):
             raise ValueError(
@@ -187,10 +255,10 @@ def store(data: Data, argument: str, images_key: str | None = None) -> Stored:
         if data and all(
             is_collection(x) and not isinstance(x, list | tuple) and not hasattr(x, "dtype") for x in data.values()
         ):
-            return _store_rows({str(split): x for split, x in data.items()}, argument, images_key)
+            return _store_rows({str(split): x for split, x in data.items()}, argument, reading, geometry)
         return _store_arrays(data, {name: f"{argument}[{name!r}]" for name in data}, argument)
     if is_collection(data):
-        return _store_rows({"": data}, argument, images_key)
+        return _store_rows({"": data}, argument, reading, geometry)
     raise TypeError(
         f"expected {argument} to be a path, images, (images, labels), a map-style Dataset, a table or a dict, "
         f"got {type(data).__name__}"

@@ -1,10 +1,10 @@
 """A trained model, for use from Python."""
 
-import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -27,7 +27,14 @@ Input: TypeAlias = "str | os.PathLike[str] | bytes | Array | Image.Image"
 Inputs: TypeAlias = "Input | Sequence[Input] | Collection | torch.utils.data.Dataset[Any]"
 
 
-def _for_native(image: Input) -> object:
+NativeInput: TypeAlias = Path | bytes | tuple[str, tuple[int, ...], bytes]  # The last is an array.
+
+# Of the inputs that the library is given at once.
+PIECE_IMAGES = 512
+PIECE_BYTES = 32 << 20
+
+
+def _for_native(image: Input) -> NativeInput:
     if isinstance(image, str | os.PathLike):
         return Path(image)
     if isinstance(image, np.ndarray | torch.Tensor):
@@ -42,23 +49,30 @@ def _for_native(image: Input) -> object:
     )
 
 
-def _pieces(images: Any) -> Iterator[tuple[list[object], int | None]]:
-    """Inputs for the library, few enough to hold at once; and for a collection's, the index of the first."""
-    if isinstance(images, list | tuple) and not images:
+def _pieces(images: Any) -> Iterator[tuple[list[NativeInput], int | None]]:
+    """Inputs for the library, few enough to hold at once; and unless one was given alone, the index of the first."""
+    is_list = isinstance(images, list | tuple)
+    if is_list and not images:
         raise ValueError("there are no images")
-    if isinstance(images, list | tuple) or not is_collection(images):
-        yield [_for_native(item) for item in (images if isinstance(images, list | tuple) else [images])], None
+    if not is_collection(images) or (is_list and len(images) == 1):
+        yield [_for_native(images[0] if is_list else images)], None
         return
-    items = (_for_native(image) for image, _ in rows_of(images, "images"))
-    for first in range(0, len(images), 512):
-        yield list(itertools.islice(items, 512)), first
+    piece: list[NativeInput] = []
+    size = 0
+    for count, image in enumerate(images if is_list else (x for x, _ in rows_of(images, "images")), 1):
+        piece.append(given := _for_native(image))
+        size += 0 if isinstance(given, Path) else len(given if isinstance(given, bytes) else given[2])
+        if len(piece) == PIECE_IMAGES or size >= PIECE_BYTES or count == len(images):
+            yield piece, count - len(piece)
+            piece, size = [], 0
 
 
-def _renumbered(text: str, first: int | None) -> str:
-    """The library counts from the start of a piece."""
+def _renumbered(text: str, first: int | None, is_alone: bool) -> str:
+    """The library counts from the start of a piece, and gives no number to an input that is alone in it."""
     if first is None:
         return text
-    return re.sub(r"^input(?:\[(\d+)\])?(?!\S)", lambda found: f"input[{first + int(found[1] or 0)}]", text)
+    pattern = r"^input()(?=$|[\s\[])" if is_alone else r"^input\[(\d+)\]"
+    return re.sub(pattern, lambda found: f"input[{first + int(found[1] or 0)}]", text)
 
 
 class Model:
@@ -85,12 +99,14 @@ class Model:
 
     def _in_pieces(
         self, method: str, images: Inputs, axes: str | None, last: object
-    ) -> Iterator[tuple[Any, int | None]]:
+    ) -> Iterator[tuple[Any, Callable[[str], str]]]:
+        """The result of each piece, and what gives its inputs their numbers among all."""
         for piece, first in _pieces(images):
+            renumbered = partial(_renumbered, first=first, is_alone=len(piece) == 1)
             try:
-                yield getattr(self._loaded, method)(piece, as_texts({"axes": axes}), last), first
+                yield getattr(self._loaded, method)(piece, as_texts({"axes": axes}), last), renumbered
             except ValueError as error:
-                raise ValueError(_renumbered(str(error), first)) from None
+                raise ValueError(renumbered(str(error))) from None
 
     def module(self) -> Network:
         """A copy of it as a `torch.nn.Module`, on the CPU and in eval mode."""
@@ -102,8 +118,8 @@ class Model:
         if topk < 1:
             raise ValueError(f"topk must be at least 1, got {topk}")
         predictions: list[Prediction] = []
-        for text, first in self._in_pieces("predict", images, axes, topk):
-            predictions += [row | {"path": _renumbered(row["path"], first)} for row in json.loads(text)]
+        for text, renumbered in self._in_pieces("predict", images, axes, topk):
+            predictions += [row | {"path": renumbered(row["path"])} for row in json.loads(text)]
         return predictions
 
     def embed(self, images: Inputs, features: str | None = None, *, axes: str | None = None) -> npt.NDArray[np.float32]:
@@ -124,7 +140,7 @@ def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", 
 
 
 def evaluate(
-    model: str | os.PathLike[str] | Model,
+    model: str | os.PathLike[str] | Model | Network,
     data: Data,
     *,
     split: str | None = None,
@@ -140,7 +156,7 @@ def evaluate(
     """Score a model as `flashcaps eval` does.
 
     Args:
-        model: A .safetensors file, a run folder, or what `load` gives.
+        model: A .safetensors file, a run folder, what `load` gives, or a `Network` as it now is.
         data: As for `train`.
         split, limit, pairs, robustness, probes, strict: As the flags of these names.
         predictions, curves: Add a field of that name, with what the flag writes into a file. `predictions` has a list
@@ -152,10 +168,12 @@ def evaluate(
     """
     if limit is not None and limit < 1:
         raise ValueError(f"limit must be at least 1, got {limit}")
+    if isinstance(model, Network):
+        model = Model(model._contents(), "auto", 128)
+    elif isinstance(model, torch.nn.Module):
+        raise TypeError(f"expected a flashcaps.Network, got {type(model).__name__}; give the network inside it")
     loaded = (model if isinstance(model, Model) else load(model))._loaded
-    stored = store(data, "data", reading.get("images_key"))
-    if stored.has_taken_images_key:
-        reading.pop("images_key", None)
+    stored = store(data, "data", reading, loaded.geometry_to_keep)
     asked = {
         "split": split,
         "limit": limit or 0,
@@ -166,7 +184,7 @@ def evaluate(
     }
     asked |= {"predictions": predictions, "curves": curves}
     with in_float32(), naming(stored):
-        scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(reading), asked))
+        scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(stored.reading(reading)), asked))
     if predictions:
         scores["predictions"]["path"] = [stored.in_users_words(path) for path in scores["predictions"]["path"]]
     return scores

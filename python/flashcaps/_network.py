@@ -6,8 +6,9 @@ import operator
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +20,27 @@ from flashcaps._settings import Settings
 Contents: TypeAlias = tuple[dict[str, Tensor], dict[str, str]]  # A model file's tensors and metadata.
 
 
+HALF_TYPES = torch.bfloat16, torch.float16
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in HALF_TYPES else value
+
+
 def _digest(tensors: Iterable[Tensor]) -> bytes:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(tensor.float().numpy(force=True).tobytes())
     return digest.digest()
+
+
+class _Entry(NamedTuple):
+    """One tensor of a network."""
+
+    name: str
+    in_backbone: bool
+    learns: bool
+    momentum: float  # Above zero only for the mean of a batch norm.
 
 
 class _Definition:
@@ -32,11 +49,47 @@ class _Definition:
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
         self.network = native().Network(contents)
-        self.layout: list[tuple[str, bool, bool]] = self.network.layout()  # Name, is the backbone's, learns.
+        self.layout = [_Entry(*entry) for entry in self.network.layout()]
         self.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[Contents]]:
         return _Definition, (self.contents,)
+
+
+class _Norm(nn.modules.batchnorm._BatchNorm):
+    """Holds a batch norm's tensors. It has PyTorch's class so that `update_bn` and the like find it."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, momentum: float) -> None:
+        nn.Module.__init__(self)
+        self.momentum = self._own_momentum = momentum
+        self.track_running_stats = True
+        self._batches = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__({"running_mean": "mean", "running_var": "variance"}.get(name, name))
+
+    def reset_running_stats(self) -> None:
+        self.mean.zero_()
+        self.variance.fill_(1)
+        self._batches = 0
+
+    def next_momentum(self) -> float | None:
+        """For one pass, or None for the network's own. As in PyTorch, a `momentum` of None averages all batches."""
+        if not self.track_running_stats:
+            return 0
+        if self.momentum is None:
+            self._batches += self.training
+            return 1 / max(self._batches, 1)
+        return None if self.momentum == self._own_momentum else self.momentum
+
+    def extra_repr(self) -> str:
+        return f"momentum={self.momentum}"
+
+    # PyTorch's own would add a count of batches to every `state_dict` that it loads.
+    _load_from_state_dict = nn.Module._load_from_state_dict
 
 
 class _Half(nn.Module):
@@ -45,14 +98,16 @@ class _Half(nn.Module):
     def __init__(self, definition: _Definition, is_backbone: bool, weights: dict[str, Tensor]) -> None:
         super().__init__()
         self._definition, self._is_backbone = definition, is_backbone
-        for name, in_backbone, learns in definition.layout:
+        momenta = {entry.name.rpartition(".")[0]: entry.momentum for entry in definition.layout if entry.momentum}
+        for name, in_backbone, learns, _ in definition.layout:
             if in_backbone != is_backbone:
                 continue
             *path, leaf = name.split(".")
             owner: nn.Module = self
-            for part in path:
+            for depth, part in enumerate(path, 1):
                 if part not in owner._modules:
-                    owner.add_module(part, nn.Module())
+                    momentum = momenta.get(".".join(path[:depth]))
+                    owner.add_module(part, _Norm(momentum) if momentum else nn.Module())
                 owner = owner.get_submodule(part)
             if learns:
                 # L-BFGS, pruning and safetensors refuse any other order in memory.
@@ -62,19 +117,39 @@ class _Half(nn.Module):
 
     def _run(self, method: str, x: Tensor, *arguments: object) -> Tensor:
         # The other half's tensors are not read, so any will do in their place.
-        layout = self._definition.layout
-        weights = [operator.attrgetter(name)(self) if half == self._is_backbone else x for name, half, _ in layout]
-        if not self.training and torch.is_grad_enabled():
-            # A later call in training mode moves the statistics, which this call's backward still needs.
-            buffers = set(map(id, self.buffers()))
-            weights = [weight.clone() if id(weight) in buffers else weight for weight in weights]
+        weights = [x] * len(self._definition.layout)
+        controls: dict[int, tuple[bool, float | None]] = {}
+        for position, entry in enumerate(self._definition.layout):
+            if entry.in_backbone != self._is_backbone:
+                continue
+            weights[position] = operator.attrgetter(entry.name)(self)
+            if entry.learns:
+                continue
+            owner = self.get_submodule(entry.name.rpartition(".")[0])
+            is_mean = isinstance(owner, _Norm) and entry.momentum > 0
+            controls[position] = owner.training, owner.next_momentum() if is_mean else None  # type: ignore[operator]
+            if not owner.training and torch.is_grad_enabled():
+                # A later call in training mode moves the statistics, which this call's backward still needs.
+                weights[position] = weights[position].clone()
 
-        def run() -> Tensor:
-            result: Tensor = getattr(self._definition.network, method)(weights, x, self.training, *arguments)
+        def run(weights: list[Tensor], x: Tensor, *arguments: object) -> Tensor:
+            call = partial(getattr(self._definition.network, method), weights, controls, x, self.training, *arguments)
+            with self._definition.lock:
+                result: Tensor = plainly(call) if torch.onnx.is_in_onnx_export() or torch._C._is_tracing() else call()
             return result
 
-        with self._definition.lock:
-            return plainly(run) if torch.onnx.is_in_onnx_export() or torch._C._is_tracing() else run()
+        dtype = next((weight.dtype for weight in weights if weight is not x), x.dtype)
+        if dtype not in HALF_TYPES:
+            return run(weights, x, *arguments)
+        # As under autocast: products in half precision, and routing, statistics and losses in fp32.
+        wide_x = _widened(x)
+        wide = [wide_x if weight is x else _widened(weight) for weight in weights]
+        with torch.autocast(x.device.type, dtype):
+            result = run(wide, wide_x, *map(_widened, arguments))
+        for position, (is_training, _) in controls.items():
+            if is_training:
+                weights[position].copy_(wide[position])
+        return result.to(dtype)
 
 
 class _Backbone(_Half):
@@ -140,7 +215,7 @@ class Network(nn.Module):
 
     def _weights(self) -> dict[str, Tensor]:
         layout = self._definition.layout
-        return {name: operator.attrgetter(name)(self.backbone if half else self.head) for name, half, _ in layout}
+        return {name: operator.attrgetter(name)(self.backbone if half else self.head) for name, half, *_ in layout}
 
     def forward(self, images: Tensor) -> Tensor:
         """The scores that `predict` gives, [batch, classes], in 0..1."""
@@ -167,18 +242,23 @@ class Network(nn.Module):
         loss: Tensor = self.head(self.backbone(images), "loss", labels, images)
         return loss
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, which every command opens. It replaces only another model file.
-
-        If the weights have changed, the file has no probabilities, since those were fitted to the old ones.
-        """
+    def _contents(self) -> Contents:
         weights = {name: x.detach().float().cpu() for name, x in self._weights().items()}
         if broken := [name for name, x in weights.items() if not x.isfinite().all()]:
             raise ValueError(f"{broken[0]} has NaN or infinite values")
         others, metadata = self._definition.contents
+        contents: Contents = weights | others, metadata
         if _digest(weights.values()) != self._first_digest:
-            others = {name: x for name, x in others.items() if not name.startswith("calibration.")}
-        native().save_model(Path(path), (weights | others, metadata))
+            contents = native().as_trained_further(contents)
+        return contents
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, which every command opens. It replaces only another model file.
+
+        If the weights have changed, the file has no probabilities, since those were fitted to the old ones. Nor does it
+        vouch that the images which its run held out are still unseen.
+        """
+        native().save_model(Path(path), self._contents())
 
 
 def create(

@@ -28,8 +28,8 @@ class EpochMetrics(TypedDict):
     accuracy: NotRequired[float]
     val_loss: NotRequired[float]
     val_accuracy: NotRequired[float]
-    val_balanced_accuracy: NotRequired[float]
-    val_f1: NotRequired[float]
+    val_balanced_accuracy: NotRequired[float | None]
+    val_f1: NotRequired[float | None]
     val_auc: NotRequired[float | None]
     val_average_precision: NotRequired[float]
     seconds: float

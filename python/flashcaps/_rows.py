@@ -6,7 +6,8 @@ Pillow, pandas and `datasets` are optional. Whoever has one of their objects has
 import io
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,11 @@ from flashcaps._arrays import as_numpy
 
 if TYPE_CHECKING:
     from PIL import Image
+
+
+LABEL_KEYS = ("label", "labels", "target", "class", "y")
+
+THIRD_VALUE = "value 3"
 
 
 def is_a(value: object, module: str, kind: str) -> bool:
@@ -47,9 +53,16 @@ def is_collection(value: object) -> bool:
     return not is_plain and hasattr(value, "__len__") and hasattr(value, "__getitem__")
 
 
+def _is_dataset(data: object) -> bool:
+    """As opposed to a table, whose cells mean what they would in a file."""
+    return not is_a(data, "pandas", "DataFrame") and not is_a(data, "datasets", "Dataset")
+
+
 def _is_image(value: object) -> bool:
-    if isinstance(value, str | os.PathLike):
-        return os.path.isfile(value)
+    return os.path.isfile(value) if isinstance(value, str | os.PathLike) else _is_picture(value)
+
+
+def _is_picture(value: object) -> bool:
     if isinstance(value, np.ndarray | torch.Tensor):
         return value.ndim >= 2
     return isinstance(value, bytes) or is_a(value, "PIL.Image", "Image") or _is_encoded(value)
@@ -60,11 +73,18 @@ def _is_encoded(value: object) -> bool:
     return isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
 
 
+def _distinct(classes: Iterable[Any]) -> list[Any]:
+    """Of a class's several names the first serves, and classes of one name are told apart by their indices."""
+    names = [name[0] if isinstance(name, tuple | list) else name for name in classes]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(names)]
+
+
 def _class_names(data: Any) -> dict[str, Any]:
     """For each column that holds indices of classes."""
     if is_a(data, "datasets", "Dataset"):
         return {
-            key: kind.names
+            key: _distinct(kind.names)
             for key, feature in data.features.items()
             if hasattr(kind := getattr(feature, "feature", feature), "names")
         }
@@ -77,11 +97,26 @@ def _class_names(data: Any) -> dict[str, Any]:
         return first
     # A transform of the targets makes them other classes.
     has_names = hasattr(data, "classes") and not getattr(data, "target_transform", None)
-    return {key: list(data.classes) for key in ("label", "labels", "target", "class", "y")} if has_names else {}
+    return dict.fromkeys(LABEL_KEYS, _distinct(data.classes)) if has_names else {}
+
+
+def index_columns(data: Any) -> dict[str, Any]:
+    """The levels of a pandas index that may say something of their rows, such as whose they are."""
+    if not (is_a(data, "pandas", "DataFrame") or is_a(data, "pandas", "Series")):
+        return {}
+    levels = (data.index.get_level_values(level) for level in range(data.index.nlevels))
+    # Numbers without a name count rows, and start again where tables were joined.
+    named = {
+        str(level.name or f"index_{number}_id"): level.to_numpy()
+        for number, level in enumerate(levels)
+        if level.name or level.dtype.kind not in "iu"
+    }
+    return {name: values for name, values in named.items() if name not in getattr(data, "columns", ())}
 
 
 def _items(data: Any) -> Iterator[Any]:
     if is_a(data, "pandas", "DataFrame"):
+        data = data.assign(**index_columns(data))
         return iter(data.astype(object).where(data.notna(), None).to_dict("records"))
     if is_a(data, "pandas", "Series"):
         return iter(data)
@@ -93,18 +128,17 @@ def _items(data: Any) -> Iterator[Any]:
     return (data[index] for index in range(len(data)))
 
 
-def _cell(value: object, names: Any, takes_multi_hot: bool = False) -> object:
-    if takes_multi_hot and isinstance(value, list | tuple) and names is not None and len(value) == len(names):
-        value = np.array(value)
+def _plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic | torch.Tensor):
-        array = as_numpy(value)
-        is_multi_hot = (
-            array.ndim == 1 and len(array) > 1 and array.dtype.kind in "biuf" and np.isin(array, (0, 1)).all()
-        )
-        # A Dataset gives several labels as zeros and ones, where a table lists them.
-        value = np.flatnonzero(array).tolist() if is_multi_hot and takes_multi_hot else array.tolist()
-    if isinstance(value, list | tuple):
-        return [_cell(part, names) for part in value]
+        return as_numpy(value).tolist()
+    return [_plain(part) for part in value] if isinstance(value, list | tuple) else value
+
+
+def _named(value: object, names: list[Any] | None) -> object:
+    if isinstance(value, list):
+        return [_named(part, names) for part in value]
+    if isinstance(value, float) and value.is_integer() and names is not None:
+        value = int(value)
     if names is None or not isinstance(value, int) or value < 0:
         return value
     if value >= len(names):
@@ -112,15 +146,32 @@ def _cell(value: object, names: Any, takes_multi_hot: bool = False) -> object:
     return names[value]
 
 
+def _as_lists_of_classes(column: list[Any], names: list[Any] | None, argument: str) -> list[Any]:
+    """A Dataset gives several labels as zeros and ones, or as indices. Only the whole column tells which."""
+    if not all(isinstance(x, list) and all(isinstance(part, int | float) for part in x) for x in column):
+        return column
+    values, lengths = {part for x in column for part in x}, set(map(len, column))
+    if fractions := [value for value in values if not float(value).is_integer()]:
+        raise ValueError(f"{argument} has the label {fractions[0]}; labels are indices of classes, or zeros and ones")
+    is_even = len(lengths) == 1 and lengths != {1}
+    if is_even and values <= {0, 1} and (names is None or lengths == {len(names)}):
+        return [np.flatnonzero(x).tolist() for x in column]
+    for index, x in enumerate(column):
+        if len(set(x)) < len(x) or min(x, default=0) < 0:
+            raise ValueError(
+                f"{argument}[{index}] has the labels {x}, which are neither indices of classes, nor a 0 or 1 for each "
+                f"of {len(names) if names else 'the'} classes"
+            )
+    return [[int(part) for part in x] for x in column]
+
+
 def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator[tuple[Any, dict[str, object]]]:
     """Each item's image, as a Path, a file's bytes or an array; and its other columns. `argument` is for messages."""
     if len(data) == 0:
         raise ValueError(f"{argument} has no images")
-    names = _class_names(data)
-    is_dataset = not is_a(data, "pandas", "DataFrame") and not is_a(data, "datasets", "Dataset")
     for index, item in enumerate(_items(data)):
         if isinstance(item, tuple | list):
-            item = dict(zip(("image", "label"), item, strict=False))
+            item = dict(zip(("image", "label", THIRD_VALUE), item, strict=False))
         columns = dict(item) if isinstance(item, Mapping) and not _is_encoded(item) else {"image": item}
         if not images_key:
             # An item may also have a mask or a map of depths.
@@ -145,4 +196,40 @@ def rows_of(data: Any, argument: str, images_key: str | None = None) -> Iterator
             image = as_numpy(image)
         elif not isinstance(image, bytes):
             raise ValueError(f"{argument}[{index}] has {type(image).__name__} where its image belongs")
-        yield image, {str(key): _cell(value, names.get(key), is_dataset) for key, value in columns.items()}
+        yield image, {str(key): value for key, value in columns.items()}
+
+
+def labelled_rows(
+    data: Any, argument: str, images_key: str | None, keep: Callable[[int, Any], dict[str, object]]
+) -> list[dict[str, object]]:
+    """The rows of a table, with classes by their names. `keep` takes each image with its index, and gives its cells."""
+    rows = []
+    for index, (image, columns) in enumerate(rows_of(data, argument, images_key)):
+        if THIRD_VALUE in columns:
+            raise ValueError(
+                f"{argument}[{index}] has more than an image and a label; leave the rest out, or name each value, "
+                'as in {"image": image, "label": label, "group": patient}'
+            )
+        # A mask or a file's bytes are no cell of a table.
+        if any(_is_picture(columns.get(key)) for key in LABEL_KEYS):
+            raise ValueError(f"{argument}[{index}] has an image, such as a mask, where its label belongs")
+        cells = {key: x for key, x in columns.items() if not isinstance(x, Mapping) and not _is_picture(x)}
+        rows.append(keep(index, image) | {key: _plain(x) for key, x in cells.items() if key.lower() != "path"})
+    names = _class_names(data)
+    for key in {key for row in rows for key in row} & {*LABEL_KEYS, *names}:
+        column: list[Any] = [row.get(key) for row in rows]
+        if _is_dataset(data):
+            column = _as_lists_of_classes(column, names.get(key), argument)
+            if all(isinstance(x, list) and len(x) == 1 for x in column):
+                column = [x[0] for x in column]
+        for row, value in zip(rows, column, strict=True):
+            row[key] = _named(value, names.get(key))
+    return rows
+
+
+def label_separator_of(data: Any, rows: list[dict[str, object]]) -> str | None:
+    """The setting that keeps the labels of those rows what they were; None if their text must tell, as in a file."""
+    if _is_dataset(data) and any(isinstance(row.get(key), list) for row in rows for key in LABEL_KEYS):
+        return "|"
+    cells = [row[key] for key in _class_names(data) for row in rows if key in row]
+    return "none" if cells and not any(isinstance(cell, list) for cell in cells) else None

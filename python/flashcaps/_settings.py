@@ -5,7 +5,7 @@ from typing import TypedDict
 
 
 class Settings(TypedDict, total=False):
-    """The keywords of `train`, which docs/settings.md explains. None leaves a setting at its default."""
+    """The keywords of `train`, which docs/settings.md explains. None is the default, or no `weights`."""
 
     label_fraction: float | None
     strict: bool | None

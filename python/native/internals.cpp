@@ -11,7 +11,7 @@
 #include "nn/capsules.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
-#include "tasks/intervals.h"
+#include "tasks/paired_test.h"
 
 namespace flashcaps {
 namespace {
@@ -29,8 +29,7 @@ nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images,
 
 // Whether its answer is more than its best score.
 bool gives_labels(const Classifier& classifier) {
-  return classifier.task->has_several_labels() ||
-         (classifier.calibration && classifier.calibration->thresholds.defined());
+  return classifier.task->has_several_labels() || classifier.has_thresholds();
 }
 
 // Of scores [images,classes], and labels as Outcomes::add() takes them.
@@ -45,19 +44,19 @@ tasks::Outcomes outcomes_of(const at::Tensor& scores, const at::Tensor& truth, c
 void bind_metrics(py::module_& module) {
   py::class_<tasks::Outcomes>(module, "Outcomes")
       .def(py::init(&outcomes_of))
-      .def("measure",
-           [](const tasks::Outcomes& of) {
-             return to_text(tasks::measure(of).to_json(std::vector<std::string>(of.classes)));
-           })
-      .def("paired_test", [](const tasks::Outcomes& first, const tasks::Outcomes& second,
-                             const std::vector<uint64_t>& units, const std::string& name) {
-        const auto metric = [&](const tasks::Outcomes& of) {
-          return tasks::measure(of, false).named(name).value_or(0);
-        };
-        const auto [difference, interval, p_value] = tasks::paired_difference(
-            std::array{tasks::jackknife(first, units, metric)}, std::array{tasks::jackknife(second, units, metric)});
-        return std::tuple(difference, interval, p_value);
+      .def("measure", [](const tasks::Outcomes& of) {
+        return to_text(tasks::measure(of).to_json(std::vector<std::string>(of.classes)));
       });
+  module.def("paired_test", [](const std::vector<tasks::Outcomes>& first, const std::vector<tasks::Outcomes>& second,
+                               const std::vector<uint64_t>& units, const std::string& metric) {
+    const auto jackknives = [&](const std::vector<tasks::Outcomes>& seeds) {
+      std::vector<tasks::Jackknife> all(seeds.size());
+      std::ranges::transform(seeds, all.begin(), [&](const auto& run) { return tasks::jackknife(run, units, metric); });
+      return all;
+    };
+    const auto [difference, interval, p_value] = tasks::paired_difference(jackknives(first), jackknives(second), true);
+    return std::tuple(difference, interval, p_value);
+  });
 }
 
 nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, const at::Tensor& labels) {
@@ -99,7 +98,8 @@ void bind_internals(py::module_& module) {
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
       .def("judge",
            [](const Classifier& classifier, const at::Tensor& images) {
-             const store::Verdict verdict = classifier.judge(classifier.model->features(images, nn::Mode::kPredict));
+             const store::Verdict verdict =
+                 classifier.judge(classifier.model->features(images, nn::Mode::kPredict), images);
              std::vector outputs{verdict.output.scores};
              if (classifier.calibration) outputs.insert(outputs.end(), {verdict.probabilities, verdict.unknown});
              if (gives_labels(classifier))

@@ -7,8 +7,8 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "api/loaded_model.h"
+#include "api/shrink.h"
 #include "base/host.h"
-#include "devices/compute.h"
 #include "devices/replay.h"
 #include "internals.h"
 #include "io/cache.h"
@@ -23,6 +23,12 @@ namespace py = pybind11;
 using api::LoadedModel;
 using api::Path;
 using TextSettings = std::map<std::string, std::string>;
+
+using Geometry = std::tuple<int64_t, int64_t, std::string>;  // Height, width and resize.
+
+Geometry as_tuple(const data::Geometry& geometry) {
+  return {geometry.size.height, geometry.size.width, geometry.resize};
+}
 
 // Messages hold file names, which need not be UTF-8.
 py::str as_str(std::string_view text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
@@ -114,6 +120,10 @@ void bind_model(py::module_& module) {
                                              api::Compute{device, 0, batch_size});
       }))
       .def("contents", [](const LoadedModel& model) { return contents_of(model.classifier()); })
+      .def("geometry_to_keep",
+           [](const LoadedModel& model) {
+             return as_tuple(api::geometry_to_keep(model.classifier().preprocessing.geometry()));
+           })
       .def("evaluate",
            [](const LoadedModel& model, const Path& data, const TextSettings& settings, const py::dict& asked) {
              const api::EvalRequest request{.data = data,
@@ -160,7 +170,6 @@ std::string run_training(const TextSettings& settings, const std::optional<Path>
   // Whatever the caller's modes.
   const c10::InferenceMode recording(false);
   const at::AutoGradMode learning(true);
-  const devices::Autocast full_precision(at::kCPU, false);
   api::TrainRequest request{config, settings, out, resume, result};
   request.quiet = quiet;
   request.folds = folds;
@@ -214,6 +223,13 @@ PYBIND11_MODULE(_native, module) {
   module.def("train", &run_training);
   module.def("run_command", &run_command);
   module.def("cache_folder", &io::cache_folder);
+  module.def("geometry_to_keep", [](const TextSettings& settings, const std::optional<Path>& config) {
+    return as_tuple(unlocked([&] { return api::geometry_to_keep(api::TrainRequest{config, settings}); }));
+  });
+  module.def("shrunk_image", [](std::string_view file, const std::string& axes, const Geometry& geometry) {
+    const auto& [height, width, resize] = geometry;
+    return unlocked([&] { return api::shrunk_image({file}, axes, {{height, width}, resize}); });
+  });
 }
 
 }  // namespace flashcaps

@@ -23,7 +23,7 @@ store::Classifier create(const Json& settings, std::vector<std::string> classes,
                                {{channels, size.height, size.width, resize}});
   nn::NamedTensors given;
   if (start.weights) {
-    given = train::transfer(*start.weights, start.weights->classes == classifier.classes(), classifier, start.options)
+    given = train::transfer(*start.weights, {start.weights->classes == classifier.classes()}, classifier, start.options)
                 .tensors;
     classifier.provenance = start.weights->provenance;
   }

@@ -27,12 +27,13 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
   }
   range.report();
   std::vector<std::string> absent;
-  for (size_t label = 0; label < metrics.classes.size() && metrics.micro_f1; ++label) {
+  for (size_t label = 0; label < metrics.classes.size(); ++label) {
     if (metrics.classes[label].count == 0) absent.push_back(classifier.classes()[label]);
   }
   if (!absent.empty()) {
-    warn(fmt::format("{} labels, such as {:?}, are on none of these images, and count as 0 in the means over labels",
-                     absent.size(), absent.front()));
+    warn(fmt::format("{} classes, such as {:?}, are on none of these images, so {}", absent.size(), absent.front(),
+                     metrics.micro_f1 ? "they count as 0 in the mean average precision and the macro F1"
+                                      : "there are no means over classes"));
   }
   if (selection.learnt > 0) {
     warn(fmt::format(

@@ -1,11 +1,13 @@
 // Cross-validation: a folder with a run for each fold, and their summary.
-#include "api/api.h"
 #include "api/run_report.h"
+#include "api/train.h"
 #include "base/host.h"
 #include "base/statistics.h"
 #include "base/text.h"
 #include "data/known.h"
+#include "devices/compute.h"
 #include "eval/predictions.h"
+#include "io/cache.h"
 #include "report/findings.h"
 #include "report/page.h"
 #include "store/run_folder.h"
@@ -19,66 +21,145 @@ using store::kFoldsFile;
 
 constexpr int64_t kMostFolds = 1000;
 
+constexpr std::array kLengths{"epochs", "steps", "time"};
+
+// What folds.json holds.
 struct FoldPlan {
   int64_t count;
   Json settings;
+  Json weights_digest;  // Null without weights, and in format 1.
 };
 
-// Checks what can be checked before a folder is made.
-FoldPlan plan_folds(const TrainRequest& request) {
+// Checks what can be checked without the data.
+FoldPlan asked_plan(const TrainRequest& request) {
   FoldPlan plan{request.folds.value_or(0), request.config ? store::read_config(*request.config) : Json::object()};
   if (plan.count < 2 || plan.count > kMostFolds) throw UsageError("--folds must be from 2 to {}", kMostFolds);
-  for (const char* length : {"epochs", "steps", "time"}) {
-    if (!request.settings.contains(length)) continue;
-    for (const char* other : {"epochs", "steps", "time"}) plan.settings.erase(other);
+  if (std::ranges::any_of(kLengths, [&](const char* length) { return request.settings.contains(length); })) {
+    for (const char* length : kLengths) plan.settings.erase(length);
   }
   plan.settings.update(request.settings);
   const config::Options options = config::Asked(plan.settings).of_run();
   if (!options.data) throw UsageError("train needs --data DATA, or --resume RUN");
   if (options.fold || options.test_fraction > 0)
     throw UsageError("--folds holds out each fold in turn, so give no fold or test_fraction");
-  if (options.time) plan.settings["time"] = fmt::format("{}s", options.time->seconds / static_cast<double>(plan.count));
-  // So that it resumes from any folder.
-  for (const char* key : {"data", "unlabeled", "weights"}) {
-    const Json path = plan.settings.value(key, Json());
-    if (path.is_string() && path != config::kAutoWeights && path != config::kNoWeights)
-      plan.settings[key] = data::absolute_data(path);
-  }
+  if (options.time)
+    plan.settings["time"] =
+        fmt::format("{:.6f}s", std::max(options.time->seconds / static_cast<double>(plan.count), 1e-6));
   return plan;
 }
 
 FoldPlan stored_plan(const Path& folder) {
   Json stored = io::read_json_object(folder / kFoldsFile);
-  io::require_format_version(folder / kFoldsFile, stored["format_version"], store::kRunFormat);
+  io::require_format_version(folder / kFoldsFile, stored["format_version"], store::kFoldsFormat);
   if (!stored["folds"].is_number_integer() || stored["folds"] < 2 || stored["folds"] > kMostFolds ||
       !stored["settings"].is_object())
     throw Error("{} is damaged", (folder / kFoldsFile).string());
-  return {stored["folds"], stored["settings"]};
+  return {stored["folds"], stored["settings"], stored["weights_digest"]};
 }
 
-TrainResult train_fold(const TrainRequest& whole, const FoldPlan& plan, int64_t number, const Path& folder) {
+Json digest_of(const std::optional<store::Weights>& weights) {
+  return weights ? Json(fmt::format("{:016x}", weights->digest())) : Json();
+}
+
+// Names the weights that the data chose, and gives paths in full, so that the plan means the same anywhere and later.
+void fix_plan(FoldPlan& plan, const train::Start& start) {
+  for (const char* key : {"data", "unlabeled"}) {
+    if (plan.settings.value(key, Json()).is_string()) plan.settings[key] = data::absolute_data(plan.settings[key]);
+  }
+  if (plan.settings.contains("width")) plan.settings["width"] = start.options.width;
+  plan.settings["weights"] = start.weights ? start.weights->name : config::kNoWeights;
+  plan.weights_digest = digest_of(start.weights);
+}
+
+// The folds after the first take all that it has settled, such as its weights and what its time allowed.
+Json settings_of_new_fold(const TrainRequest& whole, const FoldPlan& plan, const Path& folder, int64_t number) {
+  Json settings = plan.settings;
+  if (const Path first = store::folder_of_fold(folder, 1) / store::kConfigFile; !folder.empty() && fs::exists(first)) {
+    settings = store::read_config(first);
+    const bool has_its_steps = !plan.settings.value("time", Json()).is_null() && settings["time"].is_null();
+    for (const char* length : kLengths) {
+      if (!has_its_steps) settings[length] = plan.settings.value(length, Json());
+    }
+  }
+  settings.update({{"fold", fmt::format("{}/{}", number, plan.count)}, {"fold_tests", true}});
+  if (whole.resume) settings.update(whole.settings);
+  return settings;
+}
+
+// By the rows of the training split. Throws if that has changed since a fold started.
+std::vector<int64_t> started_folds_of(const FoldPlan& plan, const Path& folder, const data::Dataset& dataset) {
+  const data::Split* split = dataset.training_split();
+  if (split == nullptr) return {};
+  std::vector<int64_t> folds(split->size());
+  for (int64_t number = 1; number <= plan.count; ++number) {
+    const std::optional<Path> checkpoint = checkpoint_of(store::folder_of_fold(folder, number));
+    if (!checkpoint) continue;
+    const auto division = store::Classifier::load(*checkpoint, at::kCPU).provenance.stored_division(*split);
+    if (!division) throw Error("the data has changed since fold {} began; put it back, or start new folds", number);
+    for (const int64_t row : division->test.rows) folds[row] = number;
+  }
+  return folds;
+}
+
+// Plans every fold, so that hours are not spent on the first ones before a later one is refused.
+void require_feasible(const FoldPlan& plan, const RunInputs& inputs, at::Device device) {
+  const Silence each_fold_warns_for_itself(true);
+  config::Options options = inputs.start.options;
+  std::set<bool> validates;
+  for (int64_t number = 1; number <= plan.count; ++number) {
+    check_interrupt();
+    options.fold = {number, plan.count};
+    try {
+      const train::Plan fold =
+          train::make_plan(inputs.dataset, options, inputs.start.weights, {}, inputs.started_folds);
+      if (!fold.classifier.task->is_supervised()) throw Error("--folds needs data with labels");
+      if (fold.division.test.size() == 0) throw Error("the other folds have taken all the images");
+      train::require_memory(fold, device);
+      validates.insert(fold.division.val.size() > 0);
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      throw Error("fold {} of {} cannot run: {}", number, plan.count, error.what());
+    }
+  }
+  if (validates.size() > 1)
+    throw Error(
+        "some folds would have no validation images, so their predictions could not be pooled; raise --val-fraction");
+}
+
+// The data, the weights and the division of all folds that have no checkpoint yet. `folder` is empty if it is still to
+// be made.
+RunInputs shared_inputs(const TrainRequest& whole, const FoldPlan& plan, const Path& folder) {
+  const config::Asked asked(settings_of_new_fold(whole, plan, folder, 1));
+  const at::Device device = devices::start_compute(asked.of_run().device, asked.of_run().threads.value_or(0));
+  RunInputs inputs = open_inputs(asked, train::resolve_start(asked));
+  if (!plan.weights_digest.is_null() && plan.weights_digest != digest_of(inputs.start.weights))
+    throw Error("the weights have changed since the folds began; give the first ones as --weights, or start new folds");
+  if (!folder.empty()) inputs.started_folds = started_folds_of(plan, folder, inputs.dataset);
+  require_feasible(plan, inputs, device);
+  return inputs;
+}
+
+TrainResult train_fold(const TrainRequest& whole, const FoldPlan& plan, const RunInputs* shared, const Path& folder,
+                       int64_t number) {
   TrainRequest request{
       .quiet = whole.quiet, .on_epoch = whole.on_epoch, .on_start = whole.on_start, .should_stop = whole.should_stop};
-  if (fs::exists(folder / store::kConfigFile)) {
-    request.resume = folder;
+  const Path own = store::folder_of_fold(folder, number);
+  if (fs::exists(own / store::kConfigFile)) {
+    request.resume = own;
+    if (whole.resume) request.settings = whole.settings;
   } else {
-    request.out = folder;
-    request.settings = plan.settings;
-    request.settings.update({{"fold", fmt::format("{}/{}", number, plan.count)}, {"fold_tests", true}});
+    request.out = own;
+    request.settings = settings_of_new_fold(whole, plan, folder, number);
   }
-  if (whole.resume) request.settings.update(whole.settings);
   note(fmt::format("fold {} of {}", number, plan.count));
-  TrainResult result = train(request).value();
-  if (result.reported->outcomes.size() == 0) throw Error("--folds needs data with labels");
-  return result;
+  return train(request, shared).value();
 }
 
 void summarise_folds(FoldsResult& result) {
   eval::Predictions pooled;
   std::vector<report::Record> records;
   for (const TrainResult& fold : result.folds) {
-    if (pooled.outcomes.size() > 0 && fold.reported->outcomes.is_calibrated != pooled.outcomes.is_calibrated)
-      throw Error("some folds have no validation images, so their predictions cannot be pooled; raise --val-fraction");
     pooled.add(*fold.reported);
     records.push_back(report::Record::read(fold.run));
   }
@@ -87,17 +168,7 @@ void summarise_folds(FoldsResult& result) {
   for (const auto& [name, value] : result.pooled.summary()) result.metrics.emplace_back(name, Spread());
   for (const TrainResult& fold : result.folds) {
     const tasks::Metrics metrics = tasks::measure(fold.reported->outcomes, false);
-    // A mean over the remaining classes would flatter a model that never finds the rare one.
-    bool lacks_a_class = false;
-    for (size_t label = 0; label < metrics.classes.size() && !metrics.micro_f1; ++label)
-      lacks_a_class |= metrics.classes[label].count == 0 && result.pooled.classes[label].count > 0;
-    if (lacks_a_class)
-      warn(fmt::format("{} has no image of some class, so it has no means over classes; use the pooled ones",
-                       fold.run.string()));
-    for (auto& [name, spread] : result.metrics) {
-      const bool is_over_classes = name == "balanced_accuracy" || name == "macro_f1" || name == "roc_auc";
-      spread.values.push_back(lacks_a_class && is_over_classes ? std::nullopt : metrics.named(name));
-    }
+    for (auto& [name, spread] : result.metrics) spread.values.push_back(metrics.named(name));
   }
   Json table = Json::array();
   for (auto& [name, spread] : result.metrics) {
@@ -128,17 +199,32 @@ FoldsResult train_folds(const TrainRequest& request) {
   if (request.resume && (request.folds || request.config || request.out))
     throw UsageError("--resume takes its folder and settings from the run");
   const Quiet quiet(request.quiet);
-  const FoldPlan plan = request.resume ? stored_plan(*request.resume) : plan_folds(request);
-  const store::RunFolder folder =
-      request.resume ? store::RunFolder::open(*request.resume, kFoldsFile)
-                     : store::RunFolder::create(request.out, config::Asked(plan.settings).of_run().model);
-  if (!request.resume)
-    io::write_json(folder.path() / kFoldsFile,
-                   {{"format_version", store::kRunFormat}, {"folds", plan.count}, {"settings", plan.settings}});
+  const io::CacheUse cache;
+  FoldPlan plan = request.resume ? stored_plan(*request.resume) : asked_plan(request);
+  std::optional<store::RunFolder> locked;
+  std::optional<RunInputs> shared;
+  if (request.resume) {
+    locked.emplace(store::RunFolder::open(*request.resume, kFoldsFile));
+    config::Asked::resuming(plan.settings, request.settings,
+                            models::schemas());  // It refuses flags that would change them.
+    for (int64_t number = 1; number <= plan.count && !shared; ++number) {
+      if (!checkpoint_of(store::folder_of_fold(locked->path(), number)))
+        shared = shared_inputs(request, plan, locked->path());
+    }
+  } else {
+    shared = shared_inputs(request, plan, {});
+    locked.emplace(store::RunFolder::create(request.out, config::Asked(plan.settings).of_run().model));
+    fix_plan(plan, shared->start);
+    io::write_json(locked->path() / kFoldsFile, {{"format_version", store::kFoldsFormat},
+                                                 {"folds", plan.count},
+                                                 {"settings", plan.settings},
+                                                 {"weights_digest", plan.weights_digest}});
+  }
+  const store::RunFolder& folder = *locked;
   FoldsResult result{folder.path()};
   try {
     for (int64_t number = 1; number <= plan.count; ++number)
-      result.folds.push_back(train_fold(request, plan, number, store::folder_of_fold(folder.path(), number)));
+      result.folds.push_back(train_fold(request, plan, shared ? &*shared : nullptr, folder.path(), number));
   } catch (const Stopped&) {
     throw Error("stopped in fold {} of {} and saved; continue with: flashcaps train --resume {}",
                 result.folds.size() + 1, plan.count, shell_word(folder.path().string()));

@@ -1,5 +1,4 @@
 #include "api/api.h"
-#include "data/copies.h"
 #include "devices/compute.h"
 #include "store/run_folder.h"
 #include "train/plan.h"
@@ -10,10 +9,12 @@ namespace {
 
 ModelSummary inspect_model(const Path& path) {
   const auto classifier = store::Classifier::load(path, at::kCPU);
+  Json thresholds;
+  for (const auto& [label, threshold] : classifier.thresholds()) thresholds[label] = threshold;
   return {classifier.family->schema.name, static_cast<int64_t>(classifier.model->parameters.count()),
           classifier.classes(),           classifier.preprocessing,
           classifier.model->score_kind(), classifier.step,
-          classifier.settings()};
+          classifier.settings(),          thresholds};
 }
 
 auto shape_counts(const data::Dataset& dataset) {
@@ -29,7 +30,7 @@ auto shape_counts(const data::Dataset& dataset) {
 
 std::vector<std::vector<DataSummary::Place>> duplicates(const data::Dataset& dataset) {
   if (dataset.splits.size() == 1) return {};
-  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
+  const std::vector<int64_t>& copy_sets = dataset.copy_sets();
   std::vector<std::tuple<int64_t, std::string_view, const data::Sample*>> images;
   for (const auto& [name, split] : dataset.splits) {
     for (const data::Sample& sample : split.samples) images.emplace_back(copy_sets[sample.number], name, &sample);
@@ -49,8 +50,9 @@ std::vector<std::vector<DataSummary::Place>> duplicates(const data::Dataset& dat
 
 DataSummary inspect_data(const InspectRequest& request) {
   // As `train` would load it, so that one fills the cache for the other.
-  data::LoadOptions options = train::load_options({});
-  options.geometry = train::geometry_for_auto({});
+  const train::Start start = train::resolve_start(config::Asked(Json::object()));
+  data::LoadOptions options = train::load_options(start.options);
+  options.geometry = train::geometry_to_load(start);
   options.reading.given = config::parse_layout_hints(request.reading.settings);
   options.strict = request.reading.strict;
   const data::Dataset dataset = data::load_dataset(request.path, options);

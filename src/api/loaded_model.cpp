@@ -37,13 +37,11 @@ void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& rea
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
-    const at::Tensor features = classifier_.model->features(images.to(device_), nn::Mode::kPredict);
+    const at::Tensor on_device = images.to(device_);
+    const at::Tensor features = classifier_.model->features(on_device, nn::Mode::kPredict);
     const auto on_host = [](const at::Tensor& values) { return values.defined() ? values.cpu().contiguous() : values; };
-    if (is_enlarged_) {
-      const at::Tensor scores = on_host(classifier_.model->best_window_scores(features));
-      return visit(names, {.scores = scores, .predicted = classifier_.task->decide(scores)});
-    }
-    const store::Verdict verdict = classifier_.judge(features);
+    const store::Verdict verdict =
+        is_enlarged_ ? classifier_.judge_windows(features) : classifier_.judge(features, on_device);
     visit(names, {on_host(verdict.output.scores), on_host(verdict.probabilities), on_host(verdict.unknown),
                   on_host(verdict.predicted)});
   };

@@ -62,9 +62,7 @@ void score_anew(const ReportRequest& request, const std::string& metric, report:
       eval::Predictions::of(run.best, run.dataset, images.subsets, {request.compute.batch_size, run.device});
   record.score = report::Score::of(images.split, tasks::measure(found.outcomes, false));
   record.score.units = {found.units.begin(), found.units.end()};
-  record.score.jackknife = tasks::jackknife(found.outcomes, found.units, [&](const tasks::Outcomes& of) {
-    return tasks::measure(of, false).named(metric).value_or(0);
-  });
+  record.score.jackknife = tasks::jackknife(found.outcomes, found.units, metric);
 }
 
 std::string metric_to_compare(const ReportRequest& request, const std::vector<report::Record>& records) {
@@ -118,13 +116,32 @@ RunReport write_run_report(report::Record record, const store::Classifier& best,
   }
   record.score = metrics ? report::Score::of(shown.split, *metrics) : report::Score{shown.split};
   // Comparisons take this score, so it must be of the usual images.
-  if (record.finished() && !report::has_score(record.folder) &&
-      shown.split == images_to_report(dataset, selector, record.options).split)
+  if (record.finished() &&
+      (!selector.is_the_runs_data() || shown.split == images_to_report(dataset, selector, record.options).split))
     report::write_score(record.folder, record.score);
   RunReport written{report::run_page(record, findings),
                     std::make_shared<const eval::Predictions>(std::move(predictions))};
   page.write({written.page.html});
   return written;
+}
+
+void rescore_run(const io::Path& folder, const store::Classifier& best, const data::Dataset& other,
+                 const data::Subset& validation, const eval::EvalOptions& options) {
+  if (!fs::exists(folder / store::kConfigFile)) return;
+  const report::Record record = report::Record::read(folder);
+  const io::Output page = page_output(folder / store::kReportFile);
+  const auto rescore_on = [&](const data::Dataset& dataset) {
+    const eval::Selector selector(dataset, best.provenance);
+    if (selector.is_the_runs_data())
+      write_run_report(record, best, dataset, images_to_report(dataset, selector, record.options), options, page);
+    return selector.is_the_runs_data();
+  };
+  const std::string own = record.options.data.value_or("");
+  if (rescore_on(other) ||
+      (data::can_locate_data(own) && rescore_on(data::load_dataset(own, best.load_options(Json::object(), false)))))
+    return;
+  write_run_report(record, best, other, {{.split = "val", .chose_epoch = validation.size()}, {validation}}, options,
+                   page);
 }
 
 ReportResult write_report(const ReportRequest& request) {

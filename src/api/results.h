@@ -123,7 +123,8 @@ struct ModelSummary {
   data::InputFormat preprocessing;
   std::string score_kind;
   int64_t steps;
-  Json settings;  // As its file holds them.
+  Json settings;    // As its file holds them.
+  Json thresholds;  // By class; null if the best score decides.
 };
 
 struct DataSummary {

@@ -21,4 +21,9 @@ struct RunReport {
 RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
                            const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page);
 
+// Writes the score and the page of a finished run again, for a best model that decides in a new way. If the run's data
+// has gone, they are of the `validation` images of `other` data. It leaves a folder alone that holds no such run.
+void rescore_run(const io::Path& folder, const store::Classifier& best, const data::Dataset& other,
+                 const data::Subset& validation, const eval::EvalOptions& options);
+
 }  // namespace flashcaps::api

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "api/api.h"
+#include "api/run_report.h"
 #include "base/text.h"
 #include "devices/compute.h"
 #include "eval/predictions.h"
@@ -42,45 +43,72 @@ ChosenThreshold describe_threshold(const eval::Predictions& held_out, int64_t la
           counts[0][0] / std::max(1.0, counts[0][0] + counts[0][1])};
 }
 
+// Of the images that have the class, or that lack it: how many there are, if a group or a set of copies counts once.
+int64_t count_independent(const data::Dataset& dataset, const data::Subset& images, const tasks::Outcomes& outcomes,
+                          int64_t label, bool have_it) {
+  std::set<int64_t> units;
+  for (int64_t image = 0; const data::Sample& sample : images.samples()) {
+    if (outcomes.has(image++, label) == have_it) units.insert(data::unit_key(sample, dataset.copy_sets()));
+  }
+  return std::ssize(units);
+}
+
+data::Subset images_to_choose_by(const eval::Selector& selector, const std::string& data) {
+  data::Subset images = selector.to_choose_by();
+  if (images.size() > 0) return images;
+  throw Error(
+      "{} has no validation images{}, and those that it learns from or is tested on must not choose a threshold", data,
+      selector.has("val") ? " that are new to this model" : " of this model");
+}
+
 }  // namespace
 
 ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   if (request.sensitivity.has_value() == request.specificity.has_value())
     throw UsageError("give one of --sensitivity and --specificity");
+  const bool is_sensitivity = request.sensitivity.has_value();
   const double wanted = request.sensitivity.value_or(request.specificity.value_or(0));
-  if (!(wanted > 0 && wanted <= 1))
-    throw UsageError("a sensitivity or specificity is above 0 and at most 1, such as 0.95");
+  if (!(wanted > 0 && wanted < 1))
+    throw UsageError("a sensitivity or specificity is above 0 and below 1, such as 0.95; no images can promise all");
   const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
-  auto classifier = store::Classifier::load(request.model, device);
+  const Path source = store::model_file_of(request.model);
+  // Until the model and its run's score are written, so that another threshold starts from this one.
+  const io::UpdateLock lock(source);
+  auto classifier = store::Classifier::load(source, device);
   const std::vector<int64_t> labels = labels_to_choose_for(classifier, request.label);
-  const Path out = request.out.value_or(
-      std::filesystem::is_directory(request.model) ? request.model / store::kBestModelFile : request.model);
+  const Path out = request.out.value_or(source);
   store::require_room_for_model(out);
 
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
-  const eval::Selector selector(dataset, classifier.provenance);
-  if (!selector.has("val"))
-    throw Error("{} has no validation images of this model, and test images must not choose a threshold", request.data);
-  const auto held_out = eval::Predictions::of(classifier, dataset, selector.to_score("val", 0).subsets,
-                                              {request.compute.batch_size, device});
+  const data::Subset images = images_to_choose_by(eval::Selector(dataset, classifier.provenance), request.data);
+  const eval::EvalOptions scoring{request.compute.batch_size, device};
+  const auto held_out = eval::Predictions::of(classifier, dataset, {images}, scoring);
 
   at::Tensor& thresholds = classifier.calibration.value().thresholds;
   if (!classifier.task->has_several_labels()) thresholds = at::full({2}, 2.0F, device);
   ThresholdResult result{out, held_out.outcomes.size()};
+  std::vector<std::string> shortfalls;
   for (const int64_t label : labels) {
-    const std::optional<double> threshold =
-        eval::threshold_for(held_out.outcomes, label, request.sensitivity.has_value(), wanted);
-    if (!threshold) {
-      const std::string lack = fmt::format("{} validation image has the class {:?}",
-                                           request.sensitivity ? "no" : "every", held_out.classes[label]);
-      if (labels.size() == 1) throw Error("{}", lack);
-      warn(lack + ", so its threshold stays");
+    const int64_t units = count_independent(dataset, images, held_out.outcomes, label, is_sensitivity);
+    if (units < eval::images_needed_for(wanted)) {
+      shortfalls.push_back(fmt::format("a {} of {} needs {} validation {} {} the class {:?}, and there are {}",
+                                       is_sensitivity ? "sensitivity" : "specificity", wanted,
+                                       eval::images_needed_for(wanted), dataset.groups.empty() ? "images" : "groups",
+                                       is_sensitivity ? "with" : "without", held_out.classes[label], units));
       continue;
     }
-    thresholds[label].fill_(*threshold);
-    result.thresholds.push_back(describe_threshold(held_out, label, *threshold));
+    const double threshold = eval::threshold_for(held_out.outcomes, label, is_sensitivity, wanted, units);
+    thresholds[label].fill_(threshold);
+    result.thresholds.push_back(describe_threshold(held_out, label, threshold));
   }
+  if (result.thresholds.empty())
+    throw Error("{}; give --data with more new images in a val split, or train with a larger --val-fraction",
+                shortfalls.front());
+  for (const std::string& shortfall : shortfalls) warn(shortfall + ", so its threshold stays");
+
+  classifier.provenance.add_choosers(dataset, images);
+  if (out.filename() == store::kBestModelFile) rescore_run(io::folder_of(out), classifier, dataset, images, scoring);
   classifier.save(out);
   return result;
 }

@@ -1,4 +1,5 @@
-#include "api/api.h"
+#include "api/train.h"
+
 #include "api/banner.h"
 #include "api/result_record.h"
 #include "api/run_report.h"
@@ -10,9 +11,9 @@
 #include "eval/calibrate.h"
 #include "io/cache.h"
 #include "ops/conv2d/conv2d.h"
+#include "ops/support.h"
 #include "train/budget.h"
 #include "train/loop.h"
-#include "train/start.h"
 
 namespace flashcaps::api {
 namespace {
@@ -58,11 +59,9 @@ void require_own_devices(at::Device device, const train::ProcessGroup& ranks) {
 std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>& folder,
                                                  const train::ProcessGroup& ranks) {
   Json file;
-  if (folder && std::filesystem::exists(folder->path() / store::kStateFile)) {
-    const Path last = folder->path() / store::kLastModelFile;
-    const Path path = std::filesystem::exists(last) ? last : folder->path() / store::kBestModelFile;
-    const io::Bytes contents = io::map_file(path);
-    file = {path.string(), Json::binary({contents.view.begin(), contents.view.end()})};
+  if (const std::optional<Path> path = folder ? checkpoint_of(folder->path()) : std::nullopt) {
+    const io::Bytes contents = io::map_file(*path);
+    file = {path->string(), Json::binary({contents.view.begin(), contents.view.end()})};
   }
   file = ranks.from_leader(file);
   if (file.is_null()) return std::nullopt;
@@ -94,23 +93,14 @@ data::Dataset load_data_again(const train::Start& start, const store::Classifier
   return load();
 }
 
-// May choose the weights, too.
-data::Dataset load_training_data(const config::Asked& asked, train::Start& start) {
-  const std::string data = start.options.data.value_or("");
-  data::LoadOptions options = train::load_options(start.options, start.weights);
-  if (start.may_choose_weights) options.geometry = train::geometry_for_auto(start.options);
-  try {
-    data::Dataset dataset = data::load_dataset(data, options);
-    if (start.may_choose_weights) start = train::choose_weights(asked, start, dataset);
-    // The images' usual size is known only now. A large one among them has been shrunk to another.
-    const data::Geometry chosen = train::choose_geometry(dataset, start.options, start.weights);
-    if (chosen.size == options.geometry.size || !dataset.has_fitted_images()) return dataset;
-    options.geometry = chosen;
-    const Silence no_second_warnings(true);
-    return data::load_dataset(data, options);
-  } catch (const data::MissingLabels& error) {
-    throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
-  }
+RunInputs inputs_of(const config::Asked& asked, const std::optional<store::Classifier>& checkpoint,
+                    const train::ProcessGroup& ranks) {
+  // A checkpoint holds all that its run took from the first weights, unless it is of format 1.
+  train::Start start = train::resolve_start(asked, !checkpoint || !checkpoint->transferred);
+  require_same_options(start.options, ranks);
+  if (!checkpoint) return open_inputs(asked, std::move(start));
+  data::Dataset dataset = load_data_again(start, *checkpoint);
+  return {std::move(start), std::move(dataset)};
 }
 
 data::Dataset load_unlabelled(const Plan& plan, const std::string& unlabeled, bool strict) {
@@ -155,7 +145,36 @@ Stopped stopped(const std::string& when, const RunFolder& folder, const TrainReq
 
 }  // namespace
 
-std::optional<TrainResult> train(const TrainRequest& request) {
+RunInputs open_inputs(const config::Asked& asked, train::Start start) {
+  const std::string data = start.options.data.value_or("");
+  data::LoadOptions options = train::load_options(start.options, start.weights);
+  options.geometry = train::geometry_to_load(start);
+  try {
+    data::Dataset dataset = data::load_dataset(data, options);
+    if (start.may_choose_weights) start = train::choose_weights(asked, dataset);
+    // The images' usual size is known only now. A large one among them has been shrunk to another.
+    const data::Geometry chosen = train::choose_geometry(dataset, start.options, start.weights);
+    if (chosen.size == options.geometry.size || !dataset.has_fitted_images())
+      return {std::move(start), std::move(dataset)};
+    options.geometry = chosen;
+    const Silence no_second_warnings(true);
+    return {std::move(start), data::load_dataset(data, options)};
+  } catch (const data::MissingLabels& error) {
+    throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
+  }
+}
+
+std::optional<Path> checkpoint_of(const Path& folder) {
+  if (!std::filesystem::exists(folder / store::kStateFile)) return std::nullopt;
+  const Path last = folder / store::kLastModelFile;
+  return std::filesystem::exists(last) ? last : folder / store::kBestModelFile;
+}
+
+std::optional<TrainResult> train(const TrainRequest& request) { return train(request, nullptr); }
+
+std::optional<TrainResult> train(const TrainRequest& request, const RunInputs* shared) {
+  const io::CacheUse cache;
+  const ops::NoAutocast whatever_the_callers;
   const train::ProcessGroup ranks =
       request.process_group ? train::ProcessGroup(*request.process_group) : train::ProcessGroup();
   const Silence silence(!ranks.leads());
@@ -169,35 +188,35 @@ std::optional<TrainResult> train(const TrainRequest& request) {
   const config::Asked asked = what_is_asked(request, folder, ranks);
   if (!asked.of_run().data) throw UsageError("train needs --data DATA, or --resume RUN");
   const std::optional<store::Classifier> checkpoint = read_checkpoint(folder, ranks);
-  // A checkpoint holds all that its run took from the first weights, unless it is of format 1.
-  train::Start start = train::resolve_start(asked, !checkpoint || !checkpoint->transferred);
-  const config::Options& options = start.options;
-  require_same_options(options, ranks);
-  const at::Device device = devices::start_compute(options.device, options.threads.value_or(0));
+  const at::Device device = devices::start_compute(asked.of_run().device, asked.of_run().threads.value_or(0));
   require_own_devices(device, ranks);
-  const ops::FastConvolutions convolutions(options.fast_conv);
 
-  std::optional<io::CacheUse> loading(std::in_place);
-  const data::Dataset dataset = checkpoint ? load_data_again(start, *checkpoint) : load_training_data(asked, start);
-  require_same_options(options, ranks);  // One rank may have found the weights, and another not.
+  const bool shares_inputs = shared != nullptr && !checkpoint;
+  const RunInputs own = shares_inputs ? RunInputs() : inputs_of(asked, checkpoint, ranks);
+  const RunInputs& inputs = shares_inputs ? *shared : own;
+  const data::Dataset& dataset = inputs.dataset;
+  train::Start start = shares_inputs ? train::start_from(asked, inputs.start.weights) : inputs.start;
+  start.reason = inputs.start.reason;
+  const config::Options& options = start.options;
+  require_same_options(options, ranks);  // The data may have chosen them, and another rank's data may differ.
+  const ops::FastConvolutions convolutions(options.fast_conv);
   if (!request.resume) train::warn_of_idle_options(start, dataset);
   if (dataset.has_several_labels() && !asked.names(config::Key::best_metric) &&
       options.best_metric == config::BestMetric::kAccuracy)
     start.options.best_metric = config::BestMetric::kAveragePrecision;
   Plan plan = checkpoint ? train::resume_plan(dataset, options, *checkpoint, start.weights, ranks)
-                         : train::make_plan(dataset, options, start.weights, ranks);
+                         : train::make_plan(dataset, options, start.weights, ranks, inputs.started_folds);
   train::require_memory(plan, device);
   if (!request.resume && options.time && options.views && options.unfreeze == 0 && !asked.names(config::Key::views) &&
       !asked.names(config::Key::unfreeze) && train::keeps_features(plan, options, 0)) {
     start.options = train::spend_time(plan, options, device, request.since_start);
     const Silence no_second_warnings(true);
-    plan = train::make_plan(dataset, options, start.weights, ranks);
+    plan = train::make_plan(dataset, options, start.weights, ranks, inputs.started_folds);
   }
   const data::Dataset unlabelled =
       options.unlabeled ? load_unlabelled(plan, *options.unlabeled, options.strict) : data::Dataset();
   if (options.unlabeled) train::add_unlabelled(plan, dataset, unlabelled, options);
   train::require_memory(plan, device);  // The plan may have grown.
-  loading.reset();
   if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
   const eval::Selector selector(dataset, plan.classifier.provenance);
   const eval::Selection scored = request.result ? images_to_record(request, dataset, selector) : eval::Selection();

@@ -85,6 +85,18 @@ Asked Asked::resuming(const Json& stored, const Json& flags, std::span<const Mod
   return Asked(flags, with_released_values(stored, find_named("model", Asked(stored).of_run().model, models)));
 }
 
+Json Asked::value_of(Key key) const {
+  Json value;
+  for (const Json& layer : layers_) value = layer.value(option(key).key, value);
+  return value;
+}
+
+Asked Asked::without(Key key) const {
+  Asked rest = *this;
+  for (Json& layer : rest.layers_) layer.erase(option(key).key);
+  return rest;
+}
+
 bool Asked::names(Key key) const {
   return std::ranges::any_of(layers_, [&](const Json& layer) { return layer.contains(option(key).key); });
 }
@@ -97,6 +109,7 @@ Options Asked::of_run() const {
       if (const Option* found = find_option(name, keys)) found->set(options, value);
     }
   }
+  if (options.model == kAutoModel) options.model = kUsualModel;
   if (options.weights == kNoWeights) options.weights.reset();
   return options;
 }
@@ -108,6 +121,7 @@ Options Asked::resolve(const ModelSchema& model, const Defaults& suggestion,
     refuse_options_of_others(layer, model, others);
     apply_layer(options, layer, run_keys(model.keys));
   }
+  options.model = model.name;
   if (options.weights == kNoWeights) options.weights.reset();
   if (options.fold && options.test_fraction > 0) throw UsageError("give only one of fold and test_fraction");
   if (options.lr == 0) throw UsageError("lr must be above 0");

@@ -13,6 +13,10 @@ inline constexpr const char* kNoWeights = "none";
 // As `weights`, it leaves them to the data. A settled Config never has it.
 inline constexpr const char* kAutoWeights = "auto";
 
+// As `model`, it leaves the network to the weights, and without any means the usual one.
+inline constexpr const char* kAutoModel = "auto";
+inline constexpr const char* kUsualModel = "deep-capsnet";
+
 using Defaults = std::function<void(Options&)>;
 
 // The options that one kind of network takes.
@@ -35,7 +39,11 @@ class Asked {
   // For a run that goes on. Throws if the flags would change its result.
   static Asked resuming(const Json& stored, const Json& flags, std::span<const ModelSchema> models);
 
+  // What the last source to name it gives; null if none does.
+  Json value_of(Key key) const;
   bool names(Key key) const;
+  bool names_a_model() const { return names(Key::model) && value_of(Key::model) != kAutoModel; }
+  Asked without(Key key) const;
   // The options of the run alone, over the general defaults. Among them are the model and the weights, which decide
   // what other options and defaults there are.
   Options of_run() const;

@@ -8,7 +8,7 @@ OPTION(double, label_fraction, 1, "Fraction of the training images that keep the
 OPTION(bool, strict, false, "Stop at an unreadable image, instead of skipping it", .flag = "")
 
 // The network and where it starts
-OPTION(std::string, model, "deep-capsnet", "The kind of network", .flag = "NAME", .marks = kCommon)
+OPTION(std::string, model, "auto", "The kind of network; auto is the one that the weights start, or else deep-capsnet", .flag = "NAME", .marks = kCommon)
 OPTION(Text, weights, "auto", "auto, none, hf-hub:OWNER/NAME, tiny-imagenet, or a model", .flag = "WEIGHTS", .marks = kCommon | kLocal)
 OPTION(bool, freeze, false, "Keep the backbone's transferred layers as they are", .needs = {unless(Key::weights, nullptr)})
 OPTION(double, transfer_rate, 0.5, "Multiplies the learning rate of transferred layers", .least = 1e-6, .most = 1e3, .needs = {unless(Key::weights, nullptr)})

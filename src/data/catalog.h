@@ -38,6 +38,8 @@ struct Catalog {
 
   // As a key of `possible_ids`: the folders that stand above the classes.
   static constexpr const char* kOuterFolders = "/";
+  // As such a key too: the column that tells what each image was made from, if it is a shrunk copy.
+  static constexpr const char* kChecksums = "source_sha256";
 
   std::string layout;
   std::vector<ImageSource> sources;

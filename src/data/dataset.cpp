@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "base/hash.h"
+#include "data/copies.h"
 #include "data/groups.h"
 #include "data/known.h"
 #include "data/label_lists.h"
@@ -103,6 +105,15 @@ Catalog read_catalog(const io::Path& path, const LoadOptions& options) {
   return catalog;
 }
 
+uint64_t key_of(const Catalog& catalog, size_t entry, const ImageFacts& image) {
+  if (const int32_t group = catalog.entries[entry].group; group >= 0) return hash_bytes(catalog.groups.all()[group]);
+  if (const auto column = catalog.possible_ids.find(Catalog::kChecksums); column != catalog.possible_ids.end()) {
+    const auto& [checksums, of_entry] = column->second;
+    if (entry < of_entry.size() && of_entry[entry] >= 0) return hash_bytes(checksums.all()[of_entry[entry]]);
+  }
+  return image.source_digest;
+}
+
 }  // namespace
 
 Picture Split::picture(int64_t row) const {
@@ -158,6 +169,11 @@ std::vector<Identity> Dataset::identities() const {
       all[sample.number] = {sample.facts().digest, hash_of_name(name_of(sample)), sample.image->fingerprint};
   }
   return all;
+}
+
+const std::vector<int64_t>& Dataset::copy_sets() const {
+  if (found_copy_sets.empty()) found_copy_sets = find_copy_sets(*this);
+  return found_copy_sets;
 }
 
 std::vector<std::string> Dataset::straddling_groups() const {
@@ -221,11 +237,12 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
                   .label_separator = catalog.label_separator};
   for (size_t at = 0; at < catalog.entries.size(); ++at) {
     const Catalog::Entry& entry = catalog.entries[at];
-    const Sample sample{images.of_entry[at], entry.label, entry.group,
-                        entry.source,        entry.index, static_cast<int32_t>(at - dataset.unreadable.size())};
+    Sample sample{images.of_entry[at], entry.label, entry.group,
+                  entry.source,        entry.index, static_cast<int32_t>(at - dataset.unreadable.size())};
     if (sample.image == nullptr) {
       dataset.unreadable.push_back({dataset.name_of(sample), images.failures.at(at), entry.role});
     } else {
+      sample.key = key_of(catalog, at, sample.facts());
       dataset.splits.try_emplace(split_name(entry.role), images.file).first->second.samples.push_back(sample);
     }
   }

@@ -17,6 +17,8 @@ struct Sample {
   int32_t index = 0;
   int32_t number = 0;  // Among all the samples of its data set.
   int32_t list = -1;   // A position in Split::lists, if it may have several labels.
+  // Of its group's name or else its contents. It is the same for any model, and whatever other images the data has.
+  uint64_t key = 0;
 
   const ImageFacts& facts() const { return image->facts; }
 };
@@ -55,7 +57,8 @@ struct Dataset {
   std::map<std::string, Split> splits;  // Any of "train", "val" and "test"; never empty.
   std::vector<ImageSource> sources;
   std::vector<Unreadable> unreadable;
-  std::string label_separator;  // As the catalog's.
+  std::string label_separator;                   // As the catalog's.
+  mutable std::vector<int64_t> found_copy_sets;  // Empty until copy_sets() is called.
 
   bool has_several_labels() const { return !label_separator.empty(); }
   // With bars between several; empty for none.
@@ -70,6 +73,8 @@ struct Dataset {
   bool has_fitted_images() const;
   // By the samples' numbers.
   std::vector<Identity> identities() const;
+  // By the samples' numbers: the number of the first image that is a copy of it, or of one of its copies.
+  const std::vector<int64_t>& copy_sets() const;
   // Takes the names and the order of a model's classes, if they are the same classes.
   void adopt_classes(const std::vector<std::string>& known);
   // A path within the data, or an array with an index.

@@ -1,5 +1,6 @@
 #include "data/fingerprint_tree.h"
 
+#include <algorithm>
 #include <queue>
 
 namespace flashcaps::data {
@@ -8,7 +9,6 @@ namespace {
 using Point = FingerprintTree::Point;
 
 constexpr size_t kLeafSize = 16;
-constexpr int kMostLeavesTried = 32;
 
 float squared_distance(const float* first, const float* second) {
   constexpr size_t kAxes = std::tuple_size_v<Point>;
@@ -50,14 +50,15 @@ void FingerprintTree::build(size_t begin, size_t end) {
   build(middle, end);
 }
 
-std::vector<FingerprintTree::Neighbor> FingerprintTree::nearest(const Point& query, float radius, size_t count) const {
+std::vector<FingerprintTree::Neighbor> FingerprintTree::nearest(const Point& query, float radius, size_t count,
+                                                                size_t leaves) const {
   // Distances are squared until the end. A node's is about that to its cell.
   using Node = std::tuple<float, size_t, size_t>;
   std::priority_queue<Node, std::vector<Node>, std::greater<>> nodes;
   nodes.emplace(0, 0, items_.size());
-  std::vector<Neighbor> found;
+  std::vector<Neighbor> found;  // A heap, with the farthest on top.
   float reach = radius * radius;
-  for (int leaf = 0; leaf < kMostLeavesTried && !nodes.empty() && std::get<0>(nodes.top()) <= reach; ++leaf) {
+  for (size_t leaf = 0; leaf < leaves && !nodes.empty() && std::get<0>(nodes.top()) <= reach; ++leaf) {
     auto [bound, begin, end] = nodes.top();
     nodes.pop();
     while (end - begin > kLeafSize) {
@@ -70,11 +71,13 @@ std::vector<FingerprintTree::Neighbor> FingerprintTree::nearest(const Point& que
     for (size_t at = begin; at < end; ++at) {
       const Neighbor neighbor{squared_distance(query.data(), items_[at].point.data()), items_[at].position};
       if (neighbor.distance > reach) continue;
-      found.insert(std::ranges::upper_bound(found, neighbor), neighbor);
-      if (found.size() > count) found.pop_back();
-      if (found.size() == count) reach = found.back().distance;
+      found.push_back(neighbor);
+      std::ranges::push_heap(found);
+      if (found.size() > count) found.erase(std::ranges::pop_heap(found) - 1);
+      if (found.size() == count) reach = found.front().distance;
     }
   }
+  std::ranges::sort_heap(found);
   for (Neighbor& neighbor : found) neighbor.distance = std::sqrt(neighbor.distance);
   return found;
 }

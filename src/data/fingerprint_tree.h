@@ -18,9 +18,9 @@ class FingerprintTree {
 
   explicit FingerprintTree(const std::vector<Point>& points);
 
-  // Up to `count` points within `radius`, nearest first. It tries only the likeliest few hundred, which all but always
-  // include any that is far nearer than the rest.
-  std::vector<Neighbor> nearest(const Point& query, float radius, size_t count) const;
+  // Up to `count` points within `radius`, nearest first. It tries only the `leaves` likeliest leaves of a dozen
+  // points or so, which all but always include any that is far nearer than the rest.
+  std::vector<Neighbor> nearest(const Point& query, float radius, size_t count, size_t leaves) const;
 
  private:
   struct Item {

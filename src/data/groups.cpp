@@ -95,6 +95,7 @@ void infer_groups(Catalog& catalog) {
       catalog.entries[at].group = at < ids.of_entry.size() ? ids.of_entry[at] : -1;
   };
   for (const auto& [name, ids] : catalog.possible_ids) {
+    if (name == Catalog::kChecksums) continue;
     if (name == Catalog::kOuterFolders) {
       consider(ids, Evidence::kSubfolder, "the folders above the classes");
       continue;

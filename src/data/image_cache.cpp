@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the layout of the file changes, or the pixels that a reader gives.
-constexpr uint64_t kCacheVersion = 2;
+constexpr uint64_t kCacheVersion = 3;
 constexpr size_t kAlignment = 8;
 
 struct Trailer {
@@ -164,6 +164,8 @@ CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Ge
   const io::Path for_this =
       fmt::format("{}-{}x{}-{}", for_any.string(), geometry.size.height, geometry.size.width, geometry.resize);
   const auto open_cache = [&] { return CacheFile(fs::exists(for_this) ? for_this : for_any); };
+  const io::CacheUse use;
+  use.pin(for_any);
   const io::CacheLock lock(for_any);
   CacheFile cache = open_cache();
 

@@ -93,13 +93,13 @@ bool may_be_flipped(const std::string& data) {
 
 io::Path locate_data(const std::string& data) {
   if (io::is_in_cache(data, "arrays")) {
+    io::CacheUse().pin(io::cache_folder("arrays") / io::Path(data).filename());
     if (!std::filesystem::exists(data)) {
       throw SystemError(ENOENT,
                         "the arrays that were given to flashcaps.train have left the cache ({}); give them again, as "
                         "in flashcaps.train(arrays, resume=RUN)",
                         data);
     }
-    const io::CacheLock mark_as_used(data);
   }
   if (std::filesystem::exists(data)) return data;
   if (is_known_data(data)) return download(find_named("data set", data, known_data()));

@@ -32,6 +32,14 @@ uint64_t digest_of(const at::Tensor& values) {
   return hash_bytes(bytes_of(distinct.const_data_ptr<float>(), distinct.numel()), values.size(1));
 }
 
+// Floats that are bytes over 255, as torchvision gives them, count as those bytes.
+std::optional<uint64_t> digest_as_bytes(const at::Tensor& values, float high) {
+  if (high > 1 || high < 1.F / UINT8_MAX) return std::nullopt;
+  const at::Tensor scaled = values * UINT8_MAX;
+  const at::Tensor whole = scaled.round();
+  return (scaled - whole).abs().max().item<float>() < 1e-3F ? std::optional(digest_of(whole)) : std::nullopt;
+}
+
 Depth depth_for(at::ScalarType type, float low, float high) {
   if (type == at::kByte) return Depth::k8Bit;
   if (type == at::kUInt16) return Depth::k16Bit;
@@ -68,12 +76,15 @@ Picture to_picture(const io::Image& image, const std::string& name) {
   if (!std::isfinite(low) || !std::isfinite(high))
     throw Error("{} holds NaN or infinite values; replace them with numbers", name);
   const Depth depth = depth_for(pixels.scalar_type(), low, high);
-  const ImageFacts facts{digest_of(values),
-                         {{low, high}, depth == Depth::k8Bit ? Interval{low, high} : bulk_of(values)},
-                         static_cast<uint16_t>(image.full_size.height),
-                         static_cast<uint16_t>(image.full_size.width),
-                         static_cast<uint16_t>(pixels.size(2)),
-                         depth};
+  const uint64_t digest = digest_of(values);
+  const ImageFacts facts{
+      digest,
+      image.file_digest.value_or(depth == Depth::kFloat ? digest_as_bytes(values, high).value_or(digest) : digest),
+      {{low, high}, depth == Depth::k8Bit ? Interval{low, high} : bulk_of(values)},
+      static_cast<uint16_t>(image.full_size.height),
+      static_cast<uint16_t>(image.full_size.width),
+      static_cast<uint16_t>(pixels.size(2)),
+      depth};
   return {at_depth(pixels, facts.depth), facts};
 }
 
@@ -87,6 +98,12 @@ at::Tensor Geometry::fit(const at::Tensor& pixels) const {
   planes = at::_upsample_bilinear2d_aa(planes, {wanted.height, wanted.width}, false);
   if (!pixels.is_floating_point()) planes.round_();
   return planes[0].permute({1, 2, 0}).to(pixels.scalar_type()).contiguous();
+}
+
+bool would_squeeze(const ImageSize& image, const ImageSize& input) {
+  constexpr int64_t kMostSqueeze = 10;
+  const auto [less, more] = std::minmax({image.height * input.width, image.width * input.height});
+  return more >= kMostSqueeze * less && std::max(image.height, image.width) > kLargestKeptSide;
 }
 
 at::Tensor centred(const at::Tensor& planes, const ImageSize& size) {

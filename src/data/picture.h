@@ -17,7 +17,8 @@ at::Tensor at_depth(const at::Tensor& pixels, Depth depth);
 
 // What is known of an image as it was read, whatever size it is then given.
 struct ImageFacts {
-  uint64_t digest;  // Equal for equal pixels, whatever their type or file format.
+  uint64_t digest;         // Equal for equal pixels, whatever their type or file format.
+  uint64_t source_digest;  // The same; but for an image that is large enough to be shrunk in decoding, its file's.
   ValueRange values;
   uint16_t height;
   uint16_t width;
@@ -45,6 +46,9 @@ struct Geometry {
   // [H,W,C] -> [height,width,C] of the same type; for "pad" it is still to be padded. Doing it twice changes nothing.
   at::Tensor fit(const at::Tensor& pixels) const;
 };
+
+// Whether an image is so much longer than this input, as a signal is, that little of it would be left.
+bool would_squeeze(const ImageSize& image, const ImageSize& input);
 
 // Pads with zeros, or crops, about the centre. [...,H,W] -> [...,height,width]
 at::Tensor centred(const at::Tensor& planes, const ImageSize& size);

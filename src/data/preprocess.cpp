@@ -55,7 +55,7 @@ at::Tensor with_channels(const at::Tensor& planes, int64_t channels) {
 }  // namespace
 
 void Preprocessing::require_channels(const ImageFacts& image, const std::string& name) const {
-  if (image.channels == channels || (is_grey_or_rgb(image.channels) && is_grey_or_rgb(channels))) return;
+  if (takes_channels(image.channels)) return;
   throw Error("{} has {} channels, and the model takes {}", name, image.channels, channels);
 }
 

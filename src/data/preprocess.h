@@ -12,6 +12,9 @@ inline bool is_grey_or_rgb(int64_t channels) { return channels == 1 || channels 
 struct Preprocessing : InputFormat {
   Geometry geometry() const { return {{height, width}, resize}; }
 
+  bool takes_channels(int64_t given) const {
+    return given == channels || (is_grey_or_rgb(given) && is_grey_or_rgb(channels));
+  }
   // Throws unless the model can take these channels. `name` is for the message.
   void require_channels(const ImageFacts& image, const std::string& name) const;
   void require_channels(const Dataset& dataset, const Subset& subset) const;

@@ -10,33 +10,50 @@ namespace {
 // Images that go to one split together: a group, or an image without a group and its copies.
 struct Unit {
   int32_t label;  // The rarest among them, which most needs to be spread.
+  uint64_t key;   // The least among them.
   std::vector<int64_t> rows;
   Exposure exposure = Exposure::kNone;  // The greatest among them.
   std::set<int32_t> listed;             // All their labels, if an image may have several.
+  double place = 0;                     // Within its class, from 0 to 1.
+  bool is_last_of_class = false;
 
   double size() const { return static_cast<double>(rows.size()); }
 };
 
-// Class by class, and in random order within a class. So any even walk along them is stratified.
-std::vector<Unit> ordered_units(const Subset& subset, int64_t seed, std::span<const int64_t> copy_sets,
-                                std::span<const Exposure> exposures) {
+std::vector<Unit> units_of(const Subset& subset, std::span<const int64_t> copy_sets,
+                           std::span<const Exposure> exposures) {
   std::map<int32_t, int64_t> counts;
   for (const Sample& sample : subset.samples()) ++counts[sample.label];
   std::vector<Unit> units;
   std::unordered_map<int64_t, size_t> by_key;
-  for (const int64_t row : Random(seed)["divide"].shuffled(subset.rows)) {
+  for (const int64_t row : subset.rows) {
     const Sample& sample = subset.split->samples[row];
     const size_t at = by_key.try_emplace(unit_key(sample, copy_sets), units.size()).first->second;
-    if (at == units.size()) units.push_back({sample.label});
+    if (at == units.size()) units.push_back({sample.label, sample.key});
     Unit& unit = units[at];
-    if (counts[sample.label] < counts[unit.label]) unit.label = sample.label;
+    if (std::pair(counts[sample.label], sample.label) < std::pair(counts[unit.label], unit.label))
+      unit.label = sample.label;
+    unit.key = std::min(unit.key, sample.key);
     unit.exposure = std::max(unit.exposure, exposures[sample.number]);
     if (subset.split->lists)
       std::ranges::copy(subset.split->labels_of(sample), std::inserter(unit.listed, unit.listed.end()));
     unit.rows.push_back(row);
   }
-  std::ranges::stable_sort(units, {}, &Unit::label);
   return units;
+}
+
+// Ranks each class's units by a draw from their keys, and interleaves the classes. So any stretch of them is
+// stratified.
+void interleave_classes(std::vector<Unit>& units, const Random& random) {
+  const auto draw = [&](const Unit& unit) { return random[static_cast<int64_t>(unit.key)].bits(); };
+  std::ranges::stable_sort(units, {}, draw);
+  std::map<int32_t, double> totals, before;
+  for (const Unit& unit : units) totals[unit.label] += unit.size();
+  for (Unit& unit : units) {
+    unit.place = (before[unit.label] + unit.size() / 2) / totals[unit.label];
+    unit.is_last_of_class = (before[unit.label] += unit.size()) == totals[unit.label];
+  }
+  std::ranges::stable_sort(units, {}, &Unit::place);
 }
 
 // Whether each unit is held out.
@@ -55,33 +72,29 @@ void hold_out(std::vector<Unit>& units, const Choice& chosen, Subset& held_out) 
   std::ranges::sort(held_out.rows);
 }
 
-// Follows the running total, not each class's own share, so that the total is right with many small classes.
+// The first units, up to about `wanted` images. Each class keeps one.
 Choice choose_images(const std::vector<Unit>& units, double wanted) {
-  double total = 0;
-  for (const Unit& unit : units) total += unit.size();
-  Choice chosen(units.size());
-  double seen = 0;
-  double taken = 0;
-  for (size_t at = 0; at < units.size(); ++at) {
-    seen += units[at].size();
-    const bool first_of_class = at == 0 || units[at - 1].label != units[at].label;
-    chosen[at] = !first_of_class && taken + units[at].size() / 2 <= wanted * seen / total;
-    taken += chosen[at] ? units[at].size() : 0;
+  Choice chosen;
+  for (const Unit& unit : units) {
+    chosen.push_back(!unit.is_last_of_class && unit.size() / 2 <= wanted);
+    wanted -= chosen.back() ? unit.size() : 0;
   }
   return chosen;
 }
 
-// Gives each class as many units as it has in `chosen`: those of the `best` exposure first, and none that was learnt.
+// Gives each class as many units as it has in `chosen`: first those that the first weights had for the same purpose,
+// which is `best`, then new ones, and none that they have learnt from.
 Choice trade_for_unseen(const std::vector<Unit>& units, const Choice& chosen, Exposure best) {
   std::map<int32_t, int64_t> wanted;
-  std::vector<std::tuple<bool, bool, size_t>> ranked;
+  std::vector<std::tuple<bool, bool, bool, size_t>> ranked;
   for (size_t at = 0; at < units.size(); ++at) {
+    const Exposure exposure = units[at].exposure;
     wanted[units[at].label] += chosen[at] ? 1 : 0;
-    if (units[at].exposure != Exposure::kLearnt) ranked.emplace_back(units[at].exposure != best, !chosen[at], at);
+    if (can_be_held_out(exposure)) ranked.emplace_back(exposure != best, exposure != Exposure::kNone, !chosen[at], at);
   }
   std::ranges::sort(ranked);
   Choice traded(units.size());
-  for (const auto& [is_worse, is_new, at] : ranked) traded[at] = wanted[units[at].label]-- > 0;
+  for (const auto& [is_worse, is_used, is_unchosen, at] : ranked) traded[at] = wanted[units[at].label]-- > 0;
   return traded;
 }
 
@@ -104,7 +117,7 @@ Choice spread_rare_labels(const std::vector<Unit>& units, Choice chosen, int64_t
       move(at, -1);
   }
   for (size_t at = 0; at < units.size() && room > 0; ++at) {
-    if (!chosen[at] && units[at].exposure != Exposure::kLearnt &&
+    if (!chosen[at] && can_be_held_out(units[at].exposure) &&
         std::ranges::any_of(units[at].listed, [&](int32_t label) { return held[label] == 0; }) &&
         std::ranges::all_of(units[at].listed, [&](int32_t label) { return kept[label] > needed; })) {
       move(at, 1);
@@ -113,17 +126,47 @@ Choice spread_rare_labels(const std::vector<Unit>& units, Choice chosen, int64_t
   return chosen;
 }
 
-// Deals each unit to the fold that has the fewest images. A trade would put an image in two folds.
-Choice choose_fold(const std::vector<Unit>& units, const Fold& fold) {
+// Cuts the units that have no fold yet into stretches of about equal size, one for each fold that has no unit.
+std::vector<int64_t> fill_folds(const std::vector<Unit>& units, std::vector<int64_t> folds, int64_t count) {
+  std::vector<size_t> open_units;
+  double images = 0;
+  for (size_t at = 0; at < units.size(); ++at) {
+    if (folds[at] != 0) continue;
+    open_units.push_back(at);
+    images += units[at].size();
+  }
+  const std::set<int64_t> filled(folds.begin(), folds.end());
+  int64_t open_folds = count - std::ssize(filled) + (filled.contains(0) ? 1 : 0);
+  auto next = open_units.begin();
+  for (int64_t fold = 1; fold <= count; ++fold) {
+    if (filled.contains(fold)) continue;
+    const double wanted = images / static_cast<double>(open_folds--);
+    double taken = 0;
+    while (open_units.end() - next > open_folds && (taken == 0 || taken + units[*next].size() / 2 <= wanted)) {
+      taken += units[*next].size();
+      folds[*next++] = fold;
+    }
+    images -= taken;
+  }
+  return folds;
+}
+
+// A trade for unseen units would put an image in two folds.
+Choice choose_fold(const std::vector<Unit>& units, const Fold& fold, std::span<const int64_t> started_folds) {
   if (std::ssize(units) < fold.count)
     throw Error("{} folds need as many images or groups, and there are {}", fold.count, units.size());
-  std::vector<double> sizes(fold.count);
-  Choice chosen;
-  for (const Unit& unit : units) {
-    const auto smallest = std::ranges::min_element(sizes);
-    *smallest += unit.size();
-    chosen.push_back(smallest - sizes.begin() == fold.number - 1 && unit.exposure != Exposure::kLearnt);
+  std::vector<int64_t> folds = fill_folds(units, std::vector<int64_t>(units.size()), fold.count);
+  std::vector<int64_t> started(units.size());
+  bool agree = true;
+  for (size_t at = 0; at < units.size() && !started_folds.empty(); ++at) {
+    for (const int64_t row : units[at].rows) started[at] = std::max(started[at], started_folds[row]);
+    agree &= started[at] == 0 || started[at] == folds[at];
   }
+  // The folds that have started were dealt in another way, so the others share what those have left.
+  if (!agree) folds = fill_folds(units, started, fold.count);
+  Choice chosen;
+  for (size_t at = 0; at < units.size(); ++at)
+    chosen.push_back(folds[at] == fold.number && can_be_held_out(units[at].exposure));
   return chosen;
 }
 
@@ -162,17 +205,19 @@ Subset stratified_sample(Subset subset, int64_t limit, int64_t seed) {
 
 Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
                 std::span<const Exposure> exposures) {
-  std::vector<Unit> units = ordered_units(images, rule.seed, copy_sets, exposures);
+  std::vector<Unit> units = units_of(images, copy_sets, exposures);
   const auto choose = [&](double fraction, Exposure best, int64_t sides_left) {
     const Choice even = choose_images(units, fraction * static_cast<double>(images.size()));
     return spread_rare_labels(units, trade_for_unseen(units, even, best), sides_left);
   };
   Division division{{images.split}, {images.split}, {images.split}};
+  interleave_classes(units, Random(rule.seed)[rule.fold ? "fold" : "test"]);
   hold_out(units,
-           rule.fold ? choose_fold(units, *rule.fold)
-                     : choose(rule.test_fraction, Exposure::kNone, rule.val_fraction > 0 ? 2 : 1),
+           rule.fold ? choose_fold(units, *rule.fold, rule.started_folds)
+                     : choose(rule.test_fraction, Exposure::kTested, rule.val_fraction > 0 ? 2 : 1),
            division.test);
-  hold_out(units, choose(rule.val_fraction, Exposure::kChoseEpoch, 1), division.val);
+  interleave_classes(units, Random(rule.seed)["val"]);
+  hold_out(units, choose(rule.val_fraction, Exposure::kChose, 1), division.val);
   hold_out(units, Choice(units.size(), true), division.train);
   return division;
 }

@@ -7,7 +7,15 @@
 namespace flashcaps::data {
 
 // How much a model, or one that it started from, has had of an image. Model files store these numbers.
-enum class Exposure : uint8_t { kNone, kChoseEpoch, kLearnt };
+enum class Exposure : uint8_t {
+  kNone,
+  kTested,       // It is held out for testing.
+  kChose,        // It chose an epoch or a threshold.
+  kMayBeLearnt,  // The model has since been trained in the user's own loop, on images that we cannot know.
+  kLearnt,
+};
+
+inline bool can_be_held_out(Exposure exposure) { return exposure < Exposure::kMayBeLearnt; }
 
 // How a run divides its training split.
 struct SplitRule {
@@ -15,6 +23,8 @@ struct SplitRule {
   double val_fraction = 0;
   double test_fraction = 0;
   std::optional<Fold> fold;  // Held out in place of test_fraction.
+  // Empty, or by row: the number of the fold that has held the image out already, or 0.
+  std::span<const int64_t> started_folds;
 };
 
 struct Division {
@@ -28,6 +38,7 @@ int64_t unit_key(const Sample& sample, std::span<const int64_t> copy_sets);
 
 // Stratified, and a group stays together, as do the copies of an image without one. The fractions leave every class an
 // image for training. The folds of one seed hold each image exactly once.
+// Images are ranked by their keys, so new ones move an old one to another side only if it lay at the edge of its own.
 // No image is held out that the run's first weights have learnt from, so the parts may be smaller than asked.
 // `copy_sets` and `exposures` are by the samples' numbers.
 Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,

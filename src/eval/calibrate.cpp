@@ -80,9 +80,17 @@ double distance_limit(const at::Tensor& distances) {
   constexpr double kDeviations = 2.2;
   constexpr double kLeastSpread = 0.65;  // Images that are much alike still have a long tail.
   if (distances.size(0) >= kEnoughForTail) return distances.quantile(kPassing).item<double>();
-  if (distances.size(0) < 5) return 1;
-  const auto [spread, mean] = at::std_mean(distances.clamp(1e-6, 0.9).logit());
+  const auto [spread, mean] = at::std_mean(distances.clamp(1e-6, 0.9).logit(), distances.size(0) > 1);
   return (mean + kDeviations * spread.clamp_min(kLeastSpread)).sigmoid().item<double>();
+}
+
+// Far beyond those of any image that the run had, so that these limits catch only what is plainly no such image.
+void set_pixel_limits(Calibration& calibration, const at::Tensor& contrasts, const at::Tensor& roughnesses) {
+  constexpr double kLeeway = 4;
+  constexpr double kMostAddedRoughness = 0.3;
+  calibration.least_contrast = contrasts.min().item<double>() / kLeeway;
+  const auto roughest = roughnesses.max().item<double>();
+  calibration.most_roughness = std::min(kLeeway * roughest, roughest + kMostAddedRoughness);
 }
 
 }  // namespace
@@ -98,10 +106,13 @@ Calibration calibrate(const store::Classifier& classifier, const data::Subset& l
   constexpr int64_t kMostScores = 200'000;
   const at::NoGradGuard no_grad;
   const models::Model& model = *classifier.model;
+  std::vector<at::Tensor> contrasts, roughnesses;
   const auto for_features = [&](const data::Subset& images, const auto& visit) {
     data::for_each_batch(images, options.batch_size, classifier.preprocessing, options.device,
                          [&](const data::Batch& batch) {
                            visit(features_of(model, *images.split, batch, options), batch.labels);
+                           std::tie(contrasts.emplace_back(), roughnesses.emplace_back()) =
+                               Calibration::contrast_and_roughness(batch.images);
                            options.after_batch();
                          });
   };
@@ -127,6 +138,7 @@ Calibration calibrate(const store::Classifier& classifier, const data::Subset& l
       });
   const at::Tensor unseen = at::cat(directions);
   calibration.farthest = distance_limit(calibration.distance(unseen));
+  set_pixel_limits(calibration, at::cat(contrasts), at::cat(roughnesses));
   if (classifier.task->has_several_labels()) {
     fit_each_label(calibration, at::cat(logits), at::cat(all_labels));
     return calibration;

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <ranges>
 
-#include "base/hash.h"
 #include "eval/selection.h"
 #include "io/csv.h"
 
@@ -36,7 +35,7 @@ Predictions Predictions::of(const store::Classifier& classifier, const data::Dat
   for (const data::Subset& subset : subsets) {
     for (const data::Sample& sample : subset.samples()) {
       all.paths.push_back(dataset.name_of(sample));
-      all.units.push_back(sample.group >= 0 ? hash_bytes(dataset.groups[sample.group]) : sample.facts().digest);
+      all.units.push_back(sample.key);
     }
   }
   return all;

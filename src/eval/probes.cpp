@@ -4,7 +4,6 @@
 
 #include <set>
 
-#include "data/copies.h"
 #include "search/readout.h"
 
 namespace flashcaps::eval {
@@ -30,9 +29,8 @@ search::Examples examples_of(const search::Embedder& embedder, const data::Datas
 
 // Each image's fold. A group stays together, as do the copies of an image.
 at::Tensor folds_of(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) {
-  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
   std::vector<int64_t> keys =
-      of_samples(subsets, [&](const data::Sample& sample) { return data::unit_key(sample, copy_sets); });
+      of_samples(subsets, [&](const data::Sample& sample) { return data::unit_key(sample, dataset.copy_sets()); });
   const std::set<int64_t> distinct(keys.begin(), keys.end());
   if (distinct.size() < 2) throw Error("the probes need two or more different images or groups");
   std::map<int64_t, int64_t> folds;

@@ -10,9 +10,10 @@ struct Caveats {
   std::string split;
   int64_t seen = 0;         // Images left out, since the model has learnt from them.
   int64_t skipped = 0;      // Unreadable images, in the splits that were scored.
-  int64_t chose_epoch = 0;  // Images among those scored.
+  int64_t chose_epoch = 0;  // Images among those scored that chose the best epoch, or a threshold.
+  int64_t unchecked = 0;    // Images among those scored that the user's own loop may have taught the model.
 };
-FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch)
+FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch, unchecked)
 
 struct PairHits {
   double accuracy = 0;      // The fraction of pairs with both labels right.

@@ -66,7 +66,8 @@ Selection Selector::finish(Selection selection, int64_t limit) const {
     const bool validated = !knows_own_splits_ && recognition_.division && subset.split == dataset_.own_split("val");
     for (const data::Sample& sample : subset.samples()) {
       selection.learnt += recognition_.of(sample) == Exposure::kLearnt ? 1 : 0;
-      selection.chose_epoch += validated || recognition_.of(sample) == Exposure::kChoseEpoch ? 1 : 0;
+      selection.chose_epoch += validated || recognition_.of(sample) == Exposure::kChose ? 1 : 0;
+      selection.unchecked += recognition_.of(sample) == Exposure::kMayBeLearnt ? 1 : 0;
     }
     selection.skipped += std::ranges::count_if(dataset_.unreadable, [&](const data::Dataset::Unreadable& image) {
       const auto home = dataset_.splits.find(data::split_name(image.role));
@@ -97,7 +98,22 @@ Selection Selector::to_score(const std::optional<std::string>& split, int64_t li
         selection.seen, selection.split);
   }
   warn_of_shared_groups(selection);
-  return finish(std::move(selection), limit);
+  selection = finish(std::move(selection), limit);
+  if (selection.unchecked > 0) {
+    warn(
+        fmt::format("the model was trained further in a loop of your own, so flashcaps cannot tell whether it has "
+                    "learnt from {} of "
+                    "these {} images; the score holds only if you kept them out",
+                    selection.unchecked, selection.size()));
+  }
+  return selection;
+}
+
+data::Subset Selector::to_choose_by() const {
+  if (!has("val")) return {};
+  return splits_.at("val").where([&](const data::Sample& sample) {
+    return recognition_.of(sample) == Exposure::kNone || recognition_.of(sample) == Exposure::kChose;
+  });
 }
 
 // A run is scored on the split that it stored, which may have been made without these groups.

@@ -30,6 +30,9 @@ class Selector {
   // is asked for. Throws if none is left.
   Selection to_score(const std::optional<std::string>& split, int64_t limit) const;
 
+  // The validation images that may choose a threshold: none that the model has learnt from, or is tested on.
+  data::Subset to_choose_by() const;
+
  private:
   std::vector<data::Subset> subsets_of(const std::string& split) const;
   Selection finish(Selection selection, int64_t limit) const;

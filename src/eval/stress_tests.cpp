@@ -114,8 +114,9 @@ std::vector<WarpScore> score_robustness(const Subject& subject) {
           for (const auto& [name, warp, strengths] : warp_series()) {
             for (const double strength : strengths) {
               const at::Tensor images = data::warped(batch.images, batch.rows, warp, strength, Random(0)[name]);
-              const at::Tensor scores = subject.classifier.model->forward(images).scores;
-              correct[{warp, strength}] += (scores.argmax(1) == labels).sum().item<double>();
+              const at::Tensor features = subject.classifier.model->features(images, nn::Mode::kPredict);
+              correct[{warp, strength}] +=
+                  (subject.classifier.judge(features).predicted == labels).sum().item<double>();
             }
           }
           progress.advance(count += labels.size(0), "");

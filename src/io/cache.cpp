@@ -1,5 +1,6 @@
 #include "io/cache.h"
 
+#include <c10/util/ScopeExit.h>
 #include <fcntl.h>
 #include <glib.h>
 #include <sys/file.h>
@@ -9,6 +10,7 @@
 #include <charconv>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <regex>
 
 #include "base/hash.h"
@@ -36,16 +38,11 @@ double limit_in_bytes() {
   return gib * (1 << 30);
 }
 
-// Its time of modification is that of its last use.
-int take_lock(const Path& file, int kind) {
+int open_lock(const Path& file) {
   const int descriptor = open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor < 0) {
-    throw SystemError(errno, "cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache",
-                      file.parent_path().string(), std::strerror(errno));
-  }
-  flock(descriptor, kind);
-  futimens(descriptor, nullptr);
-  return descriptor;
+  if (descriptor >= 0) return descriptor;
+  throw SystemError(errno, "cannot write in {}: {}; set FLASHCAPS_DATA to a folder for the cache",
+                    file.parent_path().string(), std::strerror(errno));
 }
 
 // Of the files at or under a path.
@@ -72,28 +69,43 @@ struct Contents {
   }
 };
 
-void prune(double limit, fs::file_time_type spared_from) {
+// The locks of this thread's pins, and how many of its uses are open.
+thread_local std::map<Path, int> pins;
+thread_local int open_uses = 0;
+
+// A shared lock on it is a pin, and its time of modification is that of the entry's last use.
+Path pin_file_of(const Path& entry) {
+  const std::string name = entry.filename();
+  return entry.parent_path() / (name.substr(0, name.find_first_of("-.")) + ".pin.lock");
+}
+
+void prune(double limit) {
   // FLASHCAPS_DATA may hold the user's files too, so only names of our own making count.
   static const std::regex ours(R"(([0-9a-f]{16}|[0-9a-f]{24})(-\d+x\d+-[a-z]+|\.npz)?)");
+  // Until then, a partial file may be one that is being written.
+  const auto abandoned_before = fs::file_time_type::clock::now() - std::chrono::hours(1);
   std::vector<std::tuple<fs::file_time_type, Path, double>> entries;
   double total = 0;
   for (const char* part : {"images", "unpacked", "arrays", "features"}) {
     std::error_code absent;
     for (const Path& entry : fs::directory_iterator(cache_root() / part, absent)) {
-      const std::string name = entry.filename();
-      std::smatch parts;
-      if (!std::regex_match(name, parts, ours) && !is_partial_file(entry)) continue;
-      const auto used = std::max(fs::last_write_time(entry),
-                                 fs::last_write_time(entry.parent_path() / (parts.str(1) + ".lock"), absent));
-      const std::optional<Contents> recorded = Contents::recorded_in(entry);
-      const auto bytes = static_cast<double>(recorded ? recorded->bytes : Contents::of(entry).bytes);
-      entries.emplace_back(used, entry, bytes);
-      total += bytes;
+      if (!std::regex_match(entry.filename().native(), ours) && !is_partial_file(entry)) continue;
+      try {
+        const auto used = std::max(fs::last_write_time(entry), fs::last_write_time(pin_file_of(entry), absent));
+        if (is_partial_file(entry) && used > abandoned_before) continue;
+        const std::optional<Contents> recorded = Contents::recorded_in(entry);
+        entries.emplace_back(used, entry, recorded ? recorded->bytes : Contents::of(entry).bytes);
+        total += std::get<double>(entries.back());
+      } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch): another command is replacing it.
+      }
     }
   }
   std::ranges::sort(entries);
   for (const auto& [used, entry, bytes] : entries) {
-    if (total <= limit || used >= spared_from) break;
+    if (total <= limit) break;
+    const int pin = open_lock(pin_file_of(entry));
+    const auto unlock = c10::make_scope_exit([&] { close(pin); });
+    if (pins.contains(pin_file_of(entry)) || (flock(pin, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)) continue;
     fs::remove_all(entry);
     total -= bytes;
   }
@@ -128,23 +140,32 @@ uint64_t file_stamp(const Path& path) {
   return hash_bytes(bytes_of(facts.data(), facts.size()), status.st_ino);
 }
 
-CacheLock::CacheLock(const Path& entry) : descriptor_(take_lock(Path(entry).concat(".lock"), LOCK_EX)) {}
+CacheLock::CacheLock(const Path& entry) : descriptor_(open_lock(Path(entry).concat(".lock"))) {
+  flock(descriptor_, LOCK_EX);
+}
 
 CacheLock::~CacheLock() { close(descriptor_); }
 
-CacheUse::CacheUse()
-    : limit_(limit_in_bytes()),
-      lock_(cache_folder("") / "pruning.lock"),
-      descriptor_(take_lock(lock_, LOCK_SH)),
-      start_(fs::last_write_time(lock_)) {}
+CacheUse::CacheUse() : limit_(limit_in_bytes()) { ++open_uses; }
+
+void CacheUse::pin(
+    const Path& entry) const {  // NOLINT(readability-convert-member-functions-to-static): it needs a use.
+  const Path file = pin_file_of(entry);
+  if (pins.contains(file)) return;
+  const int descriptor = pins[file] = open_lock(file);
+  flock(descriptor, LOCK_SH);
+  futimens(descriptor, nullptr);
+}
 
 CacheUse::~CacheUse() {  // NOLINT(bugprone-exception-escape): only if there is no memory for the warning.
+  if (--open_uses > 0 || pins.empty()) return;
   try {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) prune(limit_, start_);
+    // A command that has failed must not evict what its next attempt needs.
+    if (std::uncaught_exceptions() == 0) prune(limit_);
   } catch (const std::exception& error) {
     warn(fmt::format("cannot prune the cache: {}", error.what()));
   }
-  close(descriptor_);
+  for (const auto& [file, descriptor] : std::exchange(pins, {})) close(descriptor);
 }
 
 Path derived_from(const Path& source, const std::function<void(const Path&)>& make, std::string_view kind) {
@@ -153,6 +174,7 @@ Path derived_from(const Path& source, const std::function<void(const Path&)>& ma
   const Path current =
       entry / fmt::format("{:016x}", fs::is_directory(source) ? Contents::of(source).stamp : file_stamp(source));
   const Path name = fs::canonical(source).filename();
+  use.pin(entry);
   const CacheLock lock(entry);
   const std::optional<Contents> recorded = Contents::recorded_in(entry);
   if (recorded && fs::exists(current / name) && recorded->stamp == Contents::of(current).stamp) return current / name;

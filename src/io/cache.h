@@ -20,7 +20,7 @@ std::string cache_name(const Path& source, std::string_view kind = "");
 // A number that changes whenever the file does, even if its size and modification time are put back.
 uint64_t file_stamp(const Path& path);
 
-// While one lives, other processes wait to work on this entry of the cache. It also marks the entry as just used.
+// While one lives, other processes wait to work on this entry of the cache.
 class CacheLock {
  public:
   explicit CacheLock(const Path& entry);
@@ -32,8 +32,8 @@ class CacheLock {
   int descriptor_;
 };
 
-// While one lives in any process, nothing is pruned. The last to end brings the cache down to its limit: it removes
-// the entries that have gone unused for longest, but none that was used in its own lifetime.
+// A command's use of the cache; they nest. When a thread's outermost one ends, it brings the cache down to its limit:
+// it removes the entries that have gone unused for longest, but none that it or a running command has pinned.
 class CacheUse {
  public:
   CacheUse();
@@ -41,11 +41,12 @@ class CacheUse {
   CacheUse(const CacheUse&) = delete;
   CacheUse& operator=(const CacheUse&) = delete;
 
+  // Marks an entry as just used, and keeps it until the outermost use ends. It need not exist yet. An entry of images
+  // stands for those of every geometry.
+  void pin(const Path& entry) const;
+
  private:
   double limit_;
-  Path lock_;
-  int descriptor_;
-  std::filesystem::file_time_type start_;
 };
 
 // The file or folder that `make` creates from `source` at the path it is given, made again only if either changes.

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -143,6 +145,19 @@ AtomicFile::AtomicFile(const Path& path) : OutputFile(partial_file_for(path), pa
 void AtomicFile::commit() {
   if (is_open()) close(true);
   check(std::rename(path_.c_str(), name_.c_str()) == 0);
+}
+
+// The lock is on the file itself, so one that was replaced during the wait must be locked anew.
+UpdateLock::UpdateLock(const Path& path) {
+  for (struct stat locked{}, current{}; file_ == nullptr || locked.st_ino != current.st_ino;) {
+    require_file(path);
+    // NFS locks only a file that is open for writing.
+    file_.reset(std::fopen(path.c_str(), access(path.c_str(), W_OK) == 0 ? "r+e" : "re"));
+    if (file_ == nullptr) throw system_failure("read", path, errno);
+    flock(fileno(file_.get()), LOCK_EX);
+    fstat(fileno(file_.get()), &locked);
+    stat(path.c_str(), &current);
+  }
 }
 
 bool is_partial_file(const Path& path) {

@@ -77,6 +77,15 @@ class AtomicFile : public OutputFile {
   void commit();
 };
 
+// While one lives, others wait that want to read this file and then replace it.
+class UpdateLock {
+ public:
+  explicit UpdateLock(const Path& path);
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
 // Whether an AtomicFile made it. One is left behind only if its process is killed.
 bool is_partial_file(const Path& path);
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "io/bmp.h"
 #include "io/heic.h"
@@ -222,10 +223,14 @@ Image decode(const Bytes& file, const std::string& name, int64_t wanted_side, Vi
   }
 
   const double white = white_of(vips_image_get_format(pipeline.image()));
-  const at::Tensor pixels = pipeline.pixels();
-  if (plain_inks) return {from_perfect_inks(pixels, white), full_size};
-  if (declared == 0 || declared == white) return {pixels, full_size};
-  return {(pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type()), full_size};
+  at::Tensor pixels = pipeline.pixels();
+  if (plain_inks) {
+    pixels = from_perfect_inks(pixels, white);
+  } else if (declared != 0 && declared != white) {
+    pixels = (pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type());
+  }
+  const bool may_shrink = std::min(full_size.height, full_size.width) >= 2 * kLeastShrunkSide;
+  return {pixels, full_size, may_shrink ? std::optional(hash_bytes(file.view)) : std::nullopt};
 }
 
 Error decoder_error(const std::string& name) {

@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
+
 #include "base/values.h"
 #include "io/files.h"
 #include "io/raster.h"
@@ -9,8 +11,9 @@
 namespace flashcaps::io {
 
 struct Image {
-  at::Tensor pixels;    // [height,width,channels], of any numeric type, with the file's own values.
-  ImageSize full_size;  // Before any shrinking.
+  at::Tensor pixels;                    // [height,width,channels], of any numeric type, with the file's own values.
+  ImageSize full_size;                  // Before any shrinking.
+  std::optional<uint64_t> file_digest;  // Only if it is so large that its pixels depend on `wanted_side`.
 };
 
 // An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is

@@ -36,14 +36,20 @@ at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
 }
 
-at::Tensor Model::best_window_scores(const at::Tensor& features) const {
+std::vector<at::Tensor> Model::windows_of(const at::Tensor& features) const {
   const auto [height, width] = feature_size();
-  std::vector<at::Tensor> scores;
+  std::vector<at::Tensor> windows;
   for (const int64_t top : window_starts(features.size(2), height)) {
     for (const int64_t left : window_starts(features.size(3), width))
-      scores.push_back(
-          from_features(features.narrow(2, top, height).narrow(3, left, width), nn::Mode::kPredict).scores);
+      windows.push_back(features.narrow(2, top, height).narrow(3, left, width));
   }
+  return windows;
+}
+
+at::Tensor Model::best_window_scores(const at::Tensor& features) const {
+  std::vector<at::Tensor> scores;
+  for (const at::Tensor& window : windows_of(features))
+    scores.push_back(from_features(window, nn::Mode::kPredict).scores);
   return at::stack(scores).amax(0);
 }
 

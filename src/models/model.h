@@ -81,7 +81,9 @@ class Model {
   // Of features(), for images of the data's size. Larger images give a larger map.
   virtual ImageSize feature_size() const = 0;
 
-  // Slides from_features() over a larger map, and keeps each class's best score. -> [B,classes]
+  // The overlapping parts of a larger map that have that size.
+  std::vector<at::Tensor> windows_of(const at::Tensor& features) const;
+  // Each class's best score in any of those. -> [B,classes]
   at::Tensor best_window_scores(const at::Tensor& features) const;
 
   // Null if it has no decoder. Only then can its losses do without the images.

@@ -28,7 +28,7 @@ class Centring {
   // [B,positions,channels]
   at::Tensor operator()(const at::Tensor& x, nn::Mode mode) const {
     constexpr double kMomentumPerImage = 0.003;
-    if (mode == nn::Mode::kTrain) {
+    if (nn::moves(mean_, mode)) {
       const at::NoGradGuard no_grad;
       // The first batch replaces the zeros.
       const at::Tensor momentum =

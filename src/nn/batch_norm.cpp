@@ -18,12 +18,15 @@ std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_w
 }
 
 BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, int64_t channels, const NormOptions& options)
-    : momentum_(options.momentum),
-      epsilon_(options.epsilon),
+    : epsilon_(options.epsilon),
       weight_(parameters.declare(
           {.name = name + ".weight", .shape = {channels}, .lr_scale = kAffineLrScale, .initial_mean = options.gain})),
       bias_(parameters.declare({.name = name + ".bias", .shape = {channels}, .lr_scale = kAffineLrScale})),
-      mean_(parameters.declare({.name = name + ".mean", .shape = {channels}, .lr_scale = 0, .is_statistic = true})),
+      mean_(parameters.declare({.name = name + ".mean",
+                                .shape = {channels},
+                                .lr_scale = 0,
+                                .is_statistic = true,
+                                .momentum = options.momentum})),
       variance_(parameters.declare({.name = name + ".variance",
                                     .shape = {channels},
                                     .lr_scale = 0,
@@ -47,7 +50,8 @@ at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
 
 // An epoch's last batch may be a few images, and validation comes straight after it.
 double BatchNorm::momentum_for(const at::Tensor& x) const {
-  return momentum_ * std::min(1.0, static_cast<double>(x.size(0)) / 16);
+  if (mean_.control && mean_.control->momentum) return *mean_.control->momentum;
+  return mean_.momentum * std::min(1.0, static_cast<double>(x.size(0)) / 16);
 }
 
 }  // namespace flashcaps::nn

@@ -8,6 +8,11 @@ namespace flashcaps::nn {
 // with the intermediates kept.
 enum class Mode : uint8_t { kPredict, kInspect, kTrain };
 
+// Whether a pass in this mode moves a running statistic.
+inline bool moves(const Parameter& statistic, Mode mode) {
+  return statistic.control ? statistic.control->is_training : mode == Mode::kTrain;
+}
+
 inline constexpr double kUsualEpsilon = 1e-5;
 
 // The values of a batch norm, each [channels].
@@ -43,7 +48,7 @@ class BatchNorm {
   at::Tensor then_gelu(const at::Tensor& x, Mode mode) const;
 
   // A frozen one keeps its statistics too.
-  bool learns(Mode mode) const { return mode == Mode::kTrain && weight_.lr_scale > 0; }
+  bool learns(Mode mode) const { return moves(mean_, mode) && weight_.lr_scale > 0; }
   // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.
   at::Tensor on_batch(const at::Tensor& x) const;
   StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value, epsilon_}; }
@@ -53,7 +58,6 @@ class BatchNorm {
   bool learns_from(const at::Tensor& x, Mode mode) const { return learns(mode) && x.numel() > x.size(1); }
   double momentum_for(const at::Tensor& x) const;
 
-  double momentum_;
   double epsilon_;
   const Parameter& weight_;
   const Parameter& bias_;

@@ -61,8 +61,11 @@ void Parameters::load(const NamedTensors& tensors, at::Device device) {
   }
 }
 
-void Parameters::borrow(const std::vector<at::Tensor>& values) {
-  for (size_t at = 0; at < parameters_.size(); ++at) parameters_[at].value = values.at(at);
+void Parameters::borrow(const std::vector<at::Tensor>& values, const std::map<size_t, StatisticControl>& controls) {
+  for (size_t at = 0; at < parameters_.size(); ++at) {
+    parameters_[at].value = values.at(at);
+    parameters_[at].control = controls.contains(at) ? std::optional(controls.at(at)) : std::nullopt;
+  }
 }
 
 NamedTensors Parameters::tensors() const {

@@ -5,11 +5,18 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 
 namespace flashcaps::nn {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
+
+// What a program's own module says of a running statistic, over the mode of the pass and the layer's own momentum.
+struct StatisticControl {
+  bool is_training;
+  std::optional<double> momentum;
+};
 
 struct Parameter {
   std::string name;  // Dotted; the first part names its group, as in "decoder.0.bias".
@@ -23,7 +30,9 @@ struct Parameter {
   bool uses_muon = false;     // In place of AdamW. Only for a convolution's weight, whose norm it holds.
   void (*initialiser)(at::Tensor& drawn) = nullptr;      // Replaces or changes the random first value.
   std::function<at::Tensor(uint64_t seed)> first_value;  // In place of all the above that concerns it.
-  at::Tensor value;                                      // Undefined until allocated.
+  double momentum = 0;  // Of a batch norm's mean: how far a batch moves its statistics.
+  std::optional<StatisticControl> control;
+  at::Tensor value;  // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;
@@ -47,7 +56,8 @@ class Parameters {
   void load(const NamedTensors& tensors, at::Device device);
 
   // Uses these very tensors, one for each parameter in order, so that gradients reach their owner.
-  void borrow(const std::vector<at::Tensor>& values);
+  // `controls` are by position.
+  void borrow(const std::vector<at::Tensor>& values, const std::map<size_t, StatisticControl>& controls = {});
 
   NamedTensors tensors() const;
   double count() const;

@@ -96,7 +96,6 @@ std::vector<GroupDifference> test_differences(const std::vector<Record>& records
   struct Scored {
     std::vector<tasks::Jackknife> runs;
     std::set<std::set<uint64_t>> images;
-    double variance = 0;  // Of its mean, from one seed to another.
   };
   std::vector<Scored> all;
   for (const RunGroup& group : groups) {
@@ -107,9 +106,6 @@ std::vector<GroupDifference> test_differences(const std::vector<Record>& records
       scored.runs.push_back(*score.jackknife);
       scored.images.insert(score.units);
     }
-    // Folds differ by their images, which the jackknife counts.
-    if (scored.images.size() == 1)
-      scored.variance = std::pow(group.std.value_or(0), 2) / static_cast<double>(scored.runs.size());
   }
   std::vector<GroupDifference> differences;
   for (size_t first = 0; first < all.size(); ++first) {
@@ -120,9 +116,9 @@ std::vector<GroupDifference> test_differences(const std::vector<Record>& records
                          second + 1));
         continue;
       }
-      differences.push_back(
-          {tasks::paired_difference(all[first].runs, all[second].runs, all[first].variance + all[second].variance),
-           first + 1, second + 1});
+      // Folds differ by their images, which the jackknife counts.
+      differences.push_back({tasks::paired_difference(all[first].runs, all[second].runs, all[first].images.size() == 1),
+                             first + 1, second + 1});
     }
   }
   return differences;

@@ -100,7 +100,8 @@ class Examination {
     const at::Tensor features = model.features(at::stack(images).to(subject_.options.device), nn::Mode::kPredict);
     const models::Output output = model.from_features(features, nn::Mode::kInspect);
     const nn::NamedTensors& shown = output.intermediates;
-    const at::Tensor evidence = eval::evidence_maps(subject_.classifier, features, output.scores.argmax(1));
+    const at::Tensor answers = predicted_.index_select(0, at::tensor(chosen)).to(subject_.options.device);
+    const at::Tensor evidence = eval::evidence_maps(subject_.classifier, features, answers);
     // A map of four cells or fewer says nothing of where a thing is.
     const auto has_places = [](const at::Tensor& maps) { return maps.size(-1) * maps.size(-2) > 4; };
     found["examples"] = Json::array();

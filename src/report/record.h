@@ -7,8 +7,8 @@
 
 #include "config/table.h"
 #include "io/files.h"
-#include "tasks/intervals.h"
 #include "tasks/metrics.h"
+#include "tasks/paired_test.h"
 
 namespace flashcaps::report {
 

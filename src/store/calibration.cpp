@@ -21,6 +21,18 @@ at::Tensor Calibration::distance(const at::Tensor& directions) const {
   return at::linear(directions, class_means).amax(1).neg().add(1);
 }
 
+std::pair<at::Tensor, at::Tensor> Calibration::contrast_and_roughness(const at::Tensor& images) {
+  const auto mean_square = [](const at::Tensor& values) { return values.square().mean(at::IntArrayRef{1, 2, 3}); };
+  const auto steps = [&](int64_t axis) { return mean_square(images.slice(axis, 1) - images.slice(axis, 0, -1)); };
+  const at::Tensor variance = mean_square(images - images.mean({2, 3}, true));
+  return {variance.sqrt(), (steps(2) + steps(3)) / (4 * variance + 1e-8)};
+}
+
+at::Tensor Calibration::is_unknown(const at::Tensor& directions, const at::Tensor& images) const {
+  const auto [contrast, roughness] = contrast_and_roughness(images);
+  return (distance(directions) > farthest).logical_or(contrast < least_contrast).logical_or(roughness > most_roughness);
+}
+
 at::Tensor Calibration::second_opinion(const at::Tensor& directions) const {
   if (!discriminant.defined()) return at::zeros_like(at::linear(directions, class_means));
   return at::linear(directions, discriminant.slice(1, 0, -1), discriminant.select(1, -1));
@@ -39,8 +51,14 @@ std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Devi
   };
   if (!file.tensors.contains(kClassMeans)) return std::nullopt;
   const Json fields = Json::parse(file.metadata["calibration"]);
-  Calibration calibration{fields.at("output_weight"), take(kDiscriminant), take(kClassMeans),
-                          fields.at("farthest"),      take(kPlatt),        take(kThresholds)};
+  Calibration calibration{.output_weight = fields.at("output_weight"),
+                          .discriminant = take(kDiscriminant),
+                          .class_means = take(kClassMeans),
+                          .farthest = fields.at("farthest"),
+                          .platt = take(kPlatt),
+                          .thresholds = take(kThresholds)};
+  calibration.least_contrast = fields.value("least_contrast", calibration.least_contrast);
+  calibration.most_roughness = fields.value("most_roughness", calibration.most_roughness);
   return calibration;
 }
 
@@ -63,7 +81,10 @@ void Calibration::add_to(io::TensorFile& file) const {
                                      {kThresholds, thresholds}}) {
     if (tensor.defined()) file.tensors[name] = tensor;
   }
-  file.metadata["calibration"] = to_text({{"output_weight", output_weight}, {"farthest", farthest}});
+  file.metadata["calibration"] = to_text({{"output_weight", output_weight},
+                                          {"farthest", farthest},
+                                          {"least_contrast", least_contrast},
+                                          {"most_roughness", most_roughness}});
 }
 
 }  // namespace flashcaps::store

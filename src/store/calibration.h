@@ -13,16 +13,26 @@ struct Calibration {
   at::Tensor discriminant;  // [classes,dims + 1], with the biases last; undefined if the model has logits of its own
   at::Tensor class_means;   // [classes,dims]: unit vectors, of Model::summary() over training images.
   double farthest = 2;      // An image whose distance() is greater is unknown.
-  at::Tensor platt;         // For several labels, in place of the first two: each one's slope and bias, [2,classes].
+  // So is one that is blanker or noisier than these. A model that has learnt from few images cannot tell by its
+  // features.
+  double least_contrast = 0;
+  double most_roughness = 1e9;
+  at::Tensor platt;  // For several labels, in place of the first two: each one's slope and bias, [2,classes].
   // [classes]: the probability from which an image has a label. Of two exclusive classes one may have a threshold, and
   // the other then has 2; otherwise this is undefined.
   at::Tensor thresholds;
 
   // The model's own logits, or else the roots of its scores. -> [B,classes]
   static at::Tensor logits_of(const models::Output& output);
+  // Each image's standard deviation; and the share of its variance that differs from one pixel to the next, which is
+  // near 1 for noise. images [B,channels,height,width] -> two of [B]
+  static std::pair<at::Tensor, at::Tensor> contrast_and_roughness(const at::Tensor& images);
+
   // Below, `directions` [B,dims] are the summaries as unit vectors.
   // One less the cosine to the nearest class's mean. -> [B]
   at::Tensor distance(const at::Tensor& directions) const;
+  // -> bool [B]
+  at::Tensor is_unknown(const at::Tensor& directions, const at::Tensor& images) const;
   // The discriminant's logits, or zeros. -> [B,classes]
   at::Tensor second_opinion(const at::Tensor& directions) const;
   // Their softmax are the probabilities, of which the greatest is that of the best score. All are [B,classes].

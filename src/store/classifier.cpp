@@ -4,9 +4,21 @@
 
 #include "base/errors.h"
 #include "io/output.h"
+#include "models/backbones/backbone.h"
 #include "store/run_folder.h"
 
 namespace flashcaps::store {
+namespace {
+
+// Formats 1 and 2 did not say. A published ResNet-18 is the only one that names ImageNet's stem by default.
+bool seems_pretrained(const Classifier& classifier) {
+  const config::ModelOptions& options = classifier.options;
+  if (classifier.family->schema.name != "attention-capsnet") return false;
+  if (options.backbone == "resnet18") return options.resnet_stem == config::ResnetStem::kImagenet;
+  return classifier.transferred && find_named("backbone", options.backbone, models::backbones()).recognise != nullptr;
+}
+
+}  // namespace
 
 Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool with_weights) {
   const auto field = [&](const std::string& key) {
@@ -37,6 +49,12 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
     const Json layers = Json::parse(field("transferred"));
     classifier.transferred = {layers.at("loaded"), layers.at("left"), layers.at("new")};
   }
+  if (file.metadata.contains("transfer_rates")) {
+    const Json rates = Json::parse(field("transfer_rates"));
+    classifier.transfer_rates = {rates.at("backbone"), rates.at("head")};
+  }
+  classifier.has_pretrained_backbone =
+      file.metadata.contains("pretrained") ? file.metadata["pretrained"] == "true" : seems_pretrained(classifier);
   if (with_weights) classifier.model->parameters.load(file.tensors, device);
   return classifier;
 }
@@ -50,10 +68,14 @@ Classifier::Classifier(const models::Family& family, config::ModelOptions option
       this->options);
 }
 
-Classifier Classifier::load(const io::Path& path, at::Device device) {
+io::Path model_file_of(const io::Path& path) {
   if (std::filesystem::exists(path / kFoldsFile))
     throw Error("{} has a model for each fold; name one, such as {}", path.string(), folder_of_fold(path, 1).string());
-  const io::Path name = std::filesystem::is_directory(path) ? path / kBestModelFile : path;
+  return std::filesystem::is_directory(path) ? path / kBestModelFile : path;
+}
+
+Classifier Classifier::load(const io::Path& path, at::Device device) {
+  const io::Path name = model_file_of(path);
   return parse(io::map_file(name), name, device);
 }
 
@@ -78,9 +100,11 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"score_kind", model->score_kind()},
                         {"reading", to_text(reading)},
                         {"deep_images", to_text(learnt_deep_images)},
+                        {"pretrained", to_text(has_pretrained_backbone)},
                         {"step", std::to_string(steps_taken)}});
   if (task->has_several_labels()) file.metadata["several_labels"] = "true";
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
+  if (transfer_rates) file.metadata["transfer_rates"] = to_text(*transfer_rates);
   provenance.add_to(file);
   if (calibration) calibration->add_to(file);
   return file;
@@ -99,7 +123,7 @@ void Classifier::save(const io::Path& path) const {
   io::write_safetensors(path, to_file(model->parameters.tensors(), step));
 }
 
-Verdict Classifier::judge(const at::Tensor& features) const {
+Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images) const {
   Verdict verdict{model->from_features(features, nn::Mode::kPredict)};
   const at::Tensor& scores = verdict.output.scores;
   verdict.ranking = scores;
@@ -107,22 +131,45 @@ Verdict Classifier::judge(const at::Tensor& features) const {
   if (!calibration) return verdict;
   const at::Tensor directions = nn::unit_vectors(model->summary(features));
   const at::Tensor own_logits = Calibration::logits_of(verdict.output);
-  verdict.unknown = calibration->distance(directions) > calibration->farthest;
+  if (images.defined()) verdict.unknown = calibration->is_unknown(directions, images);
   if (task->has_several_labels()) {
     verdict.ranking = calibration->label_logits(own_logits);
     verdict.probabilities = verdict.ranking.sigmoid();
-    verdict.predicted = verdict.probabilities >= calibration->thresholds;
-    return verdict;
+  } else {
+    const at::Tensor logits = calibration->logits(own_logits, calibration->second_opinion(directions));
+    verdict.ranking = logits.to(at::kDouble).log_softmax(1).to(at::kFloat);
+    verdict.probabilities = logits.softmax(1);
   }
-  const at::Tensor logits = calibration->logits(own_logits, calibration->second_opinion(directions));
-  verdict.ranking = logits.to(at::kDouble).log_softmax(1).to(at::kFloat);
-  verdict.probabilities = logits.softmax(1);
-  if (calibration->thresholds.defined()) {
-    // The class without a threshold has one above 1, and takes what the other leaves.
-    const at::Tensor passes = verdict.probabilities >= calibration->thresholds;
-    verdict.predicted = (2 * passes.to(at::kFloat) + (calibration->thresholds > 1)).argmax(1);
-  }
+  if (has_thresholds()) verdict.predicted = decide_by_thresholds(verdict.probabilities >= calibration->thresholds);
   return verdict;
+}
+
+Verdict Classifier::judge_windows(const at::Tensor& features) const {
+  std::vector<at::Tensor> scores, passes;
+  for (const at::Tensor& window : model->windows_of(features)) {
+    const Verdict verdict = judge(window);
+    scores.push_back(verdict.output.scores);
+    if (has_thresholds()) passes.push_back(verdict.probabilities >= calibration->thresholds);
+  }
+  Verdict verdict{{at::stack(scores).amax(0)}};
+  verdict.predicted =
+      has_thresholds() ? decide_by_thresholds(at::stack(passes).any(0)) : task->decide(verdict.output.scores);
+  return verdict;
+}
+
+// Of two exclusive classes, the one without a threshold has one above 1, and takes what the other leaves.
+at::Tensor Classifier::decide_by_thresholds(const at::Tensor& passes) const {
+  if (task->has_several_labels()) return passes;
+  return (2 * passes.to(at::kFloat) + (calibration.value().thresholds > 1)).argmax(1);
+}
+
+std::vector<std::pair<std::string, double>> Classifier::thresholds() const {
+  std::vector<std::pair<std::string, double>> named;
+  for (int64_t label = 0; has_thresholds() && label < std::ssize(classes()); ++label) {
+    const auto threshold = calibration->thresholds[label].item<double>();
+    if (threshold <= 1) named.emplace_back(classes()[label], threshold);
+  }
+  return named;
 }
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {

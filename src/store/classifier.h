@@ -10,7 +10,7 @@
 
 namespace flashcaps::store {
 
-inline constexpr int kModelFormat = 2;
+inline constexpr int kModelFormat = 3;
 
 // What a model says of a batch.
 struct Verdict {
@@ -38,8 +38,15 @@ struct Classifier {
   // To a file that the user names.
   void save(const io::Path& path) const;
 
-  // From Model::features().
-  Verdict judge(const at::Tensor& features) const;
+  // From Model::features(). Only with their `images` does it say which are unknown.
+  Verdict judge(const at::Tensor& features, const at::Tensor& images = {}) const;
+  // Of larger images than its own: each class's best score in any window, and the decision. No more is defined.
+  Verdict judge_windows(const at::Tensor& features) const;
+  bool has_thresholds() const { return calibration && calibration->thresholds.defined(); }
+  // passes [B,classes], whether each probability reaches its threshold -> as Verdict::predicted
+  at::Tensor decide_by_thresholds(const at::Tensor& passes) const;
+  // Those that decide, by their classes' names.
+  std::vector<std::pair<std::string, double>> thresholds() const;
 
   const std::vector<std::string>& classes() const { return task->classes(); }
   // The options of its family, as JSON.
@@ -56,10 +63,15 @@ struct Classifier {
   Provenance provenance;
   std::optional<Calibration> calibration;  // Only in the best model of a finished run that had validation images.
   bool learnt_deep_images = false;         // Of over eight bits. Its range then means something, even if it is empty.
+  bool has_pretrained_backbone = false;    // A published one, through any number of runs.
   std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
+  std::optional<TransferRates> transfer_rates;   // None if both are the run's `transfer_rate`.
   int64_t step = 0;                              // At which it was saved.
   std::unique_ptr<models::Model> model;
 };
+
+// `path` itself or, if that is a run folder, its best model.
+io::Path model_file_of(const io::Path& path);
 
 // Throws unless a model may be written there. It replaces only another model.
 void require_room_for_model(const io::Path& path);

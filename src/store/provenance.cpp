@@ -41,22 +41,28 @@ void add_row(data::Division& division, Role role, int64_t row) {
   (role == Role::kTrain ? division.train : role == Role::kVal ? division.val : division.test).rows.push_back(row);
 }
 
-void spread_through_groups(const data::Dataset& dataset, const std::vector<std::vector<uint64_t>>& copies,
-                           std::vector<Exposure>& exposures) {
-  std::vector<bool> learnt(dataset.groups.size());
-  const auto for_each_in_a_group = [&](const auto& visit) {
+// Gives each image that `copies` does not know the greatest exposure of its relatives. Those share a `family`, unless
+// that is below zero.
+void spread_to_relatives(const data::Dataset& dataset, const std::vector<std::vector<uint64_t>>& copies,
+                         const std::function<int64_t(const data::Sample&)>& family, std::vector<Exposure>& exposures) {
+  std::unordered_map<int64_t, Exposure> greatest;
+  for (const bool spreads : {false, true}) {
     for (const auto& [name, split] : dataset.splits) {
       for (const data::Sample& sample : split.samples) {
-        if (sample.group >= 0) visit(sample.number, sample.group);
+        if (family(sample) < 0) continue;
+        Exposure& of_family = greatest[family(sample)];
+        of_family = std::max(of_family, exposures[sample.number]);
+        if (spreads && copies[sample.number].empty()) exposures[sample.number] = of_family;
       }
     }
-  };
-  for_each_in_a_group([&](int32_t image, int32_t group) {
-    if (exposures[image] == Exposure::kLearnt) learnt[group] = true;
-  });
-  for_each_in_a_group([&](int32_t image, int32_t group) {
-    if (learnt[group] && copies[image].empty()) exposures[image] = Exposure::kLearnt;
-  });
+  }
+}
+
+// Formats 1 and 2 told only what had learnt and what had chosen an epoch. `role` is none outside the training split.
+Exposure exposure_of_earlier_format(bool has_learnt, bool has_chosen, std::optional<Role> role) {
+  if (has_learnt) return Exposure::kLearnt;
+  if (has_chosen) return Exposure::kChose;
+  return role.value_or(Role::kTest) == Role::kTest ? Exposure::kTested : Exposure::kNone;
 }
 
 }  // namespace
@@ -75,7 +81,14 @@ Provenance Provenance::of(const data::Dataset& dataset, const data::Division& di
     provenance.images_.push_back(image);
     provenance.exposures_.push_back(exposure);
   };
-  const std::vector<Identity> identities = dataset.identities();
+  std::vector<Identity> identities = dataset.identities();
+  // A picture that is saved many times would be its own crowd, so the first saving's look stands for them all.
+  std::vector<size_t> savings(identities.size());
+  for (const int64_t first : dataset.copy_sets()) ++savings[first];
+  for (int64_t number = 0; const int64_t first : dataset.copy_sets()) {
+    Identity& image = identities[number++];
+    if (savings[first] >= data::kCrowd && image.digest != identities[first].digest) image = {image.digest};
+  }
   for (const data::Split* split : {&source, dataset.own_split("val"), dataset.own_split("test")}) {
     if (split == nullptr) continue;
     for (const data::Sample& sample : split->samples) {
@@ -95,16 +108,20 @@ Provenance Provenance::take_from(io::TensorFile& file) {
   provenance.roles_ = take_rows<Role>(file, kRoles, at::kByte);
   for (const uint64_t digest : take_rows<uint64_t>(file, kDigests, at::kLong)) provenance.images_.push_back({digest});
   const size_t count = provenance.images_.size();
-  if (file.metadata.at("format_version") == "1") {
+  const std::string& version = file.metadata.at("format_version");
+  if (version == "1") {
     const bool labelled = file.metadata.at("classes") != "[]";
-    for (const Role role : provenance.roles_) {
-      provenance.exposures_.push_back(!labelled              ? Exposure::kNone
-                                      : role == Role::kTrain ? Exposure::kLearnt
-                                      : role == Role::kVal   ? Exposure::kChoseEpoch
-                                                             : Exposure::kNone);
-    }
+    for (const Role role : provenance.roles_)
+      provenance.exposures_.push_back(
+          exposure_of_earlier_format(labelled && role == Role::kTrain, labelled && role == Role::kVal, role));
   } else {
-    provenance.exposures_ = take_rows<Exposure>(file, kExposures, at::kByte);
+    const std::vector<Role>& roles = provenance.roles_;
+    for (const uint8_t stored : take_rows<uint8_t>(file, kExposures, at::kByte)) {
+      const size_t at = provenance.exposures_.size();
+      const std::optional<Role> role = at < roles.size() ? std::optional(roles[at]) : std::nullopt;
+      provenance.exposures_.push_back(version == "2" ? exposure_of_earlier_format(stored == 2, stored == 1, role)
+                                                     : static_cast<Exposure>(stored));
+    }
     const auto names = take_rows<uint32_t>(file, kNames, at::kInt);
     const auto fingerprints = take_rows<data::Fingerprint>(file, kFingerprints, at::kHalf);
     if (names.size() != count || fingerprints.size() != count) throw Error("its provenance is incomplete");
@@ -124,11 +141,28 @@ void Provenance::add_to(io::TensorFile& file) const {
   file.tensors[kRoles] = as_tensor(roles_, at::kByte);
 }
 
+void Provenance::add_choosers(const data::Dataset& dataset, const data::Subset& images) {
+  std::unordered_set<uint64_t> counted;
+  for (size_t at = 0; at < images_.size(); ++at) {
+    if (exposures_[at] >= Exposure::kChose) counted.insert(images_[at].digest);
+  }
+  const std::vector<Identity> identities = dataset.identities();
+  for (const data::Sample& sample : images.samples()) {
+    if (!counted.insert(sample.facts().digest).second) continue;
+    images_.push_back(identities[sample.number]);
+    exposures_.push_back(Exposure::kChose);
+  }
+}
+
+void Provenance::doubt_held_out_images() {
+  for (Exposure& exposure : exposures_) exposure = std::max(exposure, Exposure::kMayBeLearnt);
+}
+
 Recognition Provenance::recognise(const data::Dataset& dataset) const {
   Recognition found{std::vector<Exposure>(dataset.size())};
   if (images_.empty()) return found;
   const std::vector<Identity> identities = dataset.identities();
-  const std::vector<std::vector<uint64_t>> copies = data::find_copies(identities, images_);
+  const std::vector<std::vector<uint64_t>> copies = data::find_copies(identities, images_, data::Likeness::kAltered);
   std::unordered_map<uint64_t, Exposure> by_digest;
   for (size_t at = 0; at < images_.size(); ++at)
     by_digest[images_[at].digest] = std::max(by_digest[images_[at].digest], exposures_[at]);
@@ -142,7 +176,14 @@ Recognition Provenance::recognise(const data::Dataset& dataset) const {
     }
   }
   // Format 1 would take its own test split for new images.
-  if (has_fingerprints() || dataset.splits.size() == 1) spread_through_groups(dataset, copies, found.exposures);
+  if (has_fingerprints() || dataset.splits.size() == 1) {
+    const bool has_new_images = std::ranges::any_of(copies, &std::vector<uint64_t>::empty);
+    if (found.shares_images && has_new_images)
+      spread_to_relatives(
+          dataset, copies, [&](const data::Sample& sample) { return dataset.copy_sets()[sample.number]; },
+          found.exposures);
+    spread_to_relatives(dataset, copies, &data::Sample::group, found.exposures);
+  }
 
   const data::Split* split = dataset.training_split();
   if (split == nullptr) return found;
@@ -184,7 +225,7 @@ std::optional<data::Division> Provenance::stored_division(const data::Split& spl
 data::Subset Provenance::validation_images(const data::Split& split) const {
   std::unordered_set<uint64_t> learnt;
   for (size_t at = roles_.size(); at < images_.size(); ++at) {
-    if (exposures_[at] == Exposure::kLearnt) learnt.insert(images_[at].digest);
+    if (!data::can_be_held_out(exposures_[at])) learnt.insert(images_[at].digest);
   }
   return data::Subset::whole(split).where(
       [&](const data::Sample& sample) { return !learnt.contains(sample.facts().digest); });

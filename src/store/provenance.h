@@ -29,7 +29,12 @@ class Provenance {
   static Provenance take_from(io::TensorFile& file);
   void add_to(io::TensorFile& file) const;
 
-  // A new image also counts as learnt if one of its group was.
+  // For a model whose threshold these images have chosen.
+  void add_choosers(const data::Dataset& dataset, const data::Subset& images);
+  // For a model that the user has trained further, perhaps on any of its images.
+  void doubt_held_out_images();
+
+  // A new image counts as its copies in the data do, and as learnt or tested if one of its group was.
   Recognition recognise(const data::Dataset& dataset) const;
 
   // Exactly the run's division of the training split; none if that split's images have changed.
@@ -37,8 +42,10 @@ class Provenance {
   // Of the data's own validation split, the images that the run validates on.
   data::Subset validation_images(const data::Split& split) const;
 
+  // How many images it and its ancestors have learnt from.
+  int64_t count_learnt() const { return std::ranges::count(exposures_, data::Exposure::kLearnt); }
   // Format 1 recorded only the training split, and only its digests.
-  bool has_fingerprints() const { return !images_.empty() && images_.front().name != 0; }
+  bool has_fingerprints() const { return std::ranges::any_of(images_, &data::Identity::name); }
 
  private:
   // The run's training split in its order, then the data's other splits, then the images of its ancestors.

@@ -33,16 +33,10 @@ void suit_token_head(config::Options& options) {
   options.attention = config::Attention::kNone;
   options.class_dims = 8;
   options.iterations = 2;
-  options.views = 1;
-  options.shift = 0.1;
-  options.transfer_rate = 0.1;
-  // A few validation images choose by accuracy at random.
-  options.best_metric = config::BestMetric::kLoss;
 }
 
 void suit_resnet18(config::Options& options) {
   options.pyramid = true;
-  options.transfer_rate = 0.02;
   options.pooling = config::PoolingKind::kRms;
 }
 
@@ -108,6 +102,20 @@ auto or_malformed(const std::string& name, const Work& work) {
 
 }  // namespace
 
+void train_as_pretrained(config::Options& options) {
+  options.freeze = true;
+  options.batch_size = 32;
+  if (options.backbone == "resnet18") {
+    options.transfer_rate = 0.02;
+    return;
+  }
+  options.views = 1;
+  options.shift = 0.1;
+  options.transfer_rate = 0.1;
+  // A few validation images choose by accuracy at random.
+  options.best_metric = config::BestMetric::kLoss;
+}
+
 void require_known_architecture(const std::string& name, const ReadBeside& read) {
   or_malformed(name, [&] { return options_of(name, read("config.json")); });
 }
@@ -115,7 +123,7 @@ void require_known_architecture(const std::string& name, const ReadBeside& read)
 Weights from_published_file(const std::string& name, const io::TensorFile& file, const ReadBeside& read) {
   // The ResNet-18 is known by its tensors alone, and has a head of pooled capsules.
   const bool is_plain = is_resnet18(file);
-  Weights weights{.name = name, .family = is_plain ? "resnet18" : "attention-capsnet"};
+  Weights weights{.name = name, .family = is_plain ? "resnet18" : "attention-capsnet", .is_pretrained = true};
   or_malformed(name, [&] {
     const Json config = is_plain ? Json{{"architecture", "resnet18"}} : read("config.json");
     const std::optional<config::ModelOptions> options = options_of(name, config);
@@ -131,8 +139,6 @@ Weights from_published_file(const std::string& name, const io::TensorFile& file,
   });
   take_tensors(file, weights);
   weights.suits = [is_plain](config::Options& options) {
-    options.freeze = true;
-    options.batch_size = 32;
     options.grid = 1;
     options.decoder = false;
     (is_plain ? suit_resnet18 : suit_token_head)(options);

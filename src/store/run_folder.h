@@ -9,6 +9,7 @@
 namespace flashcaps::store {
 
 inline constexpr int kRunFormat = 1;
+inline constexpr int kFoldsFormat = 2;
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kMetricsFile = "metrics.csv";
 inline constexpr const char* kBestModelFile = "best.safetensors";

@@ -19,6 +19,13 @@ inline void to_json(Json& json, const TransferredLayers& layers) {
   json = {{"loaded", layers.loaded}, {"left", layers.left}, {"new", layers.started}};
 }
 
+// What multiplies the learning rate of the transferred layers.
+struct TransferRates {
+  double backbone;
+  double head;
+};
+FLASHCAPS_JSON_FIELDS(TransferRates, backbone, head)
+
 // A row of metrics.csv. Accuracies need labels, and the `val` fields need validation images.
 struct EpochMetrics {
   int64_t epoch = 0;
@@ -45,8 +52,10 @@ inline void to_json(Json& json, const EpochMetrics& row) {
   json = {{"epoch", row.epoch}, {"step", row.step}, {"lr", row.lr}, {"loss", row.loss}};
   json.update(row.loss_terms);
   for (const auto& [name, score] : EpochMetrics::kScores) {
-    // An AUC may be undefined in one epoch, and still needs its column.
-    if (row.*score || (score == &EpochMetrics::val_auc && row.val_f1)) json[name] = row.*score;
+    // A mean over classes may be undefined, and still needs its column.
+    const bool is_over_classes = score == &EpochMetrics::val_balanced_accuracy || score == &EpochMetrics::val_f1 ||
+                                 score == &EpochMetrics::val_auc;
+    if (row.*score || (is_over_classes && row.val_accuracy)) json[name] = row.*score;
   }
   json["seconds"] = row.seconds;
 }

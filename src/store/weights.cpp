@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "base/hash.h"
 #include "io/download.h"
 #include "io/hub.h"
 #include "io/shipped.h"
@@ -60,14 +61,16 @@ io::Path locate(const std::string& name) {
 }
 
 Weights from_model_file(const io::Path& path) {
-  const Classifier model = Classifier::load(path, at::kCPU);
-  return {.family = model.family->schema.name,
-          .options = model.options,
-          .input = model.preprocessing,
-          .classes = model.classes(),
-          .tensors = model.model->parameters.tensors(),
-          .provenance = model.provenance,
-          .learnt_deep_images = model.learnt_deep_images};
+  const auto model = std::make_shared<const Classifier>(Classifier::load(path, at::kCPU));
+  return {.family = model->family->schema.name,
+          .options = model->options,
+          .input = model->preprocessing,
+          .classes = model->classes(),
+          .tensors = model->model->parameters.tensors(),
+          .provenance = model->provenance,
+          .learnt_deep_images = model->learnt_deep_images,
+          .is_pretrained = model->has_pretrained_backbone,
+          .model = model};
 }
 
 Weights from_shipped_file(const io::Path& path, io::TensorFile file) {
@@ -91,6 +94,15 @@ std::string Weights::usual_model() const {
   return family == "extractor" || is_backbone ? "attention-capsnet" : family;
 }
 
+uint64_t Weights::digest() const {
+  uint64_t digest = 0;
+  for (const auto& [tensor_name, tensor] : tensors) {
+    const at::Tensor dense = tensor.contiguous();
+    digest = hash_bytes(bytes_of(dense.const_data_ptr<float>(), dense.numel()), digest);
+  }
+  return digest;
+}
+
 config::Defaults Weights::defaults_for(const std::string& model) const {
   return [=, this](config::Options& suggested) {
     config::copy_options({options}, suggested, models::family_named(family).schema.keys);
@@ -99,6 +111,7 @@ config::Defaults Weights::defaults_for(const std::string& model) const {
     // Capsules take the second stage's output.
     if (family == "extractor" && model != family) suggested.stages = std::min<int64_t>(options.stages, 2);
     suits(suggested);
+    if (is_pretrained) train_as_pretrained(suggested);
   };
 }
 

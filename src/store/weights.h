@@ -11,15 +11,20 @@ struct Weights {
   std::string name;    // Finds them again from any directory.
   std::string family;  // Of the network that learnt them.
   config::ModelOptions options;
-  config::Defaults suits = [](config::Options& /*options*/) {};  // Other options that suit them.
+  config::Defaults suits = [](config::Options& /*options*/) {};  // The head that suits a bare backbone.
   data::Preprocessing input;
   std::vector<std::string> classes;  // Empty without a head of ours.
   nn::NamedTensors tensors;          // In fp32, under our names.
   Provenance provenance;             // Empty unless they are a model's.
   bool learnt_deep_images = false;
+  bool is_pretrained = false;  // Their backbone is a published one, through any number of runs.
+
+  std::shared_ptr<const Classifier> model;  // Null unless they are a model's. It is on the CPU.
 
   // The model that they start unless the user names another.
   std::string usual_model() const;
+  // Of their tensors.
+  uint64_t digest() const;
   // What they suggest in place of the defaults of that model.
   config::Defaults defaults_for(const std::string& model) const;
 };

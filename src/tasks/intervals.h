@@ -1,40 +1,43 @@
 // How far a metric could be from its value on endless images. All intervals are at 95%.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <span>
-#include <vector>
 
 namespace flashcaps::tasks {
 
 struct Outcomes;
+
 using Interval = std::array<double, 2>;
 
-// Wilson's, or where images come in groups and it is wider, one that resamples whole groups.
+struct Estimate {
+  double value;
+  Interval interval;
+};
+
+// The chance that Student's t lies beyond ±t, and the t at which that is 5%. `freedom` is at least 1.
+double tail_of_t(double t, double freedom);
+double critical_t(double freedom);
+
+// Wilson's. Where images come in groups, it is of as many independent images as they are worth.
 Interval accuracy_interval(const Outcomes& outcomes);
 
-// From each image's influence, on the scale of logits. `fewer` counts the images of the smaller side.
-Interval auc_interval(double auc, std::span<const double> influences, std::span<const int32_t> groups, double fewer);
+// How many groups, or images without one, have a class and lack it.
+struct Sides {
+  int64_t positives;
+  int64_t negatives;
 
-// A metric, and its values with each block of the images left out in turn.
-struct Jackknife {
-  double value = 0;
-  std::vector<double> without_block;
+  int64_t fewer() const { return std::min(positives, negatives); }
 };
-// Equal `units` go to one block. Equal sets of units are cut into equal blocks.
-Jackknife jackknife(const Outcomes& outcomes, std::span<const uint64_t> units,
-                    const std::function<double(const Outcomes&)>& metric);
+// `own_images` are those of the class, in order.
+Sides sides_of(std::span<const int64_t> own_images, const Outcomes& outcomes);
 
-struct Difference {
-  double difference;
-  Interval interval;
-  double p_value;  // Two-sided.
-};
-// The second runs' mean less the first's, on the same images. `between_runs` is the variance that chance in training
-// adds to it.
-Difference paired_difference(std::span<const Jackknife> first, std::span<const Jackknife> second,
-                             double between_runs = 0);
+// Of one class, from each image's influence on its AUC.
+Interval auc_interval(double auc, std::span<const double> influences, std::span<const int32_t> groups, Sides sides);
+// Of the mean of several classes' AUCs, from each image's influence on that. `fewest` is the least of their sides.
+Interval mean_auc_interval(std::span<const Estimate> areas, std::span<const double> influences,
+                           std::span<const int32_t> groups, int64_t fewest);
 
 }  // namespace flashcaps::tasks

@@ -97,8 +97,14 @@ void measure_decisions(const Outcomes& outcomes, Metrics& metrics) {
   }
   metrics.accuracy = right / images;
   metrics.majority_share /= images;
-  metrics.balanced_accuracy = mean_over(metrics.classes, [](const ClassMetrics& of) {
-                                return of.count > 0 ? std::optional(of.recall) : std::nullopt;
+  const auto is_scored = [&](const ClassMetrics& of) {
+    return of.count > 0 && (!outcomes.has_several_labels || of.count < metrics.count);
+  };
+  metrics.lacks_a_class = !std::ranges::all_of(metrics.classes, is_scored);
+  metrics.balanced_accuracy = mean_over(metrics.classes, [&](const ClassMetrics& of) {
+                                const double balanced =
+                                    outcomes.has_several_labels ? (of.recall + of.specificity) / 2 : of.recall;
+                                return is_scored(of) ? std::optional(balanced) : std::nullopt;
                               }).value_or(0);
   metrics.f1 =
       mean_over(metrics.classes, [&](const ClassMetrics& of) {
@@ -110,8 +116,8 @@ void measure_decisions(const Outcomes& outcomes, Metrics& metrics) {
 void measure_rankings(const Outcomes& outcomes, bool with_intervals, Metrics& metrics) {
   const auto own_images = images_by_class(outcomes);
   std::vector<double> influences(outcomes.size());
-  double ranked = 0;
-  double fewest = INFINITY;
+  std::vector<Estimate> areas;
+  int64_t fewest = INT64_MAX;
   for (int64_t label = 0; label < outcomes.classes; ++label) {
     if (own_images[label].empty()) continue;
     const ClassRanking ranking(outcomes, label, own_images[label]);
@@ -121,19 +127,20 @@ void measure_rankings(const Outcomes& outcomes, bool with_intervals, Metrics& me
     if (!of_class.auc || !with_intervals) continue;
     check_interrupt();
     const std::vector<double> own = ranking.influences();
-    const auto fewer = static_cast<double>(std::min(ranking.positives(), ranking.negatives()));
-    of_class.auc_interval = auc_interval(*of_class.auc, own, outcomes.groups, fewer);
+    const Sides sides = sides_of(own_images[label], outcomes);
+    of_class.auc_interval = auc_interval(*of_class.auc, own, outcomes.groups, sides);
     std::ranges::transform(influences, own, influences.begin(), std::plus());
-    fewest = std::min(fewest, fewer);
-    ++ranked;
+    fewest = std::min(fewest, sides.fewer());
+    areas.push_back({*of_class.auc, *of_class.auc_interval});
   }
   metrics.auc = mean_over(metrics.classes, [](const ClassMetrics& of) { return of.auc; });
   if (outcomes.has_several_labels)
     metrics.mean_average_precision =
         mean_over(metrics.classes, [](const ClassMetrics& of) { return of.average_precision; });
-  if (!metrics.auc || !with_intervals) return;
-  for (double& influence : influences) influence /= ranked;
-  metrics.auc_interval = auc_interval(*metrics.auc, influences, outcomes.groups, fewest);
+  if (areas.empty() || metrics.lacks_a_class) return;
+  for (double& influence : influences) influence /= static_cast<double>(areas.size());
+  metrics.auc_interval =
+      outcomes.is_binary() ? areas.front().interval : mean_auc_interval(areas, influences, outcomes.groups, fewest);
 }
 
 }  // namespace
@@ -149,11 +156,14 @@ Metrics measure(const Outcomes& outcomes, bool with_intervals) {
 }
 
 std::vector<std::pair<std::string, std::optional<double>>> Metrics::summary() const {
-  std::vector<std::pair<std::string, std::optional<double>>> all{{"accuracy", accuracy},
-                                                                 {"balanced_accuracy", balanced_accuracy},
-                                                                 {"macro_f1", f1},
-                                                                 {"roc_auc", auc},
-                                                                 {"calibration_error", calibration_error}};
+  const auto of_all_classes = [&](std::optional<double> mean) { return lacks_a_class ? std::nullopt : mean; };
+  // The F1 of several labels counts a missing one as 0, and so does not drop it.
+  std::vector<std::pair<std::string, std::optional<double>>> all{
+      {"accuracy", accuracy},
+      {"balanced_accuracy", of_all_classes(balanced_accuracy)},
+      {"macro_f1", micro_f1 ? f1 : of_all_classes(f1)},
+      {"roc_auc", of_all_classes(auc)},
+      {"calibration_error", calibration_error}};
   if (micro_f1)
     all.insert(all.end(), {{"mean_average_precision", mean_average_precision},
                            {"micro_f1", micro_f1},

@@ -26,10 +26,13 @@ struct Metrics {
   double accuracy = 0;               // Of several labels, the share of images with exactly the right ones.
   std::array<double, 2> interval{};  // At 95%: Wilson's, or wider where images come in groups.
   double majority_share = 0;
-  double balanced_accuracy = 0;  // The mean recall of the classes that have images.
+  // The next three can choose between epochs. If `lacks_a_class` they flatter the model, and summary() withholds them.
+  // The mean recall of the classes that have images; of several labels, each one's mean of recall and specificity.
+  double balanced_accuracy = 0;
   double f1 = 0;              // The mean over the classes that have images or predictions; of several labels, over all.
   std::optional<double> auc;  // The mean over the classes that have one.
   std::optional<std::array<double, 2>> auc_interval;
+  bool lacks_a_class = false;                              // Some class has no image, or some label is on every one.
   std::optional<double> mean_average_precision, micro_f1;  // Of several labels.
   // Of several labels: the share of images whose own all rank above the others, whatever the thresholds.
   std::optional<double> ranked_accuracy;

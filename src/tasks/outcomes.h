@@ -22,6 +22,7 @@ struct Outcomes {
   std::vector<int32_t> groups;  // Empty, or each image's group or -1.
 
   int64_t size() const { return std::ssize(truth); }
+  bool is_binary() const { return classes == 2 && !has_several_labels; }
   // A batch. Labels are [B], or zeros and ones [B,classes].
   void add(const at::Tensor& batch_ranking, const at::Tensor& batch_truth, const at::Tensor& batch_predicted);
   void add(const Outcomes& more);

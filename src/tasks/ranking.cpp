@@ -5,12 +5,10 @@
 namespace flashcaps::tasks {
 namespace {
 
-bool is_binary(const Outcomes& outcomes) { return outcomes.classes == 2 && !outcomes.has_several_labels; }
-
 // Of two classes, one's lead over the other ranks the images for both, so that they have one AUC.
 double value_of(const Outcomes& outcomes, int64_t image, int64_t label) {
   const float* values = &outcomes.ranking[image * outcomes.classes];
-  return is_binary(outcomes) ? double{values[label]} - values[1 - label] : values[label];
+  return outcomes.is_binary() ? double{values[label]} - values[1 - label] : values[label];
 }
 
 void add_point(Curve& curve, double x, double y, std::optional<double> threshold = {}) {
@@ -104,7 +102,7 @@ std::vector<std::vector<int64_t>> images_by_class(const Outcomes& outcomes) {
 std::vector<Curves> curves_of(const Outcomes& outcomes, const std::vector<std::string>& names, int64_t most_cuts) {
   const auto own_images = images_by_class(outcomes);
   std::vector<Curves> all;
-  for (int64_t label = is_binary(outcomes) ? 1 : 0; label < outcomes.classes; ++label) {
+  for (int64_t label = outcomes.is_binary() ? 1 : 0; label < outcomes.classes; ++label) {
     const ClassRanking ranking(outcomes, label, own_images[label]);
     if (!ranking.auc()) continue;
     Curves& curves = all.emplace_back(Curves{.label = names[label], .reliability = reliability_of(outcomes, label)});
@@ -117,9 +115,9 @@ std::vector<Curves> curves_of(const Outcomes& outcomes, const std::vector<std::s
     for (int64_t point = 1; point <= kept; ++point) {
       const Cut& cut = ranking.cuts()[point * count / kept - 1];
       // The lead of one of two calibrated classes is its logit.
-      const double threshold = is_binary(outcomes) && outcomes.is_calibrated ? 1 / (1 + std::exp(-cut.value))
-                               : is_binary(outcomes)                         ? cut.value
-                                                                             : outcomes.probability_of(cut.value);
+      const double threshold = outcomes.is_binary() && outcomes.is_calibrated ? 1 / (1 + std::exp(-cut.value))
+                               : outcomes.is_binary()                         ? cut.value
+                                                                              : outcomes.probability_of(cut.value);
       const double recall = share(cut.positives, ranking.positives());
       if (kept == count)
         add_point(curves.roc, share(cut.negatives - cut.tied_negatives, ranking.negatives()), curves.roc.y.back());

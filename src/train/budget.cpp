@@ -26,12 +26,19 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   // In passes of the backbone over the images. An epoch with a third of it learning costs two, and fewer than three
   // such epochs are not worth starting.
   constexpr double kPassesToUnfreeze = 8;
+  constexpr double kMostShareOfTrials = 0.1;
   initialise(plan, options.seed, device);
-  const data::Subset few = data::sample(plan.division.train, 8, 0);
-  const double image_seconds =
-      median_seconds([&] { eval::evaluate(plan.classifier, few, {few.size(), device}); }, 3, 0) /
-      static_cast<double>(few.size());
   const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds();
+  // The trials grow only while they cost next to nothing of the time that is left.
+  double image_seconds = INFINITY;
+  const Stopwatch trials;
+  for (const int64_t images : {1, 1, 8, 8}) {
+    if (trials.seconds() * static_cast<double>(images) >= kMostShareOfTrials * seconds) break;
+    const data::Subset few = data::sample(plan.division.train, images, 0);
+    const Stopwatch trial;
+    eval::evaluate(plan.classifier, few, {few.size(), device});
+    image_seconds = std::min(image_seconds, trial.seconds() / static_cast<double>(few.size()));
+  }
   const double passes = plan.ranks.from_leader(
       seconds / image_seconds / static_cast<double>(plan.division.train.size() + plan.division.val.size()));
   const int64_t blocks = std::ssize(plan.classifier.model->backbone_blocks());
@@ -52,6 +59,10 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   if (!config->time) return usual_steps(plan);
 
   const auto [budget_text, budget] = *config->time;
+  // On kept features the backbone is the cost, and the head's usual steps are cheap beside it. So they are never cut,
+  // and one view has no more to teach.
+  const bool trains_head_alone = config->views && config->unfreeze == 0 && keeps_features(plan, *config, 0);
+  if (trains_head_alone && config->views == 1) return usual_steps(plan);
   Stepper stepper(plan, config, device);
   if (keeps_features(plan, *config, 0)) keep_features(plan, *config, device);
   const int64_t first = config->unfreeze > 0 ? config->head_steps : 0;
@@ -98,8 +109,7 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending - head_seconds) / epoch_seconds;
   auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   // A head has soon learnt all that a few fixed views can teach.
-  if (config->views && keeps_features(plan, *config, first))
-    steps = std::min(steps, 2 * *config->views * usual_steps(plan));
+  if (trains_head_alone) steps = std::clamp(steps, usual_steps(plan), 2 * *config->views * usual_steps(plan));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
   return plan.ranks.from_leader(first + std::max<int64_t>(steps, 1));
 }

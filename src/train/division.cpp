@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "data/copies.h"
 #include "data/groups.h"
 #include "data/training_set.h"
 #include "models/model.h"
@@ -131,7 +130,7 @@ void expose(const Subset& labelled, const Subset& val, std::span<const int64_t> 
     if (learnt.has_copy_of(sample) || learnt.has_group_of(sample)) exposures[sample.number] = Exposure::kLearnt;
   }
   for (const Sample& sample : val.samples())
-    exposures[sample.number] = std::max(exposures[sample.number], Exposure::kChoseEpoch);
+    exposures[sample.number] = std::max(exposures[sample.number], Exposure::kChose);
 }
 
 RunImages with_own_validation(RunImages images, const data::Dataset& dataset, const config::Options& options) {
@@ -149,10 +148,11 @@ bool fold_validates(const data::Dataset& dataset, const config::Options& options
   return options.fold && !options.fold_tests && dataset.own_split("test") != nullptr;
 }
 
-RunImages divide_anew(const data::Dataset& dataset, const config::Options& options,
-                      const store::Provenance& ancestors) {
-  const data::SplitRule rule = rule_for(dataset, options);
-  const std::vector<int64_t> copy_sets = data::copy_sets(dataset.identities());
+RunImages divide_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors,
+                      std::span<const int64_t> started_folds) {
+  data::SplitRule rule = rule_for(dataset, options);
+  rule.started_folds = started_folds;
+  const std::vector<int64_t>& copy_sets = dataset.copy_sets();
   store::Recognition inherited = ancestors.recognise(dataset);
   const Subset images =
       data::stratified_sample(apart_from_own_splits(dataset, copy_sets), options.limit.value_or(0), rule.seed);
@@ -173,6 +173,11 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
   if (labelled.size() > 0) {
     const data::Split* own = own_validation_split(dataset, options);
     expose(labelled, own != nullptr ? Subset::whole(*own) : division.val, copy_sets, inherited.exposures);
+  }
+  const data::Split* own_test = dataset.own_split("test");
+  for (const Subset& tested : {division.test, own_test != nullptr ? Subset::whole(*own_test) : Subset()}) {
+    for (const Sample& sample : tested.samples())
+      inherited.exposures[sample.number] = std::max(inherited.exposures[sample.number], Exposure::kTested);
   }
   return with_own_validation(
       {division, store::Provenance::of(dataset, division, inherited.exposures, ancestors), inherited.shares_images},

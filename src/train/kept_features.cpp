@@ -65,6 +65,7 @@ void KeptFeatures::compute(const store::Classifier& classifier, const Request& r
     const io::CacheUse use;
     const io::Path path =
         io::cache_folder("features") / fmt::format("{:016x}", hash_bytes(request.data, backbone_digest(classifier)));
+    use.pin(path);
     const io::CacheLock lock(path);
     fill(classifier, request, path);
     file_ = io::map_file(path);

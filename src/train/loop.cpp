@@ -16,6 +16,9 @@ namespace {
 constexpr double kFirstSaveSeconds = 1;
 constexpr double kWorkPerSave = 100;
 
+// An epoch's metric, and its negated loss, which breaks ties and decides alone where the metric is missing.
+using Merit = std::pair<double, double>;
+
 class Loop {
  public:
   Loop(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder)
@@ -42,6 +45,7 @@ class Loop {
     Progress progress("step", step_, steps_);
     double images = 0;
     try {
+      consider_first_weights(progress, check_stop);
       while (!finished()) {
         check_stop();
         if (epoch_is_over()) {
@@ -105,28 +109,52 @@ class Loop {
                             tally_.loss(), tally_.terms()};
     std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
     if (task.is_supervised()) line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
-    if (plan_.division.val.size() > 0) {
-      const eval::Evaluation val = validate(check_stop);
-      row.val_loss = val.loss();
-      if (const auto metrics = val.metrics()) {
-        row.val_accuracy = metrics->accuracy;
-        row.val_balanced_accuracy = metrics->balanced_accuracy;
-        row.val_f1 = metrics->f1;
-        row.val_auc = metrics->auc;
-        row.val_average_precision = metrics->mean_average_precision;
-      }
-      line += row.val_accuracy ? fmt::format("  validation {:.2f}%", 100 * *row.val_accuracy)
-                               : fmt::format("  validation loss {:.4f}", val.loss());
-    }
+    const Merit merit = plan_.division.val.size() > 0 ? add_validation(row, line, check_stop) : Merit();
     row.seconds = seconds();
     metrics_.push_back(row);
     tally_ = {};
-    if (row.val_loss && best_ && merit(row) <= merit(*best_)) return line;
-    best_ = row;
-    if (row.val_loss && folder_ != nullptr) {
-      for (const auto& [name, tensor] : weights()) unsaved_best_[name] = tensor.clone();
-    }
+    if (!row.val_loss || !best_ || merit > best_merit_) keep_as_best(row, merit);
     return line;
+  }
+
+  // A run that takes over a whole model keeps it, as epoch 0, until an epoch does better.
+  void consider_first_weights(Progress& progress, const std::function<void()>& check_stop) {
+    const auto& layers = plan_.classifier.transferred;
+    if (step_ > 0 || best_ || !layers || !layers->started.empty() || !plan_.classifier.task->is_supervised() ||
+        plan_.division.val.size() == 0)
+      return;
+    store::EpochMetrics row;
+    std::string line = "the first weights";
+    const Merit merit = add_validation(row, line, check_stop);
+    keep_as_best(row, merit);
+    progress.print(line);
+  }
+
+  void keep_as_best(const store::EpochMetrics& row, const Merit& merit) {
+    best_ = row;
+    best_merit_ = merit;
+    if (!row.val_loss || folder_ == nullptr) return;
+    for (const auto& [name, tensor] : weights())
+      unsaved_best_[name] = plan_.transfer.frozen.contains(name) ? tensor : tensor.clone();
+  }
+
+  Merit add_validation(store::EpochMetrics& row, std::string& line, const std::function<void()>& check_stop) const {
+    const eval::Evaluation val = validate(check_stop);
+    row.val_loss = val.loss();
+    const std::optional<tasks::Metrics> metrics = val.metrics();
+    line += metrics ? fmt::format("  validation {:.2f}%", 100 * metrics->accuracy)
+                    : fmt::format("  validation loss {:.4f}", val.loss());
+    if (!metrics) return merit_of(row);
+    row.val_accuracy = metrics->accuracy;
+    row.val_average_precision = metrics->mean_average_precision;
+    // The means over the classes that have images choose, though only those over all classes are shown.
+    std::tie(row.val_balanced_accuracy, row.val_f1, row.val_auc) =
+        std::tie(metrics->balanced_accuracy, metrics->f1, metrics->auc);
+    const Merit merit = merit_of(row);
+    row.val_balanced_accuracy = metrics->named("balanced_accuracy");
+    row.val_f1 = metrics->named("macro_f1");
+    row.val_auc = metrics->named("roc_auc");
+    return merit;
   }
 
   // On the images of all ranks.
@@ -144,15 +172,14 @@ class Loop {
     return val;
   }
 
-  // The loss breaks ties, and decides alone where the metric is missing.
-  std::pair<double, double> merit(const store::EpochMetrics& of) const {
+  Merit merit_of(const store::EpochMetrics& of) const {
     const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1,
                                of.val_auc,      std::optional<double>(),  of.val_average_precision};
     return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
   }
 
   double luck() const {
-    if (!best_ || !best_->val_accuracy) return 0;
+    if (!best_ || !best_->val_accuracy || best_->epoch == 0) return 0;
     double excess = 0;
     const auto later = std::span(metrics_).subspan(best_->epoch - 1);
     for (const store::EpochMetrics& row : later) excess += *best_->val_accuracy - row.val_accuracy.value_or(0);
@@ -194,8 +221,8 @@ class Loop {
 
   Json position() const {
     return {
-        {"step", step_},       {"seconds", seconds()}, {"data", data_fingerprint()},     {"tally", tally_.to_json()},
-        {"metrics", metrics_}, {"best", best_},        {"ended_early", has_ended_early_}};
+        {"step", step_},       {"seconds", seconds()}, {"data", data_fingerprint()},      {"tally", tally_.to_json()},
+        {"metrics", metrics_}, {"best", best_},        {"ended_early", has_ended_early_}, {"merit", best_merit_}};
   }
 
   void go_to(const Json& position) {
@@ -205,6 +232,7 @@ class Loop {
     tally_ = eval::Tally::from_json(position.at("tally"));
     position.at("metrics").get_to(metrics_);
     if (!position.at("best").is_null()) position.at("best").get_to(best_.emplace());
+    if (best_) best_merit_ = position.value("merit", merit_of(*best_));
   }
 
   // So the other ranks need not see the leader's files.
@@ -266,6 +294,7 @@ class Loop {
   eval::Tally tally_;  // Of the epoch under way.
   std::vector<store::EpochMetrics> metrics_;
   std::optional<store::EpochMetrics> best_;
+  Merit best_merit_;
   nn::NamedTensors unsaved_best_;
 
   double earlier_seconds_ = 0;

@@ -46,14 +46,6 @@ data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subse
   return input;
 }
 
-// Digits and garments are both numbered 0 to 9, so numbers alone do not make classes the same.
-bool has_same_classes(const store::Weights& weights, const std::vector<std::string>& classes, bool shares_images) {
-  const auto is_number = [](const std::string& name) {
-    return name.find_first_not_of("0123456789+-.") == std::string::npos;
-  };
-  return weights.classes == classes && (shares_images || !std::ranges::all_of(classes, is_number));
-}
-
 // A model that cannot learn without labels has only labelled images in its division.
 data::TrainingSet training_set_of(const data::Division& division, const config::Options& options) {
   const bool hides_labels = models::family_named(options.model).learns_without_labels;
@@ -115,13 +107,26 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const config::Optio
   if (weights)
     keep &= weights->family != options.model && height >= weights->input.height && width >= weights->input.width;
   if (keep) geometry.size = {height, width};
+  int64_t squeezed = 0;
+  for (const auto& [name, split] : dataset.splits) {
+    squeezed += std::ranges::count_if(split.samples, [&](const data::Sample& sample) {
+      return data::would_squeeze({sample.facts().height, sample.facts().width}, geometry.size);
+    });
+  }
+  if (2 * squeezed > dataset.size()) {
+    throw Error(
+        "the images are long and thin, as signals are, and fitting them to {}x{} would lose most of their values; pass "
+        "--image-size {}x{} to keep their length",
+        geometry.size.height, geometry.size.width, height, width);
+  }
   return geometry;
 }
 
 Plan make_plan(const data::Dataset& dataset, const config::Options& options,
-               const std::optional<store::Weights>& weights, const ProcessGroup& ranks) {
+               const std::optional<store::Weights>& weights, const ProcessGroup& ranks,
+               std::span<const int64_t> started_folds) {
   auto [division, provenance, shares_images] =
-      divide_anew(dataset, options, weights ? weights->provenance : store::Provenance());
+      divide_anew(dataset, options, weights ? weights->provenance : store::Provenance(), started_folds);
   data::TrainingSet training = training_set_of(division, options);
   const bool labelled = training.labelled.size() > 0;
   if (labelled) check_classes(dataset, training.labelled);
@@ -137,8 +142,9 @@ Plan make_plan(const data::Dataset& dataset, const config::Options& options,
   classifier.provenance = std::move(provenance);
   classifier.learnt_deep_images = data::has_deep_images(division.train);
   Transfer transferred =
-      weights ? transfer(*weights, has_same_classes(*weights, classifier.classes(), shares_images), classifier, options)
-              : Transfer();
+      weights
+          ? transfer(*weights, kinship_of(*weights, classifier, training.labelled, shares_images), classifier, options)
+          : Transfer();
   Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
   set_batch_size(plan, options);
   return plan;
@@ -154,9 +160,11 @@ Plan resume_plan(const data::Dataset& dataset, const config::Options& options, c
   classifier.reading = checkpoint.reading;
   classifier.provenance = checkpoint.provenance;
   classifier.learnt_deep_images = checkpoint.learnt_deep_images;
+  classifier.has_pretrained_backbone = checkpoint.has_pretrained_backbone;
   classifier.transferred = checkpoint.transferred;
+  classifier.transfer_rates = checkpoint.transfer_rates;
   // Runs of format 1 took equal names for the same classes.
-  Transfer transferred = weights ? transfer(*weights, weights->classes == classifier.classes(), classifier, options)
+  Transfer transferred = weights ? transfer(*weights, {weights->classes == classifier.classes()}, classifier, options)
                                  : transfer_again(checkpoint.model->parameters.tensors(), classifier, options);
   Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
   set_batch_size(plan, options);
@@ -173,14 +181,15 @@ void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& 
     if (&split != plan.division.train.split) taken.push_back(data::Subset::whole(split));
   }
   const std::vector<data::Identity> identities = main.identities();
+  const bool has_fingerprints = plan.classifier.provenance.has_fingerprints();
   std::vector<data::Identity> known;
   for (const data::Subset& subset : taken) {
     // Runs of format 1 left out exact copies alone, and resume with the same images.
     for (const data::Sample& sample : subset.samples())
-      known.push_back(plan.classifier.provenance.has_fingerprints() ? identities[sample.number]
-                                                                    : data::Identity{sample.facts().digest});
+      known.push_back(has_fingerprints ? identities[sample.number] : data::Identity{sample.facts().digest});
   }
-  const auto originals = data::find_copies(unlabelled.identities(), known);
+  // A run that resumes finds these again, so the rule must not change.
+  const auto originals = data::find_copies(unlabelled.identities(), known, data::Likeness::kAsSaved);
   const data::Subset& extra = plan.training.extra =
       data::Subset::whole(*source).where([&](const data::Sample& sample) { return originals[sample.number].empty(); });
   if (const int64_t copies = source->size() - extra.size(); copies > 0)

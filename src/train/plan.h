@@ -24,13 +24,14 @@ struct Plan {
 // How a run with these settings reads its data.
 data::LoadOptions load_options(const config::Options& options, const std::optional<store::Weights>& weights = {});
 
-// The size and fit of a new run's input.
+// The size and fit of a new run's input. Throws if that would squeeze the images unasked.
 data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options,
                                const std::optional<store::Weights>& weights);
 
-// Throws if the data cannot be trained on.
+// Throws if the data cannot be trained on. `started_folds` is as in data::SplitRule.
 Plan make_plan(const data::Dataset& dataset, const config::Options& options,
-               const std::optional<store::Weights>& weights = {}, const ProcessGroup& ranks = {});
+               const std::optional<store::Weights>& weights = {}, const ProcessGroup& ranks = {},
+               std::span<const int64_t> started_folds = {});
 
 // The plan of a run that goes on from `checkpoint`, its last model. It needs the first `weights` only if that is of
 // format 1.

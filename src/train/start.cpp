@@ -2,11 +2,13 @@
 
 #include <ATen/Parallel.h>
 
+#include "base/text.h"
 #include "data/known.h"
 #include "devices/compute.h"
 #include "models/backbones/backbone.h"
 #include "nn/routing_rule.h"
 #include "train/division.h"
+#include "train/plan.h"
 
 namespace flashcaps::train {
 namespace {
@@ -48,24 +50,75 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
 constexpr const char* kBestBackbone = "hf-hub:facebook/dinov2-small";
 constexpr int64_t kBestBackboneSide = 224;
 
-bool names_any(const config::Asked& asked, const config::Keys& keys) {
-  return std::ranges::any_of(keys, [&](Key key) { return asked.names(key); });
+constexpr const char* kModelOfBackbones = "attention-capsnet";
+
+// A default that is only restated asks for nothing. One that is changed must be able to act on kept features.
+void let_changes_act(const config::Asked& asked, const config::Options& defaults, config::Options& options) {
+  constexpr int64_t kViewsToAugment = 4;
+  const auto changes = [&](const config::Keys& keys) {
+    return std::ranges::any_of(
+        keys, [&](Key key) { return config::option(key).get(options) != config::option(key).get(defaults); });
+  };
+  if (!defaults.views) return;
+  if (!asked.names(Key::views) && options.augment != config::Augment::kNone &&
+      changes({Key::augment, Key::shift, Key::erase}))
+    options.views = kViewsToAugment;
+  if (!asked.names(Key::head) && defaults.head == config::HeadKind::kTokens &&
+      changes({Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder}))
+    options.head = config::HeadKind::kCapsules;
 }
 
+bool has_photographs(const data::Dataset& dataset) {
+  int64_t photographs = 0;
+  for (const auto& [name, split] : dataset.splits) {
+    photographs += std::ranges::count_if(split.samples, [](const data::Sample& sample) {
+      const data::ImageFacts& image = sample.facts();
+      return data::is_grey_or_rgb(image.channels) && std::max(image.height, image.width) > data::kLargestKeptSide &&
+             !data::would_squeeze({image.height, image.width}, {1, 1});
+    });
+  }
+  return 2 * photographs > dataset.size();
+}
+
+// To name another network, or another backbone, is to ask for that one, which has no published weights.
+bool allows_best_backbone(const config::Asked& asked) {
+  const Json backbone = asked.value_of(Key::backbone);
+  return (!asked.names_a_model() || asked.of_run().model == kModelOfBackbones) &&
+         (!backbone.is_string() || lower_case(trimmed(backbone)) == "dinov2");
+}
+
+Start start_from_best_backbone(config::Asked asked) {
+  constexpr const char* kAdvice =
+      "to train from scratch on shrunken images, which is far less accurate, pass --weights none";
+  if (asked.names(Key::width) &&
+      config::as_typed(asked.value_of(Key::width)) == std::to_string(config::Options().width))
+    asked = asked.without(Key::width);
+  std::optional<store::Weights> weights;
+  try {
+    weights = store::open_weights(kBestBackbone);
+  } catch (const SystemError& error) {
+    throw SystemError(error.code, "photographs start from the pretrained backbone {}, which cannot be had: {}; {}",
+                      kBestBackbone, error.what(), kAdvice);
+  }
+  Start start = start_from(asked, weights);
+  if (start.options.width != weights->options.width || start.options.blocks > weights->options.blocks) {
+    throw UsageError("photographs start from the pretrained backbone {}, which has {} blocks of width {}; {}",
+                     kBestBackbone, weights->options.blocks, weights->options.width, kAdvice);
+  }
+  start.reason =
+      fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
+                  data::kLargestKeptSide);
+  return start;
+}
+
+}  // namespace
+
 Start start_from(const config::Asked& asked, std::optional<store::Weights> weights) {
-  const std::string model = weights && !asked.names(Key::model) ? weights->usual_model() : asked.of_run().model;
+  const std::string model = weights && !asked.names_a_model() ? weights->usual_model() : asked.of_run().model;
   const models::Family& family = models::family_named(model);
-  const auto suggestion = [&](config::Options& options) {
-    if (!weights) return;
-    weights->defaults_for(model)(options);
-    // What the user asks for must be able to act.
-    if (options.views && asked.names(Key::augment) && asked.of_run().augment != config::Augment::kNone)
-      options.views = 4;
-    if (options.views &&
-        names_any(asked, {Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder}))
-      options.head = config::HeadKind::kCapsules;
-  };
+  const config::Defaults suggestion = weights ? weights->defaults_for(model) : nullptr;
   config::Options options = asked.resolve(family.schema, suggestion, models::schemas());
+  let_changes_act(asked, family.schema.defaults(suggestion), options);
   if ((options.unlabeled || options.label_fraction == 0) && !family.learns_without_labels)
     throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", model);
   find_named("backbone", options.backbone, models::backbones());
@@ -74,45 +127,36 @@ Start start_from(const config::Asked& asked, std::optional<store::Weights> weigh
   return {std::move(options), std::move(weights)};
 }
 
-}  // namespace
-
 Start resolve_start(const config::Asked& asked, bool opens_weights) {
   const config::Text name = asked.of_run().weights;
   if (name != config::kAutoWeights)
     return start_from(asked, name && opens_weights ? std::optional(store::open_weights(*name)) : std::nullopt);
-  Start start = start_from(asked, std::nullopt);
-  start.may_choose_weights = !names_any(asked, {Key::model, Key::image_size}) &&
-                             std::ranges::none_of(models::backbones(), [&](const models::BackboneKind& of) {
-                               return names_any(asked, of.keys);
-                             });
-  return start;
-}
-
-data::Geometry geometry_for_auto(const config::Options& options) {
-  return {{kBestBackboneSide, kBestBackboneSide}, options.resize};
-}
-
-Start choose_weights(const config::Asked& asked, Start start, const data::Dataset& dataset) {
-  int64_t photographs = 0;
-  for (const auto& [name, split] : dataset.splits) {
-    photographs += std::ranges::count_if(split.samples, [](const data::Sample& sample) {
-      return data::is_grey_or_rgb(sample.facts().channels) &&
-             std::max(sample.facts().height, sample.facts().width) > data::kLargestKeptSide;
-    });
-  }
-  if (2 * photographs <= dataset.size()) return start;
+  if (!allows_best_backbone(asked)) return start_from(asked, std::nullopt);
+  // The data will choose between two networks. Only what suits neither can be refused before it is read.
+  Start start;
   try {
-    start = start_from(asked, store::open_weights(kBestBackbone));
-    start.reason =
-        fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
-                    data::kLargestKeptSide);
-  } catch (const SystemError& error) {
-    warn(
-        fmt::format("training from scratch on shrunken images, which is far less accurate on photographs, since the "
-                    "pretrained backbone {} cannot be had: {}",
-                    kBestBackbone, error.what()));
+    start = start_from(asked, std::nullopt);
+  } catch (const UsageError&) {
+    const std::exception_ptr of_usual_model = std::current_exception();
+    try {
+      start.options = asked.resolve(models::family_named(kModelOfBackbones).schema, nullptr, {});
+      if (start.options.unlabeled || start.options.label_fraction == 0) throw;
+    } catch (const UsageError&) {
+      std::rethrow_exception(of_usual_model);
+    }
   }
+  start.may_choose_weights = true;
   return start;
+}
+
+data::Geometry geometry_to_load(const Start& start) {
+  const data::Geometry named = load_options(start.options, start.weights).geometry;
+  if (!start.may_choose_weights || start.options.image_size) return named;
+  return {{kBestBackboneSide, kBestBackboneSide}, named.resize};
+}
+
+Start choose_weights(const config::Asked& asked, const data::Dataset& dataset) {
+  return has_photographs(dataset) ? start_from_best_backbone(asked) : start_from(asked, std::nullopt);
 }
 
 config::Config settle(const Start& start, at::Device device, const ProcessGroup& ranks) {

@@ -88,8 +88,11 @@ std::string summary_of(const std::vector<std::string>& layers) {
 }
 
 // Takes the `loaded` layers from `tensors`, and sets their rates.
-Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::string>& loaded, models::Model& model,
-                     const config::Options& options) {
+Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::string>& loaded,
+                     store::Classifier& classifier, const config::Options& options) {
+  models::Model& model = *classifier.model;
+  const store::TransferRates rates =
+      classifier.transfer_rates.value_or(store::TransferRates{options.transfer_rate, options.transfer_rate});
   Transfer result{.backbone_is_frozen = options.freeze};
   const std::vector<std::string> blocks = model.backbone_blocks();
   if (options.freeze && options.unfreeze > std::ssize(blocks))
@@ -109,7 +112,7 @@ Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::str
         throw Error("the run's model does not fit its config.json: it has no {}", parameter->name);
       result.tensors[parameter->name] = tensors.at(parameter->name);
       if (frozen) result.frozen.insert(parameter->name);
-      model.parameters.scale_lr(parameter->name, frozen ? 0 : options.transfer_rate);
+      model.parameters.scale_lr(parameter->name, frozen ? 0 : in_backbone ? rates.backbone : rates.head);
     }
   }
   return result;
@@ -122,7 +125,7 @@ std::string describe_transfer(const store::TransferredLayers& layers, bool froze
                      frozen ? "; the backbone's are frozen" : "", summary_of(layers.left), summary_of(layers.started));
 }
 
-Transfer transfer(const store::Weights& weights, bool same_classes, store::Classifier& classifier,
+Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::Classifier& classifier,
                   const config::Options& options) {
   store::TransferredLayers layers;
   nn::NamedTensors fitting;
@@ -130,7 +133,10 @@ Transfer transfer(const store::Weights& weights, bool same_classes, store::Class
   std::string backbone_obstacle;
   for (const Layer& layer : layers_of(classifier.model->parameters)) {
     const bool in_backbone = group_of(layer.name) == classifier.model->backbone_group();
-    const auto [tensors, obstacle] = fit(layer, weights, same_classes);
+    // On a pretrained backbone, a head learns other classes best from nothing.
+    const bool is_of_other_head =
+        weights.is_pretrained && !kinship.same_classes && !in_backbone && layer.name != "input";
+    const auto [tensors, obstacle] = is_of_other_head ? Fit() : fit(layer, weights, kinship.same_classes);
     (tensors.empty() ? layers.started : layers.loaded).push_back(layer.name);
     if (in_backbone && backbone_obstacle.empty()) backbone_obstacle = obstacle;
     backbone_fits |= in_backbone && !tensors.empty();
@@ -145,12 +151,18 @@ Transfer transfer(const store::Weights& weights, bool same_classes, store::Class
   for (const std::string& layer : layers.loaded) left.erase(layer);
   layers.left = {left.begin(), left.end()};
   classifier.transferred = layers;
-  return load_layers(fitting, layers.loaded, *classifier.model, options);
+  classifier.has_pretrained_backbone = weights.is_pretrained && backbone_obstacle.empty();
+  if (kinship.pace && layers.started.empty()) {
+    // A pretrained backbone's low rate is for itself. Its head goes on at the rate at which it began.
+    const double rate = *kinship.pace * options.transfer_rate;
+    classifier.transfer_rates = {rate, weights.is_pretrained ? 1 : rate};
+  }
+  return load_layers(fitting, layers.loaded, classifier, options);
 }
 
 Transfer transfer_again(const nn::NamedTensors& tensors, store::Classifier& classifier,
                         const config::Options& options) {
-  return classifier.transferred ? load_layers(tensors, classifier.transferred->loaded, *classifier.model, options)
+  return classifier.transferred ? load_layers(tensors, classifier.transferred->loaded, classifier, options)
                                 : Transfer();
 }
 

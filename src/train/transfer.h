@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "store/weights.h"
+#include "train/kinship.h"
 
 namespace flashcaps::train {
 
@@ -15,7 +15,7 @@ struct Transfer {
 
 // Finds the layers that fit, and notes them in the classifier. Lowers or zeroes their rates in the unallocated model as
 // the settings say. Throws unless a layer of the backbone fits.
-Transfer transfer(const store::Weights& weights, bool same_classes, store::Classifier& classifier,
+Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::Classifier& classifier,
                   const config::Options& options);
 
 // The same for a run that goes on: `tensors` are its checkpoint's, and the classifier already notes the layers.

@@ -5,7 +5,8 @@ import csv
 import numpy as np
 import pytest
 
-from helpers import SAMPLE, TINY, patterns, run, settings, succeed, write_npz
+import flashcaps
+from helpers import SAMPLE, TINY, patterns, run, sample_images, settings, succeed, write_npz
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,22 @@ def test_other_images_are_unknown(tmp_path):
     assert unknown(images[400:]) <= 0.05
     assert unknown(np.random.default_rng(2).integers(0, 256, (50, 16, 16, 3), np.uint8)) >= 0.95
     assert "unlike the training images" in run("predict", tmp_path / "run", tmp_path / "images.npy").stdout
+
+
+@pytest.mark.parametrize("count", [12, 30, 100])
+def test_a_handful_of_validation_images_does_not_make_noise_or_blanks_known(tmp_path, count):
+    images, labels = sample_images("train")
+    flashcaps.train((images[:count], labels[:count] % 2), out=tmp_path, model="cnn", width=8, steps=30, quiet=True)
+    model, random = flashcaps.load(tmp_path), np.random.default_rng(0)
+    blanks = np.ones((4, 28, 28)) * np.array([0, 60, 128, 255])[:, None, None]
+    odd = [
+        blanks,
+        blanks + random.normal(0, 2, blanks.shape),
+        random.integers(0, 256, (20, 28, 28)),
+        random.normal(128, 40, (20, 28, 28)),
+    ]
+    assert all(row["unknown"] for row in model.predict(np.concatenate(odd).clip(0, 255).astype(np.uint8)))
+    assert np.mean([row["unknown"] for row in model.predict(images[-300:])]) < 0.3
 
 
 def test_without_held_out_images_both_are_null(data, tmp_path):

@@ -1,4 +1,4 @@
-"""Tables of predictions, curves, thresholds, folds and paired comparisons."""
+"""Tables of predictions, curves, folds and paired comparisons."""
 
 import json
 import shutil
@@ -11,32 +11,14 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import flashcaps
-from helpers import TINY, fail, patterns, rows, run, sample_images, succeed, write_npz
-
-NAMES = np.array(["=1+1", "<b>shirt</b>"])
+from helpers import SHIRT_NAMES, TINY, fail, patterns, rows, run, succeed, write_npz
 
 
-@pytest.fixture(scope="module")
-def shirts(tmp_path_factory):
-    """Two classes that are hard to tell apart, with a validation and a test split."""
-    images, labels = map(np.concatenate, zip(sample_images("train"), sample_images("t10k"), strict=True))
-    images, labels = images[labels % 6 == 0], NAMES[labels[labels % 6 == 0] // 6]
-    order = np.random.default_rng(0).permutation(len(labels))
-    parts = dict(zip(("train", "val", "test"), np.split(order, [200, 300]), strict=True))
-    arrays = {f"{kind}_{split}": x[at] for kind, x in {"x": images, "y": labels}.items() for split, at in parts.items()}
-    return write_npz(tmp_path_factory.mktemp("data") / "shirts.npz", **arrays)
-
-
-@pytest.fixture(scope="module")
-def trained(shirts, tmp_path_factory):
-    return succeed("train", "--data", shirts, "--out", tmp_path_factory.mktemp("run"), "--steps", 40, *TINY)["run"]
-
-
-def test_predictions_and_curves_are_scikit_learns(trained, shirts, tmp_path):
+def test_predictions_and_curves_are_scikit_learns(shirt_run, shirts, tmp_path):
     score = succeed(
-        "eval", trained, "--data", shirts, "--predictions", tmp_path / "p.csv", "--curves", tmp_path / "c.csv"
+        "eval", shirt_run, "--data", shirts, "--predictions", tmp_path / "p.csv", "--curves", tmp_path / "c.csv"
     )
-    given = flashcaps.evaluate(trained, shirts, predictions=True, curves=True)
+    given = flashcaps.evaluate(shirt_run, shirts, predictions=True, curves=True)
     table, written = pd.DataFrame(given["predictions"]), pd.read_csv(tmp_path / "p.csv")
     assert list(written) == list(table) == ["path", "truth", "prediction", *(f"p_{name}" for name in score["classes"])]
     assert set(written["truth"]) == {"'=1+1", "<b>shirt</b>"}
@@ -58,36 +40,10 @@ def test_predictions_and_curves_are_scikit_learns(trained, shirts, tmp_path):
         assert list(pd.read_csv(tmp_path / "c.csv").query("curve == @ours")["y"]) == pytest.approx(curves[ours]["y"])
 
 
-def test_a_table_replaces_only_its_own_kind(trained, shirts, tmp_path):
+def test_a_table_replaces_only_its_own_kind(shirt_run, shirts, tmp_path):
     (tmp_path / "labels.csv").write_text("path,label\n")
     for flag in ("--predictions", "--curves"):
-        assert "not replaced" in fail("eval", trained, "--data", shirts, flag, tmp_path / "labels.csv")
-
-
-@pytest.mark.parametrize(("wanted", "field"), [("sensitivity", "recall"), ("specificity", "specificity")])
-@pytest.mark.parametrize("label", NAMES)
-def test_a_threshold_is_stored_and_decides(trained, shirts, tmp_path, wanted, field, label):
-    model = tmp_path / "model.safetensors"
-    (chosen,) = succeed("threshold", trained, "--data", shirts, f"--{wanted}", 0.96, "--label", label, "--out", model)[
-        "thresholds"
-    ]
-    (scores,) = (
-        of for of in succeed("eval", model, "--data", shirts, "--split", "val")["per_class"] if of["class"] == label
-    )
-    assert 0.96 <= scores[field] == pytest.approx(chosen[wanted])
-    assert scores[field] < 0.99
-    for row in flashcaps.load(model).predict(np.load(shirts)["x_test"]):
-        assert (row["label"] == label) == (row["probabilities"][label] >= chosen["threshold"])
-
-
-def test_test_images_never_choose_a_threshold(trained, shirts, fashion_run, tmp_path):
-    other = write_npz(tmp_path / "other.npz", x=np.load(shirts)["x_test"], y=np.load(shirts)["y_test"])
-    assert "no validation images" in fail(
-        "threshold", trained, "--data", other, "--sensitivity", 0.9, "--label", NAMES[0]
-    )
-    assert "--label" in fail("threshold", trained, "--data", shirts, "--sensitivity", 0.9, code=2)
-    assert "two classes" in fail("threshold", fashion_run, "--data", shirts, "--sensitivity", 0.9)
-    assert "at most 1" in fail("threshold", trained, "--data", shirts, "--sensitivity", 95, code=2)
+        assert "not replaced" in fail("eval", shirt_run, "--data", shirts, flag, tmp_path / "labels.csv")
 
 
 def test_folds_leave_the_datas_own_splits_alone_and_resume(shirts, tmp_path):
@@ -138,23 +94,23 @@ def test_folds_find_swapped_labels(tmp_path):
     }
 
 
-def test_runs_compare_on_any_metric_and_on_the_test_split(trained, shirts, tmp_path):
+def test_runs_compare_on_any_metric_and_on_the_test_split(shirt_run, shirts, tmp_path):
     poor = succeed("train", "--data", shirts, "--out", tmp_path / "poor", "--steps", 1, "--lr", 1e-6, *TINY)["run"]
     flags = ["--out", tmp_path / "both.html", "--metric", "roc_auc"]
     for split, asked in {"val": [], "test": ["--split", "test"]}.items():
-        found = succeed("report", poor, trained, *flags, *asked)
-        expected = [succeed("eval", x, "--data", shirts, "--split", split)["roc_auc"] for x in (poor, trained)]
+        found = succeed("report", poor, shirt_run, *flags, *asked)
+        expected = [succeed("eval", x, "--data", shirts, "--split", split)["roc_auc"] for x in (poor, shirt_run)]
         assert [(group["split"], group["mean"]) for group in found["groups"]] == [
             (split, pytest.approx(x)) for x in expected
         ]
     (difference,) = found["differences"]
     assert difference["difference"] == pytest.approx(expected[1] - expected[0])
     assert difference["p_value"] < 0.05
-    assert "did you mean 'roc_auc'" in fail("report", poor, trained, "--metric", "roc-auc", code=2)
+    assert "did you mean 'roc_auc'" in fail("report", poor, shirt_run, "--metric", "roc-auc", code=2)
 
 
-def test_the_page_gives_the_test_command_and_saves_its_charts(trained, shirts, tmp_path):
-    folder = shutil.copytree(trained, tmp_path / "run")
+def test_the_page_gives_the_test_command_and_saves_its_charts(shirt_run, shirts, tmp_path):
+    folder = shutil.copytree(shirt_run, tmp_path / "run")
     before = json.loads((folder / "score.json").read_text())
     charts = succeed("report", folder, "--svg", tmp_path / "charts")["charts"]
     assert f"flashcaps eval {folder} --data {shirts}" in (folder / "report.html").read_text()
@@ -162,6 +118,6 @@ def test_the_page_gives_the_test_command_and_saves_its_charts(trained, shirts, t
         x.stem for x in (tmp_path / "charts").iterdir()
     }
     texts = [x.text for x in ElementTree.parse(charts[-1]).iter("{http://www.w3.org/2000/svg}text")]
-    assert set(texts) & set(NAMES)
+    assert set(texts) & set(SHIRT_NAMES)
     succeed("report", folder, "--svg", tmp_path / "charts", "--split", "test")
     assert json.loads((folder / "score.json").read_text()) == before

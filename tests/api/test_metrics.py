@@ -9,10 +9,11 @@ from helpers import NARROW, patterns, rows, run, sample_images, succeed, write_n
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
-def test_equal_to_scikit_learn_s(fashion_run, tmp_path):
-    """With classes of unequal size, one without images, and tied scores."""
+@pytest.mark.parametrize("absent", [6, None])
+def test_equal_to_scikit_learn_s(fashion_run, tmp_path, absent):
+    """With classes of unequal size, perhaps one without images, and tied scores."""
     images, labels = sample_images("t10k")
-    keep = np.flatnonzero((labels != 6) & (np.arange(400) % 10 <= labels))
+    keep = np.flatnonzero((labels != absent) & (np.arange(400) % 10 <= labels))
     images, labels = images[[*keep, *keep[:30]]], labels[[*keep, *keep[30:60]]]
     names = succeed("inspect", fashion_run)["classes"]
     data = write_npz(tmp_path / "data.npz", x=images, y=np.array(names)[labels])
@@ -37,9 +38,12 @@ def test_equal_to_scikit_learn_s(fashion_run, tmp_path):
     assert score["accuracy_interval"] == pytest.approx(list(interval))
     assert score["accuracy"] == pytest.approx(metrics.accuracy_score(labels, guesses))
     assert score["majority_share"] == pytest.approx(count.max() / len(labels))
-    assert score["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, guesses))
-    assert score["macro_f1"] == pytest.approx(metrics.f1_score(labels, guesses, average="macro", zero_division=0))
-    assert score["roc_auc"] == pytest.approx(np.mean([area for area in areas if area is not None]))
+    means = {
+        "balanced_accuracy": recall.mean(),
+        "macro_f1": metrics.f1_score(labels, guesses, average="macro", zero_division=0),
+        "roc_auc": None if None in areas else np.mean(areas),
+    }
+    assert {name: score[name] for name in means} == (pytest.approx(means) if absent is None else dict.fromkeys(means))
 
 
 def test_balancing_lifts_a_rare_class(tmp_path):

@@ -58,6 +58,20 @@ def test_arrays_are_kept_once_and_asked_for_when_gone(cache, tmp_path):
     assert flashcaps.train((IMAGES, LABELS), resume=tmp_path / "run")["steps"] == 1
 
 
+def test_another_command_does_not_evict_a_running_ones_data(cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLASHCAPS_DATA_GIB", "0")
+    other = write_npz(tmp_path / "other.npz", x=IMAGES, y=LABELS)
+    kept = []
+
+    def meanwhile(_):
+        succeed("inspect", other)
+        kept.append(len(list(cache.glob("arrays/*/images.npy"))))
+
+    flashcaps.train((IMAGES, LABELS), out=tmp_path / "run", model="cnn", width=4, steps=1, on_epoch=meanwhile)
+    meanwhile(None)
+    assert kept == [1, 0]
+
+
 def test_prunes_what_has_gone_unused_for_longest(cache, tmp_path, monkeypatch):
     monkeypatch.setenv("FLASHCAPS_DATA_GIB", str(2.5 * IMAGES.nbytes / 2**30))
     (cache / "images").mkdir(parents=True)

@@ -4,7 +4,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import flashcaps
 from helpers import NARROW, fail, patterns, rows, run, succeed, write_folders, write_npz
 
 IMAGES, LABELS = patterns(120)
@@ -59,6 +61,48 @@ def test_copies_of_an_image_stay_together(tmp_path):
     data = write_npz(tmp_path / "data.npz", x=IMAGES.repeat(2, 0), y=LABELS.repeat(2))
     names = [row["split"] for row in split_of(data, tmp_path / "run", "--test-fraction", 0.3)]
     assert (names[::2], names.count("test")) == (names[1::2], 72)
+
+
+def sides_by_path(data, out, **keywords):
+    flashcaps.train(data, out=out, quiet=True, steps=1, **{"model": "cnn", "width": 2} | keywords)
+    return {row["path"]: row["split"] for row in rows(out / "split.csv")}
+
+
+@pytest.mark.parametrize(
+    "held_out",
+    [{"test_fraction": 0.2}, {"fold": "2/4"}, {"test_fraction": 0.2, "groups_key": "auto"}],
+    ids=["test", "fold", "groups"],
+)
+def test_old_images_keep_their_sides_when_the_folder_grows(tmp_path, held_out):
+    images, labels = patterns(440)
+    has_groups = held_out.get("groups_key")
+    settings = {key: x for key, x in held_out.items() if key != "groups_key"}
+    # The new images sort among the old ones.
+    names = [
+        f"{y}/{f'patient{at // 8}-{y}/' if has_groups else ''}{at * 7919 % 1000}.png" for at, y in enumerate(labels)
+    ]
+    write_folders(tmp_path / "data", images[:400], names[:400], "{label}")
+    before = sides_by_path(tmp_path / "data", tmp_path / "a", **settings)
+    write_folders(tmp_path / "data", images[400:], names[400:], "{label}")
+    after = sides_by_path(tmp_path / "data", tmp_path / "b", **settings)
+    assert np.mean([after[path] == "test" for path, side in before.items() if side == "test"]) > 0.9
+    assert np.mean([after[path] == side for path, side in before.items()]) > 0.94
+    if "fold" not in held_out:
+        going_on = sides_by_path(tmp_path / "data", tmp_path / "c", weights=tmp_path / "a", **settings)
+        assert going_on.items() >= before.items()
+
+
+def test_large_photographs_have_one_split_for_every_model(tmp_path):
+    images, labels = patterns(20, classes=2, side=520)
+    write_folders(tmp_path / "data", images, labels, "{label}/{index}.jpg")
+    for name, data in {
+        "folder": tmp_path / "data",
+        "list": (list(map(Image.fromarray, images[..., 0])), labels),
+    }.items():
+        small, large = (
+            sides_by_path(data, tmp_path / f"{name}{x}", image_size=x, test_fraction=0.4) for x in (16, 200)
+        )
+        assert list(small.values()) == list(large.values())
 
 
 def test_too_few_groups(tmp_path):

@@ -7,10 +7,10 @@ import pytest
 
 from helpers import SAMPLE, succeed
 
-STORED = sorted(Path(__file__).parent.glob("calibrated-v2/*.safetensors"))
+STORED = sorted(Path(__file__).parent.glob("calibrated-v*/*.safetensors"))
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_model_predicts_the_same(stored):
     expected = json.loads(stored.with_suffix(".json").read_text())
     (prediction,) = succeed("predict", stored, SAMPLE.parent / "sneaker.png")

@@ -93,6 +93,64 @@ def test_the_commands_score_what_the_user_trained(run, data, tmp_path):
     succeed("train", "--data", data, "--weights", tmp_path / "same.safetensors", "--steps", 1, "--out", tmp_path / "on")
 
 
+def test_a_changed_module_no_longer_vouches_for_its_held_out_images(data, tmp_path, capsys):
+    flashcaps.train(data, out=tmp_path / "run", model="cnn", width=4, steps=2, test_fraction=0.2)
+    network = flashcaps.load(tmp_path / "run").module()
+    assert flashcaps.evaluate(network, data) == flashcaps.evaluate(tmp_path / "run", data)
+    with torch.no_grad():
+        next(network.parameters()).mul_(0.9)
+    network.save(tmp_path / "tuned.safetensors")
+    capsys.readouterr()
+    scores = [flashcaps.evaluate(x, data) for x in (tmp_path / "run", network, tmp_path / "tuned.safetensors")]
+    assert [score["unchecked"] for score in scores] == [0, 40, 40]
+    assert capsys.readouterr().err.count("cannot tell whether it has learnt from 40 of these 40") == 2
+    with pytest.raises(ValueError, match="no test image can be held out"):
+        flashcaps.train(data, out=tmp_path / "on", weights=tmp_path / "tuned.safetensors", test_fraction=0.2)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in SMALL), ("deep-capsnet", {"head": "tokens"})])
+def test_runs_in_half_precision(name, settings, dtype):
+    torch.manual_seed(0)
+    network = small(name, **settings)
+    network(BATCH[:32])
+    exact = network.eval()(BATCH[:8])
+    for images in (BATCH[:8], BATCH[:8].to(dtype)):
+        torch.testing.assert_close(network.to(dtype)(images).float(), exact, rtol=0, atol=12 * torch.finfo(dtype).eps)
+    network.train().loss(BATCH[:8].to(dtype), TARGETS[:8]).backward()
+    assert {x.grad.dtype for x in network.parameters() if x.grad is not None} == {dtype}
+
+
+def norms_of(network):
+    return {name: x for name, x in network.named_modules() if isinstance(x, torch.nn.modules.batchnorm._BatchNorm)}
+
+
+@pytest.mark.parametrize("name", ["cnn", "deep-capsnet", "vb-capsnet"])
+@pytest.mark.parametrize("training", [False, True])
+def test_an_inner_module_keeps_its_own_mode(name, training):
+    network = small(name).train(not training)
+    *others, last = norms_of(network).values()
+    last.train(training)
+    before = [x.running_mean.clone() for x in (*others, last)]
+    network(BATCH[:16])
+    moved = [not torch.equal(x.running_mean, old) for x, old in zip((*others, last), before, strict=True)]
+    assert moved == [not training] * len(others) + [training]
+
+
+@pytest.mark.parametrize("name", ["cnn", "deep-capsnet"])
+def test_update_bn_averages_the_batches(name):
+    network = small(name).eval()
+    norm = next(iter(norms_of(network).values()))
+    each = []
+    for batch in (BATCH[:4], 0.5 * BATCH[4:8]):
+        torch.optim.swa_utils.update_bn([batch], network)
+        each.append(norm.running_var.clone())
+    torch.optim.swa_utils.update_bn([BATCH[:4], 0.5 * BATCH[4:8]], network)
+    assert not torch.allclose(*each)
+    torch.testing.assert_close(norm.running_var, sum(each) / 2)
+    assert (network.training, norm.momentum is None) == (False, False)
+
+
 def test_saving_loses_nothing(tmp_path):
     network = small()
     (tmp_path / "notes").write_text("mine")

@@ -1,5 +1,8 @@
 """Datasets, Pillow images, pandas tables and Hugging Face data sets."""
 
+import re
+import shutil
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -130,6 +133,111 @@ def test_items_name_their_image_and_their_classes(of_arrays):
     )
     with pytest.raises(ValueError, match="label 4 is no index"):
         flashcaps.evaluate(of_arrays, Items([(IMAGES[0], 4)]))
+
+
+def labels_of(data, out):
+    flashcaps.train(data, out=out, **SMALL | {"steps": 1})
+    return list(pd.read_csv(out / "split.csv", keep_default_na=False)["label"][:3])
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ([[0], [1, 2], [0, 1]], ["ant", "bee|cat", "ant|bee"]),
+        ([[0, 1], [1, 2], [2, 3]], ["ant|bee", "bee|cat", "cat|dog"]),
+        ([[1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0]], ["ant", "bee|cat", ""]),
+        ([[3], [0], [1]], ["dog", "ant", "bee"]),
+    ],
+)
+def test_the_whole_column_tells_indices_from_zeros_and_ones(tmp_path, kind, lists, expected):
+    items = [(image, kind(lists[at % 3])) for at, image in enumerate(IMAGES[:30])]
+    assert labels_of(Items(items), tmp_path / "named") == expected
+    numbered = ["|".join(str(NAMES.index(name)) for name in cell.split("|") if name) for cell in expected]
+    assert [str(cell) for cell in labels_of(items, tmp_path / "numbered")] == numbered
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        ((IMAGES[0], 1, "patient 7"), r"data\[0\] has more than an image and a label"),
+        ((IMAGES[0], [0.2, 0.8, 0, 0]), "has the label 0.[28]"),
+        ((IMAGES[0], [1, 1, 0]), "neither indices of classes, nor a 0 or 1 for each of 4"),
+        ((IMAGES[0], IMAGES[0, ..., 0]), "such as a mask"),
+    ],
+)
+def test_what_an_item_holds_is_not_dropped_or_guessed(of_arrays, item, cause):
+    with pytest.raises(ValueError, match=cause):
+        flashcaps.evaluate(of_arrays, Items([item] * 3))
+    assert len(of_arrays.predict(torch.utils.data.Subset([item] * 3, range(3)))) == 3
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        ([("carp", "Cyprinus carpio"), ("pike",), ("perch", "bass")], ["carp", "pike", "perch"]),
+        (["crane", "stork", "crane"], ["crane (0)", "stork", "crane (2)"]),
+        (["hot", "dog", "hot dog"], ["hot", "dog", "hot dog"]),
+    ],
+)
+def test_each_class_of_a_dataset_is_one_class(tmp_path, classes, expected):
+    items = Items((image, at % 3) for at, image in enumerate(IMAGES[:30]))
+    items.classes = classes
+    assert labels_of(items, tmp_path) == expected
+
+
+@pytest.mark.parametrize("name", ["patient", "lesion_id", None])
+@pytest.mark.parametrize("form", ["table", "series", "arrays"])
+def test_a_tables_index_of_patients_gives_the_groups(tmp_path, name, form):
+    table = as_table(tmp_path).set_index(pd.Index([f"P{at // 6}" for at in range(120)], name=name))
+    data = {"table": table, "series": (table["file"], table["label"]), "arrays": (IMAGES, table["label"])}[form]
+    flashcaps.train(data, out=tmp_path / "run", **SMALL)
+    assert pd.read_csv(tmp_path / "run/split.csv")["group"].nunique() == 20
+
+
+def test_images_and_labels_may_be_a_list(of_arrays):
+    expected = flashcaps.evaluate(of_arrays, (IMAGES, WORDS))
+    assert flashcaps.evaluate(of_arrays, [IMAGES, WORDS]) == expected
+    assert flashcaps.evaluate(of_arrays, [list(map(Image.fromarray, IMAGES)), WORDS]) == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 1024), (12, 500), (1, 1, 300), (300, 1, 1)])
+def test_a_signal_is_not_squeezed_into_a_square(tmp_path, shape):
+    data = np.random.default_rng(0).random((20, *shape)), np.arange(20) % 2
+    with pytest.raises(ValueError, match="as signals are") as error:
+        flashcaps.train(data, out=tmp_path, steps=1, width=4)
+    flashcaps.train(
+        data, out=tmp_path, steps=1, width=4, image_size=re.search(r"--image-size (\S+)", str(error.value))[1]
+    )
+    assert max(shape) in flashcaps.load(tmp_path).module().input_shape
+
+
+class LargePhotos(Photos):
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(IMAGES[index]).resize((1200, 1000))), LABELS[index]
+
+
+@pytest.mark.parametrize("transform", [lambda x: x, lambda x: np.asarray(x).transpose(2, 0, 1)], ids=["pillow", "chw"])
+def test_large_photographs_are_kept_small_and_resume(tmp_path, monkeypatch, transform):
+    monkeypatch.setenv("FLASHCAPS_DATA", str(tmp_path / "cache"))
+    data = LargePhotos(transform)
+    flashcaps.train(data, out=tmp_path / "run", image_size=96, test_fraction=0.25, **SMALL)
+    assert sum(x.stat().st_size for x in (tmp_path / "cache").rglob("*.*") if x.is_file()) < 16 * 96 * 96 * 3 * 1.1
+    shutil.rmtree(tmp_path / "cache")
+    assert flashcaps.train(data, resume=tmp_path / "run")["steps"] == 10
+    assert flashcaps.evaluate(tmp_path / "run", data)["count"] == 4
+    scored = flashcaps.evaluate(tmp_path / "run", data, split="all", predictions=True)["predictions"]
+    predicted = flashcaps.load(tmp_path / "run").predict(data)
+    assert [row["path"] for row in predicted] == [f"input[{at}]" for at in range(16)]
+    assert [row["probabilities"]["ant"] for row in predicted] == pytest.approx(scored["p_ant"], abs=1e-4)
+
+
+def test_large_photographs_are_predicted_a_few_at_a_time():
+    pieces = [len(piece) for piece, _ in flashcaps._model._pieces(LargePhotos(lambda x: x))]
+    assert (sum(pieces), max(pieces)) == (16, 10)
 
 
 def test_paths_may_be_an_array(of_arrays, tmp_path):

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import dinov2
+import flashcaps
 from flashcaps import _native
 from helpers import (
     SMALL_DEFAULT,
@@ -21,29 +22,8 @@ from helpers import (
     run,
     settings,
     succeed,
-    write_folders,
     write_npz,
 )
-
-REPOSITORY = "hub/models--facebook--dinov2-small"
-
-
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("photos")
-    write_folders(folder, *patterns(60, side=72, channels=3))
-    return folder
-
-
-@pytest.fixture
-def backbone(tmp_path, monkeypatch):
-    """The tiny one stands in the cache for the one that `auto` takes."""
-    monkeypatch.setenv("HF_HOME", str(tmp_path))
-    monkeypatch.setenv("FLASHCAPS_DATA", str(tmp_path / "cache"))
-    folder = dinov2.write(tmp_path / REPOSITORY / "snapshots/abc")
-    (tmp_path / REPOSITORY / "refs").mkdir()
-    (tmp_path / REPOSITORY / "refs/main").write_text("abc")
-    return folder
 
 
 def train(data, out, *arguments):
@@ -71,10 +51,42 @@ def test_a_plain_run_keeps_its_name(photos, backbone, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "named", [["--model", "deep-capsnet"], ["--image-size", 16], ["--set", "width=4"], ["--weights", "none"]]
+    "named",
+    [["--model", "deep-capsnet"], settings(backbone="residual", model="attention-capsnet"), ["--weights", "none"]],
 )
-def test_a_choice_of_the_user_s_turns_it_off(photos, backbone, tmp_path, named):
+def test_naming_another_network_turns_it_off(photos, backbone, tmp_path, named):
     assert train(photos, tmp_path / "run", "--steps", 1, "--limit", 8, *named)[0]["weights"] is None
+
+
+def config_of(data, out, **keywords):
+    flashcaps.train(data, out=out, quiet=True, **{"steps": 1} | keywords)
+    return json.loads((out / "config.json").read_text())
+
+
+def test_no_weights_in_python_means_none(photos, backbone, tmp_path):
+    assert config_of(photos, tmp_path / "run", weights=None, limit=8)["weights"] is None
+    assert flashcaps.train(resume=tmp_path / "run", weights=None)["steps"] == 1
+
+
+def test_restating_any_default_changes_nothing(photos, backbone, tmp_path):
+    plain = config_of(photos, tmp_path / "plain")
+    restated = {key: x for key, x in plain.items() if key in flashcaps.Settings.__annotations__ and x is not None}
+    for at, (key, value) in enumerate([*restated.items(), ("model", "auto"), ("weights", "auto"), ("width", 64)]):
+        assert config_of(photos, tmp_path / str(at), **{key: value}) == plain, key
+    assert config_of(photos, tmp_path / "sized", image_size=dinov2.SIDE) == plain | {"image_size": str(dinov2.SIDE)}
+
+
+@pytest.mark.parametrize(
+    ("changed", "follows"),
+    [({"routing": "self"}, {"head": "capsules"}), ({"augment": "flip"}, {"views": 4}), ({"erase": 0.2}, {"views": 4})],
+)
+def test_a_changed_default_can_act(photos, backbone, tmp_path, changed, follows):
+    assert config_of(photos, tmp_path / "run", **changed).items() >= follows.items()
+
+
+def test_a_setting_that_the_backbone_cannot_have_is_refused(photos, backbone, data):
+    assert "--weights none" in fail("train", "--data", photos, "--set", "width=4", code=2)
+    assert "belongs to --model attention-capsnet" in fail("train", "--data", data, "--set", "blocks=2", code=2)
 
 
 @pytest.mark.parametrize(("side", "channels"), [(64, 3), (72, 5)], ids=["small", "many-bands"])
@@ -86,15 +98,14 @@ def test_other_images_start_from_nothing(backbone, tmp_path, side, channels):
     )
 
 
-def test_without_the_file_it_says_what_is_lost(photos, tmp_path):
-    config, banner = train(photos, tmp_path / "run", "--steps", 1)
-    assert (config["weights"], config["model"]) == (None, "deep-capsnet")
-    assert all(words in banner for words in ("far less accurate", "facebook/dinov2-small", "as --weights"))
-    assert succeed("inspect", tmp_path / "run")["preprocessing"]["height"] == 32
+def test_without_the_file_it_stops(photos, tmp_path):
+    message = fail("train", "--data", photos, "--out", tmp_path / "run")
+    assert all(words in message for words in ("facebook/dinov2-small", "as --weights", "--weights none"))
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_stored_run_without_weights_stays_so(photos, backbone, tmp_path):
-    config, _ = train(photos, tmp_path / "first", "--steps", 1, *SMALL_DEFAULT)
+    config, _ = train(photos, tmp_path / "first", "--steps", 1, "--weights", "none", *SMALL_DEFAULT)
     assert train(photos, tmp_path / "again", "--config", tmp_path / "first/config.json")[0] == config
 
 
@@ -111,6 +122,25 @@ def test_features_serve_other_folds_and_survive_damage(photos, backbone, tmp_pat
     torch.testing.assert_close(
         load_file(tmp_path / "d/last.safetensors"), load_file(tmp_path / "a/last.safetensors"), rtol=0, atol=1e-4
     )
+
+
+def test_a_short_time_trains_as_no_flag_does(photos, backbone, tmp_path):
+    assert train(photos, tmp_path / "short", "--time", "0.01s")[0] == train(photos, tmp_path / "plain")[0]
+
+
+def test_a_full_cache_keeps_what_the_command_needs(photos, backbone, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLASHCAPS_DATA_GIB", "0")
+    folds = run("train", "--data", photos, "--folds", 3, "--steps", 1, "--out", tmp_path / "folds")
+    assert (folds.returncode, folds.stderr.count("features once")) == (0, 1)
+    assert "features once" not in train(photos, tmp_path / "again", "--steps", 1)[1]
+
+
+def test_a_callers_autocast_does_not_reach_the_features(photos, backbone, tmp_path):
+    config_of(photos, tmp_path / "plain", precision="fp32")
+    shutil.rmtree(tmp_path / "cache")
+    with torch.autocast("cpu"):
+        config_of(photos, tmp_path / "cast", precision="fp32")
+    assert len({(tmp_path / name / "last.safetensors").read_bytes() for name in ("plain", "cast")}) == 1
 
 
 def test_time_goes_to_the_last_blocks(photos, backbone, tmp_path):
@@ -143,6 +173,8 @@ def test_resumes_exactly_in_either_stage(photos, backbone, tmp_path, line):
         (None, "needs its config.json"),
         ({"hidden_size": 64, "num_attention_heads": 1}, "has the shape"),
         ({"use_swiglu_ffn": True}, "does not have"),
+        ({"patch_size": 16}, "does not have"),
+        ({"image_size": 224}, "does not have"),
         ({"hidden_size": "wide"}, "malformed"),
     ],
 )

@@ -41,7 +41,7 @@ def test_safetensors_opens_the_model(fashion_run):
     with safe_open(fashion_run / "best.safetensors", "pt") as model:
         assert model.get_tensor("features.weight").shape == (16, 1, 9, 9)
         assert json.loads(model.metadata()["classes"])[7] == "Sneaker"
-        assert model.metadata()["format_version"] == "2"
+        assert model.metadata()["format_version"] == "3"
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -118,6 +118,8 @@ def test_batch_norm_can_be_dropped_and_added(data, extractor, tmp_path):
 def test_fine_tuning_restarts_only_what_belongs_to_the_classes(tmp_path, names, other_names, side, kept):
     def data(file, classes, side):
         images, labels = patterns(40, side=side)
+        # At the other size, the same names stand for classes that have nothing to do with the first ones.
+        labels = labels if side == 16 else np.arange(40) // 10
         return write_npz(tmp_path / file, x=images, y=np.array(list(classes))[labels])
 
     first = ["--data", data("first.npz", names, 16), "--steps", 1, *NARROW, "--set", "decoder=on"]
