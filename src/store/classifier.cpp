@@ -149,7 +149,7 @@ Verdict Classifier::judge_windows(const at::Tensor& features) const {
   for (const at::Tensor& window : model->windows_of(features)) {
     const Verdict verdict = judge(window);
     scores.push_back(verdict.output.scores);
-    if (has_thresholds()) passes.push_back(verdict.probabilities >= calibration->thresholds);
+    if (calibration && has_thresholds()) passes.push_back(verdict.probabilities >= calibration->thresholds);
   }
   Verdict verdict{{at::stack(scores).amax(0)}};
   verdict.predicted =
@@ -165,7 +165,7 @@ at::Tensor Classifier::decide_by_thresholds(const at::Tensor& passes) const {
 
 std::vector<std::pair<std::string, double>> Classifier::thresholds() const {
   std::vector<std::pair<std::string, double>> named;
-  for (int64_t label = 0; has_thresholds() && label < std::ssize(classes()); ++label) {
+  for (int64_t label = 0; calibration && has_thresholds() && label < std::ssize(classes()); ++label) {
     const auto threshold = calibration->thresholds[label].item<double>();
     if (threshold <= 1) named.emplace_back(classes()[label], threshold);
   }

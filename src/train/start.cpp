@@ -150,7 +150,7 @@ Start resolve_start(const config::Asked& asked, bool opens_weights) {
 }
 
 data::Geometry geometry_to_load(const Start& start) {
-  const data::Geometry named = load_options(start.options, start.weights).geometry;
+  data::Geometry named = load_options(start.options, start.weights).geometry;
   if (!start.may_choose_weights || start.options.image_size) return named;
   return {{kBestBackboneSide, kBestBackboneSide}, named.resize};
 }
