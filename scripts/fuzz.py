@@ -22,7 +22,7 @@ SOURCES = [
     *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster")),
     *(
         f"src/data/{name}.cpp"
-        for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "reading")
+        for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "hints")
     ),
     *(f"src/{name}.cpp" for name in ("base/errors", "base/host", "io/listing")),
 ]

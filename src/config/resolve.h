@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "config/table.h"
-#include "data/reading.h"
+#include "data/hints.h"
 
 namespace flashcaps::config {
 

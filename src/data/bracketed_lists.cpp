@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/text.h"
+#include "data/hints.h"
 #include "data/labels.h"
-#include "data/reading.h"
 
 namespace flashcaps::data {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <regex>
 
-#include "data/reading.h"
+#include "data/hints.h"
 
 namespace flashcaps::data {
 namespace {

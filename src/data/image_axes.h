@@ -1,7 +1,7 @@
 // Finds which axis of an array is which. It throws where the shape leaves that open, rather than guess.
 #pragma once
 
-#include "data/reading.h"
+#include "data/hints.h"
 #include "io/array.h"
 
 namespace flashcaps::data {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "data/hints.h"
 #include "data/picture.h"
-#include "data/reading.h"
 #include "io/array.h"
 
 namespace flashcaps::data {

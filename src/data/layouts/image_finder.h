@@ -3,7 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "data/reading.h"
+#include "data/hints.h"
 #include "io/files.h"
 
 namespace flashcaps::data {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "data/reading.h"
+#include "data/hints.h"
 
 namespace flashcaps::data {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "data/reading.h"
+#include "data/hints.h"
 #include "io/array.h"
 #include "io/csv.h"
 

@@ -1,4 +1,4 @@
-#include "data/reading.h"
+#include "data/hints.h"
 
 #include <glib.h>
 
