@@ -68,7 +68,8 @@ void add_set_option(CLI::App& command, Json& settings, const std::string& help) 
 }
 
 void add_reading_options(CLI::App& command, api::DataOptions& reading) {
-  add_set_option(command, reading.settings, "layout, images_key, labels_key, groups_key or axes, as for train");
+  add_set_option(command, reading.settings,
+                 "Where things are in the data, as for train: layout, labels_key, label_pattern and others");
   command.add_flag("--strict", reading.strict, "Stop at an unreadable image, instead of skipping it");
 }
 

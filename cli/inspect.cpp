@@ -21,6 +21,9 @@ void print_findings(const char* title, const Json& findings, const std::function
 }
 
 void print_data(const Json& summary) {
+  print("{}\n", in_words(summary["reading"]["sentence"]));
+  for (const Json& example : summary["examples"]) print("  {}\n", in_words(example));
+  print("\n");
   for (const char* key : {"layout", "shapes", "value_range"}) print("{:<15}{}\n", key, in_words(summary[key]));
   if (const Json& origin = summary["groups_inferred_from"]; summary["groups"] > 0)
     print("{:<15}{}{}\n", "groups", in_words(summary["groups"]), origin.is_null() ? "" : ", from " + in_words(origin));
@@ -63,6 +66,8 @@ void add_inspect(CLI::App& app) {
       [request] { return std::visit([](const auto& summary) { return Json(summary); }, api::inspect(*request)); },
       print_summary);
   command->add_option("PATH", request->path, "A data set, a .safetensors file or a run folder")->required();
+  command->add_option("--table", request->table, "Write the reading as a table, to edit and give as DATA")
+      ->type_name("FILE.csv");
   add_reading_options(*command, request->reading);
   add_threads_option(*command, request->threads);
 }

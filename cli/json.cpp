@@ -51,7 +51,11 @@ void to_json(Json& json, const ImagePrediction& prediction) {
 
 void to_json(Json& json, const DataSummary& summary) {
   constexpr size_t kMostShapes = 10;
-  json = {{"layout", summary.layout}, {"classes", summary.classes}, {"several_labels", summary.several_labels}};
+  json = {{"layout", summary.reading.kind()},
+          {"reading", summary.reading},
+          {"examples", summary.examples},
+          {"classes", summary.classes},
+          {"several_labels", summary.several_labels}};
   for (size_t at = 0; const auto& [split, counts] : summary.class_counts) {
     json["splits"][split] = summary.sizes[at++];
     json["class_counts"][split] = counts;

@@ -19,10 +19,10 @@ BUILD = ROOT / "build" / "fuzz"
 SOURCES = [
     "tests/fuzz/parsers.cpp",
     *(f"src/io/{name}.cpp" for name in ("array", "cifar", "csv", "idx", "npy", "pickle", "safetensors_format")),
-    *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster")),
+    *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster", "table_text")),
     *(
         f"src/data/{name}.cpp"
-        for name in ("id_names", "image_axes", "labels", "layouts/lists", "layouts/table", "hints")
+        for name in ("id_names", "image_axes", "labels", "layouts/columns", "reader/table", "hints")
     ),
     *(f"src/{name}.cpp" for name in ("base/errors", "base/host", "io/listing")),
 ]
@@ -63,6 +63,7 @@ def seeds() -> dict[str, list[bytes]]:
             f"mood,pixels\n1,{pixels.replace(',', ' ')}\n2,{pixels.replace(',', ' ')}\n".encode(),
         ],
         "list": [b"# note\na b.png 3\r\nc.png two words\n", b"3 a.png\n", b"a.png 1.0 x\nb.png 0.5 y\n"],
+        "json": [b'{"train": [{"file": "a.png", "label": {"choices": ["x"]}}]}', b'{"a.png": ["x", "y"]}'],
         "jsonl": [b'{"file_name": "a.png", "label": [3]}\n\n{"label": "\\"", "file_name": "b.png", "id": null}'],
         "bmp": [image_bytes(images, mode, "bmp") for mode in ("1", "P", "RGB", "RGBA")],
         "pnm": [b"P1 2 1 01", b"P3 #\n1 1 999 1 2 3", *(image_bytes(images, mode, "ppm") for mode in ("1", "RGB"))],

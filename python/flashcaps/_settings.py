@@ -44,8 +44,10 @@ class Settings(TypedDict, total=False):
     threads: int | None
     images_key: str | None
     labels_key: str | None
+    label_pattern: str | None
     label_separator: str | None
     groups_key: str | None
+    group_pattern: str | None
     axes: str | None
     layout: str | None
     backbone: str | None

@@ -161,6 +161,7 @@ ReportResult write_report(const ReportRequest& request);
 struct InspectRequest {
   std::string path;  // A data set, a model file or a run folder.
   DataOptions reading;
+  std::optional<Path> table;  // A new file, for the data's reading as a table that can be given as the data.
   int64_t threads = 0;
 };
 InspectResult inspect(const InspectRequest& request);

@@ -28,10 +28,12 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
-  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.layout,
+  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.reading.kind(),
                    plan.division.train.size(), plan.division.val.size(), plan.classifier.classes().size(),
                    dataset.has_several_labels() ? ", of which an image may have several" : "",
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
+  note(fmt::format("       {}\n       For example, {}.", describe(dataset.reading),
+                   fmt::join(dataset.examples(), "; ")));
   if (plan.classifier.task->is_supervised()) note("       " + list_classes(dataset, plan.division.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),

@@ -1,4 +1,5 @@
 #include "api/api.h"
+#include "data/as_table.h"
 #include "devices/compute.h"
 #include "store/run_folder.h"
 #include "train/plan.h"
@@ -55,8 +56,12 @@ DataSummary inspect_data(const InspectRequest& request) {
   options.geometry = train::geometry_to_load(start);
   options.reading.given = config::parse_layout_hints(request.reading.settings);
   options.strict = request.reading.strict;
+  options.reading.is_draft = request.table.has_value();
+  if (request.table) options.labels = data::Labels::kMayBeAbsent;
   const data::Dataset dataset = data::load_dataset(request.path, options);
-  DataSummary summary{.layout = dataset.layout,
+  if (request.table) data::write_as_table(dataset, *request.table);
+  DataSummary summary{.reading = dataset.reading,
+                      .examples = dataset.examples(),
                       .classes = dataset.classes,
                       .several_labels = dataset.has_several_labels(),
                       .shapes = shape_counts(dataset),
@@ -84,6 +89,9 @@ InspectResult inspect(const InspectRequest& request) {
   devices::start_compute("cpu", request.threads);
   const Path path = request.path;
   const bool is_model = path.extension() == ".safetensors" || std::filesystem::exists(path / store::kBestModelFile);
+  if (is_model && request.table) throw UsageError("--table is for a data set, and {} is a model", request.path);
+  if (request.table && std::filesystem::exists(*request.table))
+    throw Error("{} exists, and may hold your corrections; name another file", request.table->string());
   if (is_model) return inspect_model(path);
   return inspect_data(request);
 }

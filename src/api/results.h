@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "data/input_format.h"
+#include "data/reading.h"
 #include "eval/scores.h"
 #include "report/comparison.h"
 #include "store/run_records.h"
@@ -134,7 +135,8 @@ struct DataSummary {
   struct Unreadable {
     std::string path, reason;
   };
-  std::string layout;
+  data::Reading reading;
+  std::vector<std::string> examples;
   std::vector<std::string> classes;
   bool several_labels = false;
   std::vector<std::pair<std::string, std::vector<int64_t>>> class_counts;  // By split.

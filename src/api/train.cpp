@@ -69,28 +69,32 @@ std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>&
   return store::Classifier::parse({bytes_of(bytes.data(), bytes.size())}, file[0], at::kCPU);
 }
 
-// A run of format 1 may have read its folders more literally than a new one would.
+// A stored run may have read its data more literally than a new one would. If no reading fits, the newest says why.
 data::Dataset load_data_again(const train::Start& start, const store::Classifier& checkpoint) {
   data::LoadOptions options = train::load_options(start.options, start.weights);
   options.geometry = checkpoint.preprocessing.geometry();
   options.reading.model_classes = checkpoint.classes();
-  const bool is_format_1 = options.reading.keeps_emnist_turned = !checkpoint.provenance.has_fingerprints();
-  const auto load = [&] {
+  options.reading.keeps_emnist_turned = !checkpoint.provenance.has_fingerprints();
+  const auto load = [&](int literalness) {
+    options.reading.repeats_a_run = literalness > 0;
+    options.reading.takes_every_folder = literalness > 1;
     data::Dataset dataset = data::load_dataset(start.options.data.value_or(""), options);
     dataset.adopt_classes(checkpoint.classes());
     return dataset;
   };
-  try {
-    data::Dataset dataset = load();
-    const data::Split* split = dataset.training_split();
-    const bool fits = split != nullptr && checkpoint.provenance.stored_division(*split) &&
-                      (!checkpoint.task->is_supervised() || checkpoint.classes() == dataset.classes);
-    if (fits || !is_format_1) return dataset;
-  } catch (const Error&) {
-    if (!is_format_1) throw;
+  for (const int literalness : {0, 1, 2}) {
+    const Silence of_readings_that_may_not_fit(true);
+    try {
+      data::Dataset dataset = load(literalness);
+      const data::Split* split = dataset.training_split();
+      if (split != nullptr && checkpoint.provenance.stored_division(*split) &&
+          (!checkpoint.task->is_supervised() || checkpoint.classes() == dataset.classes))
+        return dataset;
+    } catch (const Error&) {
+      continue;
+    }
   }
-  options.reading.takes_every_folder = true;
-  return load();
+  return load(0);
 }
 
 RunInputs inputs_of(const config::Asked& asked, const std::optional<store::Classifier>& checkpoint,

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config/released.h"
 #include "data/known.h"
+#include "data/path_pattern.h"
 
 namespace flashcaps::config {
 namespace {
@@ -156,6 +157,14 @@ data::LayoutHints layout_hints(const Options& options) {
   if (hints.label_separator == "newline") hints.label_separator = "\n";
   if (hints.label_separator.size() > 1 && hints.label_separator != data::kNoSeparator)
     throw UsageError("label_separator must be one character, space, newline or none; got '{}'", hints.label_separator);
+  hints.label_pattern = options.label_pattern.value_or("");
+  hints.group_pattern = options.group_pattern.value_or("");
+  if (!hints.label_pattern.empty()) data::PathPattern::check(hints.label_pattern, "label_pattern");
+  if (!hints.group_pattern.empty()) data::PathPattern::check(hints.group_pattern, "group_pattern");
+  if (!hints.label_pattern.empty() && !hints.labels_key.empty())
+    throw UsageError("label_pattern and labels_key both give the labels; pass one of them");
+  if (!hints.group_pattern.empty() && !hints.groups_key.empty() && hints.groups_key != data::kNoGroups)
+    throw UsageError("group_pattern and groups_key both give the groups; pass one of them");
   std::string letters = hints.axes;
   std::ranges::sort(letters);
   if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {

@@ -59,7 +59,9 @@ OPTION(bool, short_run, false, "The run is too short to finish learning", .marks
 // Where things are in the data. Every command that reads data takes these.
 OPTION(Text, images_key, {}, "The array of images, or the column of paths", .marks = kLayoutHint)
 OPTION(Text, labels_key, {}, "The array or column of labels", .marks = kLayoutHint)
+OPTION(Text, label_pattern, {}, "A regular expression whose first group, in an image's path, is its label", .marks = kLayoutHint)
 OPTION(Text, label_separator, {}, "What parts the labels in one cell: a character, space, newline, or none. Any but none means several labels an image", .marks = kLayoutHint)
 OPTION(Text, groups_key, {}, "The array or column of groups, which stay within one split; or none", .marks = kLayoutHint)
+OPTION(Text, group_pattern, {}, "A regular expression whose first group, in an image's path, is its group", .marks = kLayoutHint)
 OPTION(Text, axes, {}, "The order of an array's axes, such as nhwc, nchw or hwn", .marks = kLayoutHint)
-OPTION(std::string, layout, "auto", "Overrules how the data is recognised", .choices = {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"}, .marks = kLayoutHint)
+OPTION(std::string, layout, "auto", "Overrules how the data is recognised, and the checks that could refute that", .choices = {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"}, .marks = kLayoutHint)

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/text.h"
 #include "data/label_lists.h"
 
 namespace flashcaps::data {
@@ -41,6 +40,24 @@ int32_t Catalog::add_label(const std::string& label) {
   plain_labels += may_be_list ? 0 : labels.all().size() - before;
   require_within_limits(label, may_be_list ? kListLimit : kLabelLimit, plain_labels);
   return number;
+}
+
+std::string Catalog::file_of(const Entry& entry) const {
+  if (!sources[entry.source].folder) return "";
+  const std::string name = sources[entry.source].name(entry.index);
+  if (reading.folder.empty() || name.starts_with('/')) return name;
+  return name.starts_with("..") ? (reading.folder / name).lexically_normal().string()
+                                : reading.folder.string() + '/' + name;
+}
+
+std::vector<int64_t> Catalog::label_counts() const {
+  std::vector<int64_t> counts(labels.all().size());
+  for (const Entry& entry : entries) ++counts[entry.label];
+  return counts;
+}
+
+bool Catalog::has_several_splits() const {
+  return std::ranges::adjacent_find(entries, std::not_equal_to(), &Entry::role) != entries.end();
 }
 
 std::vector<std::string> Catalog::classes() const {
@@ -98,21 +115,6 @@ void Catalog::settle_labels() {
   const std::vector<std::string> all = classes();
   for (const std::string& name : all) require_within_limits(name, kLabelLimit, all.size());
   rename_classes(with_numbers_merged(all));
-}
-
-void Catalog::check_typed_labels() {
-  if (labels_in_order) return;
-  const std::vector<std::string> all = classes();
-  const std::set<std::string> distinct(all.begin(), all.end());
-  std::map<std::string, std::string> by_lower_case;
-  for (const std::string& label : distinct) {
-    if (label == "NA" || label == "None")
-      warnings.push_back(fmt::format("{:?} counts as a class; if it means no label, leave those images out", label));
-    const auto [other, is_new] = by_lower_case.try_emplace(lower_case(label), label);
-    if (!is_new && label.size() > 1)
-      warnings.push_back(
-          fmt::format("{:?} and {:?} differ only in case, and count as two classes", other->second, label));
-  }
 }
 
 }  // namespace flashcaps::data

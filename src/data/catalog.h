@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "data/labels.h"
+#include "data/reading.h"
 #include "data/source.h"
 
 namespace flashcaps::data {
@@ -18,7 +19,7 @@ class Names {
   std::vector<std::string> names_;
 };
 
-// What a layout finds: which images there are and what is said of them. None has been read yet.
+// What a reading finds: which images there are and what is said of them. None has been read yet.
 struct Catalog {
   struct Entry {
     int32_t source;
@@ -41,7 +42,7 @@ struct Catalog {
   // As such a key too: the column that tells what each image was made from, if it is a shrunk copy.
   static constexpr const char* kChecksums = "source_sha256";
 
-  std::string layout;
+  Reading reading;
   std::vector<ImageSource> sources;
   std::vector<Entry> entries;
   Names labels;
@@ -51,12 +52,22 @@ struct Catalog {
   std::string groups_inferred_from;         // Empty if the data names its groups, or has none.
   std::map<std::string, Ids> possible_ids;  // By the name of their column or array.
   std::vector<std::string> warnings;
+  std::string way_to_confirm;   // What to tell a user who wants this reading although a check refutes it.
+  int64_t missing_files = 0;    // Among the entries.
+  int64_t faulty_rows = 0;      // They have no entries.
   std::string label_separator;  // Empty unless an image may have several labels; see label_lists.h.
   // For find_label_lists(). Messages about the first image whose columns or rows give it several labels or none, with
   // the number of such images; and about the first with an empty cell.
   std::pair<std::string, int64_t> images_with_lists;
   std::string first_without_label;
 
+  // How many images it accounts for.
+  int64_t size() const { return std::ssize(entries) - missing_files + faulty_rows; }
+  // Its path from the data's root; empty unless the image is a file.
+  std::string file_of(const Entry& entry) const;
+  // By the labels' numbers.
+  std::vector<int64_t> label_counts() const;
+  bool has_several_splits() const;
   // The labels or, if those are lists, their distinct parts.
   std::vector<std::string> classes() const;
   void count_list(const std::string& message);
@@ -72,8 +83,6 @@ struct Catalog {
   void settle_labels();
   // Renames each of classes(), in their order.
   void rename_classes(const std::vector<std::string>& names);
-  // Warns of classes that are likely slips.
-  void check_typed_labels();
 };
 
 }  // namespace flashcaps::data

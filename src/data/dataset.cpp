@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/hash.h"
+#include "data/checks/checks.h"
 #include "data/copies.h"
 #include "data/groups.h"
 #include "data/known.h"
@@ -101,6 +102,7 @@ Catalog read_catalog(const io::Path& path, const LoadOptions& options) {
       options.labels == Labels::kRequired
           ? read_layout(path, reading)
           : read_layout_or_images(path, reading, options.strict || options.labels == Labels::kMayBeAbsent);
+  if (!reading.ignores_groups) apply_group_pattern(catalog, reading);
   if (!reading.ignores_groups && catalog.groups.all().empty()) infer_groups(catalog);
   return catalog;
 }
@@ -176,6 +178,27 @@ const std::vector<int64_t>& Dataset::copy_sets() const {
   return found_copy_sets;
 }
 
+std::vector<std::string> Dataset::examples() const {
+  constexpr size_t kCount = 3;
+  std::vector<std::string> found;
+  std::vector<const Sample*> taken;
+  for (auto next = splits.begin(); found.size() < std::min<size_t>(kCount, size()); ++next) {
+    if (next == splits.end()) next = splits.begin();
+    // By their contents, so that the choice does not depend on the order of the files.
+    const Sample& sample = *std::ranges::min_element(next->second.samples, {}, [&](const Sample& of) {
+      return std::tuple(std::ranges::count(taken, &of), std::ranges::count(taken, of.label, &Sample::label),
+                        of.facts().digest);
+    });
+    if (std::ranges::count(taken, &sample) > 0) continue;
+    taken.push_back(&sample);
+    const std::string label = label_text(sample);
+    found.push_back(fmt::format("{} {}{}{}", name_of(sample), label.empty() ? "has no label" : "is " + label,
+                                splits.size() > 1 ? ", in " + next->first : "",
+                                sample.group < 0 ? "" : ", of the group " + groups[sample.group]));
+  }
+  return found;
+}
+
 std::vector<std::string> Dataset::straddling_groups() const {
   std::vector<const Split*> homes(groups.size());
   std::set<std::string> straddling;
@@ -227,10 +250,10 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   const io::CacheUse use;
   const io::Path path = locate_data(data);
   Catalog catalog = read_catalog(path, options);
-  for (const std::string& warning : catalog.warnings) warn(warning);
+  for (const std::string& warning : std::exchange(catalog.warnings, {})) warn(warning);
   const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
 
-  Dataset dataset{.layout = catalog.layout,
+  Dataset dataset{.reading = catalog.reading,
                   .groups = catalog.groups.all(),
                   .groups_inferred_from = catalog.groups_inferred_from,
                   .sources = std::move(catalog.sources),
@@ -251,6 +274,11 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   }
   report_unreadable(dataset);
   number_classes(catalog, dataset);
+  // Without labels there is no layout by which the user could confirm the reading.
+  ReadOptions reading = options.reading;
+  reading.is_draft |= dataset.classes.empty() || options.labels == Labels::kOptional;
+  reject_if_refuted(refute_pictures(dataset, catalog, options.reading), path, reading, catalog);
+  for (const std::string& warning : catalog.warnings) warn(warning);
   if (options.strict && dataset.groups_inferred_from.empty()) {
     if (const std::vector<std::string> groups = dataset.straddling_groups(); !groups.empty())
       throw Error("{} groups, such as {:?}, have images in two of the data's own splits", groups.size(),

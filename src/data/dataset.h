@@ -50,7 +50,7 @@ struct Dataset {
     Role role;
   };
 
-  std::string layout;
+  Reading reading;
   std::vector<std::string> classes;  // Each has an image.
   std::vector<std::string> groups;
   std::string groups_inferred_from;     // As the catalog's.
@@ -79,6 +79,8 @@ struct Dataset {
   void adopt_classes(const std::vector<std::string>& known);
   // A path within the data, or an array with an index.
   std::string name_of(const Sample& sample) const { return sources[sample.source].name(sample.index); }
+  // Three images of different classes and splits, as far as there are such: "a/1.jpg is a, in train".
+  std::vector<std::string> examples() const;
   // Those with images in two of the data's own splits.
   std::vector<std::string> straddling_groups() const;
 };

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "data/id_names.h"
+#include "data/path_pattern.h"
 
 namespace flashcaps::data {
 namespace {
@@ -80,6 +81,26 @@ std::vector<Catalog::Ids> subfolder_ids(const Catalog& catalog) {
 }
 
 }  // namespace
+
+void apply_group_pattern(Catalog& catalog, const ReadOptions& options) {
+  const bool is_given = !options.given.group_pattern.empty();
+  const std::string& text = is_given ? options.given.group_pattern : options.remembered.group_pattern;
+  if (text.empty() || (!is_given && !options.given.groups_key.empty())) return;
+  std::vector<std::string> paths;
+  for (const Catalog::Entry& entry : catalog.entries) paths.push_back(catalog.file_of(entry));
+  if (!is_given && !fits_most(text, paths)) return;
+  const PathPattern pattern(text, "group_pattern");
+  catalog.groups = {};
+  catalog.reading.group_pattern = text;
+  for (size_t at = 0; at < paths.size(); ++at) {
+    Catalog::Entry& entry = catalog.entries[at];
+    const std::string group = pattern.find_in(paths[at]);
+    // An image without a group could land on the other side from its fellows.
+    if (group.empty() && is_given)
+      throw Error("group_pattern finds no group in {}", paths[at].empty() ? "arrays, which have no paths" : paths[at]);
+    entry.group = group.empty() ? -1 : catalog.groups.number_of(group);
+  }
+}
 
 void infer_groups(Catalog& catalog) {
   if (catalog.labels.all().empty()) return;

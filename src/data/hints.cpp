@@ -22,8 +22,8 @@ std::vector<std::string> ReadOptions::names(std::string LayoutHints::* key, std:
 }
 
 std::vector<std::string> ReadOptions::label_names() const {
-  return names(&LayoutHints::labels_key, {"label", "labels", "finelabels", "class", "classname", "category", "target",
-                                          "targets", "diagnosis", "y"});
+  return names(&LayoutHints::labels_key, {"label", "labels", "finelabels", "class", "classname", "classlabel",
+                                          "category", "target", "targets", "diagnosis", "y"});
 }
 
 std::vector<std::string> ReadOptions::group_names() const {

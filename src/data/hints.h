@@ -22,10 +22,13 @@ struct LayoutHints {
   std::string layout;
   int64_t image_values = 0;  // In an image as it was given, by which a row of an array is known for a flattened one.
   std::string label_separator;
+  std::string label_pattern;
+  std::string group_pattern;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
-                                                image_values, label_separator)
-FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values, label_separator)
+                                                image_values, label_separator, label_pattern, group_pattern)
+FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values, label_separator,
+                       label_pattern, group_pattern)
 
 struct ReadOptions {
   LayoutHints given;
@@ -36,8 +39,15 @@ struct ReadOptions {
   bool ignores_groups = false;
   // For models of format 1, which learnt from EMNIST as it is stored, on its side.
   bool keeps_emnist_turned = false;
-  // For runs of format 1, which took masks and any other folder for classes.
+  // To resume a run whose reading kept masks that have no mark, or missed the splits that a table gives.
+  bool repeats_a_run = false;
+  // For runs of format 1, which took all masks and any other folder for classes.
   bool takes_every_folder = false;
+  // The reading is only wanted as a draft, for the user to correct.
+  bool is_draft = false;
+
+  // Whether the reading stands whatever the checks find.
+  bool is_confirmed() const { return !(given.layout + remembered.layout).empty() || repeats_a_run || is_draft; }
 
   // The squeezed names to look for, the best first: the given one alone, or else the remembered and the usual ones.
   std::vector<std::string> names(std::string LayoutHints::* key, std::vector<std::string> usual) const;

@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the layout of the file changes, or the pixels that a reader gives.
-constexpr uint64_t kCacheVersion = 3;
+constexpr uint64_t kCacheVersion = 4;
 constexpr size_t kAlignment = 8;
 
 struct Trailer {

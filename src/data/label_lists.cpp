@@ -46,7 +46,7 @@ Parts marked_positions(const Parts& flags) {
 
 // A few images with several labels, among many with one, are more likely slips or readers who disagree. If all have
 // the same ones, a further column probably says which hold.
-void require_plausible_lists(const Catalog& catalog, const Parts& lists) {
+void require_plausible_lists(const Catalog& catalog, const Parts& lists, char separator) {
   constexpr size_t kMostImagesToAList = 25;
   std::vector<int32_t> odd;
   for (const Catalog::Entry& entry : catalog.entries) {
@@ -58,32 +58,19 @@ void require_plausible_lists(const Catalog& catalog, const Parts& lists) {
   const std::string& place = catalog.images_with_lists.first;
   if (odd.size() == 1 || kMostImagesToAList * odd.size() < catalog.entries.size()) {
     throw Error(
-        "{}, and only {} of {} images have other than one label; if images may have several labels or none, pass "
-        "--set 'label_separator=|' or your own separator, and if not, mend them or pass --set label_separator=none",
-        place.empty() ? fmt::format("an image has the labels {}", first) : place, odd.size(), catalog.entries.size());
+        "{}, and only {} of {} images have other than one label; if images may have several labels or none, pass {}, "
+        "and if not, mend them{}",
+        place.empty() ? fmt::format("an image has the labels {}", first) : place, odd.size(), catalog.entries.size(),
+        separator_setting(separator), place.empty() ? " or pass --set label_separator=none" : "");
   }
   if (odd.size() == catalog.entries.size() &&
       std::ranges::all_of(odd, [&](int32_t label) { return lists[label] == lists[odd.front()]; }))
     throw Error("every image has the same labels, {}; keep only those that it really has", first);
 }
 
-std::string setting_for(char separator) {
-  return "--set label_separator=" + (separator == ' '    ? "space"
-                                     : separator == '\n' ? "newline"
-                                                         : shell_word({separator}));
-}
-
 // These separate wherever each part is also a label alone. The doubtful ones are too common in names for that.
 constexpr std::string_view kUsualSeparators = ",;\n";
-constexpr std::string_view kDoubtfulSeparators = " /+";
-
-bool is_list_of(const std::set<std::string>& names, const std::string& cell, char separator) {
-  const Parts parts = split_at(cell, separator);
-  const bool may_end_a_list =
-      kUsualSeparators.find(separator) != std::string::npos;  // "a," is a list, and "A+" is not.
-  return cell.find(separator) != std::string::npos && (parts.size() > 1 || may_end_a_list) &&
-         std::ranges::all_of(parts, [&](const std::string& part) { return names.contains(part); });
-}
+constexpr std::string_view kDoubtfulSeparators = " /+#&:@~^*=\\\t";
 
 // A bar always separates.
 std::optional<char> find_separator(const std::set<std::string>& cells, std::vector<std::string>& warnings) {
@@ -104,13 +91,13 @@ std::optional<char> find_separator(const std::set<std::string>& cells, std::vect
     if (list != nullptr && (whole != nullptr || is_doubtful)) {
       throw Error(
           "the label {:?} looks like several labels in one; if it is, pass {}, and if not, --set label_separator=none",
-          is_doubtful ? *list : *whole, setting_for(separator));
+          is_doubtful ? *list : *whole, separator_setting(separator));
     }
     if (list != nullptr) return separator;
     if (!is_doubtful && whole != nullptr &&
         std::ranges::all_of(std::views::values(uses), [](int count) { return count > 1; }))
       warnings.push_back(
-          fmt::format("{:?} counts as one class; for several labels, pass {}", *whole, setting_for(separator)));
+          fmt::format("{:?} counts as one class; for several labels, pass {}", *whole, separator_setting(separator)));
   }
   return std::nullopt;
 }
@@ -124,7 +111,7 @@ void require_one_separator(const std::set<std::string>& cells, char separator) {
       if (!is_list_of(names, name, other)) continue;
       throw Error(
           "the labels {:?} are parted by {:?} and others by {:?}; use one separator, or if that is one name, pass {}",
-          name, other, separator, setting_for(separator));
+          name, other, separator, separator_setting(separator));
     }
   }
 }
@@ -139,6 +126,20 @@ std::string asked_separator(const Catalog& catalog, const ReadOptions& options) 
 }
 
 }  // namespace
+
+std::string separator_setting(char separator) {
+  return "--set label_separator=" + (separator == ' '    ? "space"
+                                     : separator == '\n' ? "newline"
+                                                         : shell_word({separator}));
+}
+
+bool is_list_of(const std::set<std::string>& names, const std::string& cell, char separator) {
+  const Parts parts = split_at(cell, separator);
+  const bool may_end_a_list =
+      kUsualSeparators.find(separator) != std::string::npos;  // "a," is a list, and "A+" is not.
+  return cell.find(separator) != std::string::npos && (parts.size() > 1 || may_end_a_list) &&
+         std::ranges::all_of(parts, [&](const std::string& part) { return names.contains(part); });
+}
 
 std::string joined(const Parts& parts) {
   std::set<std::string> distinct;
@@ -186,7 +187,7 @@ void find_label_lists(Catalog& catalog, const ReadOptions& options, bool are_col
   const auto& [first_place, count] = catalog.images_with_lists;
   if (count > 0 && !splits)
     throw Error("{}; if images may have several labels or none, pass --set 'label_separator=|'", first_place);
-  if (asked.empty() && (has_lists || count > 0)) require_plausible_lists(catalog, lists);
+  if (asked.empty() && (has_lists || count > 0)) require_plausible_lists(catalog, lists, separator.value_or('|'));
   if (!has_lists && count == 0) {
     if (!catalog.first_without_label.empty()) throw Error("{}", catalog.first_without_label);
     // Lists that each hold one label.

@@ -84,7 +84,8 @@ Picture to_picture(const io::Image& image, const std::string& name) {
       static_cast<uint16_t>(image.full_size.height),
       static_cast<uint16_t>(image.full_size.width),
       static_cast<uint16_t>(pixels.size(2)),
-      depth};
+      depth,
+      image.alpha};
   return {at_depth(pixels, facts.depth), facts};
 }
 

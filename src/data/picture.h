@@ -8,8 +8,8 @@ namespace flashcaps::data {
 // Images of up to this side keep their size if they all share it.
 inline constexpr int64_t kLargestKeptSide = 64;
 
-// The types that all others are brought to. Caches store these numbers, in two bytes so that ImageFacts has no padding.
-enum class Depth : uint16_t { k8Bit, k16Bit, kInteger, kFloat };  // NOLINT(performance-enum-size)
+// The types that all others are brought to. Caches store these numbers.
+enum class Depth : uint8_t { k8Bit, k16Bit, kInteger, kFloat };
 at::ScalarType scalar_type(Depth depth);
 
 // Pixels as their reader gives them -> those of a Picture.
@@ -24,6 +24,7 @@ struct ImageFacts {
   uint16_t width;
   uint16_t channels;
   Depth depth;
+  io::Alpha alpha;
 };
 
 struct Picture {

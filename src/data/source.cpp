@@ -43,7 +43,7 @@ ImageSource file_source(const io::Path& root, std::vector<std::string> names, co
     const bool is_array = path.extension() == ".npy" && access(path.c_str(), R_OK) == 0;
     return is_array ? stamp_of_array(io::map_file(path), of_file) : of_file;
   };
-  return {std::ssize(*held), true, [=](int64_t index) { return (*held)[index]; }, stamp, read};
+  return {std::ssize(*held), root, true, [=](int64_t index) { return (*held)[index]; }, stamp, read};
 }
 
 ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name) {
@@ -54,6 +54,7 @@ ImageSource array_source(const io::Array& images, const io::Path& file, const st
   // Only the cache asks for stamps, so `predict` does not pay for them.
   const auto of_values = std::async(std::launch::deferred, stamp_of_array, images.data, stamp).share();
   return {images.shape[0],
+          std::nullopt,
           false,
           [=](int64_t index) { return fmt::format("{}[{}]", name, index); },
           [=](int64_t index) { return hash_bytes(bytes_of(&index, 1), of_values.get()); },

@@ -11,6 +11,7 @@ namespace flashcaps::data {
 // Some images, numbered from 0, that can be read in any order and on any thread.
 struct ImageSource {
   int64_t count = 0;
+  std::optional<io::Path> folder;  // Where their names start, if they are files.
   // One bad file among many can be left out. A bad row casts doubt on its whole array.
   bool may_skip = false;
   std::function<std::string(int64_t)> name;

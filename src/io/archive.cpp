@@ -147,7 +147,8 @@ class Unpacker {
 
   // A leading slash is dropped, as tar itself does.
   Path place_of(const char* name) const {
-    if (name == nullptr) throw damaged(path_, reader_.get());
+    if (name == nullptr)
+      throw Error("{} has a name that is not UTF-8; unpack it with its own encoding", path_.string());
     const Path relative = Path(name).relative_path().lexically_normal();
     if (!relative.empty() && *relative.begin() == "..") {
       throw Error("{} holds {:?}, which would land outside its folder", path_.string(), name);

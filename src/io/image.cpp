@@ -176,7 +176,12 @@ double white_of(VipsBandFormat format) {
   return vips_band_format_isint(format) != 0 ? vips_image_get_format_max(format) : 1;
 }
 
+// The opacity stays, as the last band.
 void put_on_white(Pipeline& pipeline) {
+  VipsImage* band = nullptr;
+  if (vips_extract_band(pipeline.image(), &band, vips_image_get_bands(pipeline.image()) - 1, nullptr) != 0)
+    throw DecoderFailure();
+  const Owned<VipsImage> opacity(band);
   const VipsBandFormat format = vips_image_get_format(pipeline.image());
   const double white = white_of(format);
   VipsArrayDouble* background = vips_array_double_new(&white, 1);
@@ -185,6 +190,19 @@ void put_on_white(Pipeline& pipeline) {
   pipeline.apply(vips_flatten, "background", background, "max_alpha", white);
   if (vips_band_format_isint(format) != 0) pipeline.apply(vips_round, VIPS_OPERATION_ROUND_RINT);
   pipeline.apply(vips_cast, format);
+  pipeline.apply(
+      [&](VipsImage* colours, VipsImage** both, auto end) { return vips_bandjoin2(colours, band, both, end); });
+}
+
+// pixels [H,W,bands], on white, with the opacity last
+Alpha effect_of_alpha(const at::Tensor& pixels, double white) {
+  constexpr double kMostDecided = 0.05;
+  const at::Tensor opacity = pixels.select(2, -1).to(at::kFloat);
+  const auto [least, most] = at::aminmax(opacity);
+  if (least.item<double>() == white) return Alpha::kHarmless;
+  if (pixels.slice(2, 0, -1).to(at::kFloat).min().item<double>() == white) return Alpha::kHidesAll;
+  const auto decided = ((opacity == 0) | (opacity == white)).to(at::kFloat).mean().item<double>();
+  return decided < kMostDecided && !least.equal(most) ? Alpha::kVeils : Alpha::kHarmless;
 }
 
 // Without a profile, viewers take the inks for perfect. [H,W,4] -> [H,W,3]
@@ -214,7 +232,8 @@ Image decode(const Bytes& file, const std::string& name, int64_t wanted_side, Vi
       space == VIPS_INTERPRETATION_LABS || space == VIPS_INTERPRETATION_LABQ) {
     pipeline.apply(vips_colourspace, VIPS_INTERPRETATION_sRGB);
   }
-  if (pipeline.has_opacity()) put_on_white(pipeline);
+  const bool has_opacity = pipeline.has_opacity();
+  if (has_opacity) put_on_white(pipeline);
   if (const auto factor = static_cast<double>(spare_factor()); factor > 1) pipeline.apply(vips_shrink, factor, factor);
   const double declared = pipeline.declared_white();
   if (vips_image_get_orientation(pipeline.image()) != 1) {
@@ -224,13 +243,15 @@ Image decode(const Bytes& file, const std::string& name, int64_t wanted_side, Vi
 
   const double white = white_of(vips_image_get_format(pipeline.image()));
   at::Tensor pixels = pipeline.pixels();
+  const Alpha alpha = has_opacity ? effect_of_alpha(pixels, white) : Alpha::kHarmless;
+  if (has_opacity) pixels = pixels.slice(2, 0, -1).contiguous();
   if (plain_inks) {
     pixels = from_perfect_inks(pixels, white);
   } else if (declared != 0 && declared != white) {
     pixels = (pixels.to(at::kFloat) * (white / declared)).round().clamp_max(white).to(pixels.scalar_type());
   }
   const bool may_shrink = std::min(full_size.height, full_size.width) >= 2 * kLeastShrunkSide;
-  return {pixels, full_size, may_shrink ? std::optional(hash_bytes(file.view)) : std::nullopt};
+  return {pixels, full_size, may_shrink ? std::optional(hash_bytes(file.view)) : std::nullopt, alpha};
 }
 
 Error decoder_error(const std::string& name) {

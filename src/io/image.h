@@ -10,10 +10,18 @@
 
 namespace flashcaps::io {
 
+// What a file's transparency did to its picture. Caches store these numbers.
+enum class Alpha : uint8_t {
+  kHarmless,
+  kHidesAll,  // Nothing is left to see.
+  kVeils,     // It varies, and hardly any pixel is opaque or clear, as with a band of measurements.
+};
+
 struct Image {
   at::Tensor pixels;                    // [height,width,channels], of any numeric type, with the file's own values.
   ImageSize full_size;                  // Before any shrinking.
   std::optional<uint64_t> file_digest;  // Only if it is so large that its pixels depend on `wanted_side`.
+  Alpha alpha = Alpha::kHarmless;
 };
 
 // An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is

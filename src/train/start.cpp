@@ -33,8 +33,7 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   unless(validates || fold_validates, {Key::best_metric, Key::patience}, "no images are held out for validation");
   unless(!validates || dataset.own_split("val") == nullptr, {Key::val_fraction}, "the data has a val split of its own");
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
-  unless(dataset.layout != "folders", {Key::images_key, Key::labels_key, Key::label_separator},
-         "the data is in class folders");
+  unless(dataset.reading.kind() != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");
   const config::Keys& model_keys = models::family_named(options.model).schema.keys;
   unless(options.batch_norm || std::ranges::count(model_keys, Key::batch_norm) == 0, {Key::muon}, "batch_norm is off");
   if (std::ranges::count(model_keys, Key::backbone) == 0) return obstacles;

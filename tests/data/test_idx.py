@@ -22,7 +22,10 @@ def test_reads_the_usual_spellings(tmp_path, name, pack):
         path = tmp_path / "saved" / name.format(kind, dims)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pack(idx_bytes(array)))
-    assert succeed("inspect", tmp_path / "saved") == succeed("inspect", write_idx(tmp_path / "clean", IMAGES, LABELS))
+    saved, clean = (
+        succeed("inspect", data) for data in (tmp_path / "saved", write_idx(tmp_path / "a", IMAGES, LABELS))
+    )
+    assert {key for key in clean if saved[key] != clean[key]} <= {"reading", "examples"}  # These name the files.
 
 
 def test_labels_need_not_start_at_zero(tmp_path):

@@ -3,8 +3,7 @@
 
 #include "data/image_axes.h"
 #include "data/labels.h"
-#include "data/layouts/lists.h"
-#include "data/layouts/table.h"
+#include "data/layouts/columns.h"
 #include "io/bmp.h"
 #include "io/cifar.h"
 #include "io/idx.h"
@@ -39,15 +38,15 @@ void use_all(const io::NamedArrays& arrays) {
 }
 
 void read_table(const io::Bytes& text, const char* name) {
-  data::Table table(text, name, {});
-  if (!table.has_labels() && table.lists_images()) {
-    const std::vector<std::string> keys = table.possible_labels();
-    if (!keys.empty()) table = data::Table(text, name, {.given = {.labels_key = keys.front()}});
-  }
-  if (!table.has_labels()) return;
-  while (const auto row = table.next()) {
-    data::with_numbers_merged({row->label});
-    if (!table.pixel_columns().empty()) use(table.pixels(row->start));
+  const data::Table table(text, name, {}, [](const std::string& path) { return path.size() == 2; });
+  const data::Columns columns(table, {});
+  if (columns.label_keys().empty()) return;
+  const data::Reading::Part part = columns.part(columns.label_keys().front());
+  data::Cells cells;
+  for (io::CsvReader rows = table.rows(), before = rows; table.next(rows, cells); before = rows) {
+    for (const std::string& label : part.labels)
+      data::with_numbers_merged({io::without_json_wrapping(data::value_in(cells[table.column(label)]))});
+    if (!part.pixels.empty()) use(table.pixels(before, part.pixels));
   }
 }
 
@@ -67,7 +66,8 @@ const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
       {"safetensors", [](const io::Bytes& file) { use_all(io::parse_safetensors(file, "").arrays); }},
       {"cifar", [](const io::Bytes& file) { use_all(io::parse_cifar(file, "", 1)); }},
       {"csv", [](const io::Bytes& file) { read_table(file, "a.csv"); }},
-      {"list", [](const io::Bytes& file) { read_table(io::Bytes::own(data::list_as_csv(file.view)), "a.txt"); }},
+      {"list", [](const io::Bytes& file) { read_table(file, "a.txt"); }},
+      {"json", [](const io::Bytes& file) { read_table(file, "a.json"); }},
       {"jsonl", [](const io::Bytes& file) { read_table(file, "a.jsonl"); }},
       {"bmp", [](const io::Bytes& file) { io::decode_bmp(file, ""); }},
       {"pnm", [](const io::Bytes& file) { io::decode_pnm(file, ""); }},

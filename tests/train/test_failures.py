@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from helpers import NARROW, SAMPLE, SMALL_DEFAULT, command, fail, patterns, succeed, write_idx
+from helpers import NARROW, SAMPLE, SMALL_DEFAULT, command, fail, patterns, succeed, write_folders, write_idx
 
 STEPS = 600
 LONG = ["--steps", STEPS, *SMALL_DEFAULT]
@@ -50,6 +50,18 @@ def undisturbed(data, tmp_path_factory):
 def stopped(data, tmp_path):
     interrupt(data, tmp_path / "stopped")
     return tmp_path / "stopped"
+
+
+def test_a_run_that_read_no_split_from_its_table_resumes_as_it_began(tmp_path):
+    images, labels = patterns(96)
+    paths = write_folders(tmp_path / "data", images, labels, "{index}.png")
+    lines = [f"{path},{label},{at % 4 == 0}\n" for at, (path, label) in enumerate(zip(paths, labels, strict=True))]
+    (tmp_path / "data/labels.csv").write_text("path,label,checked\n" + "".join(lines))
+    interrupt(tmp_path / "data", tmp_path / "run")
+    before = (tmp_path / "run/split.csv").read_text()
+    (tmp_path / "data/labels.csv").write_text("path,label,is_test\n" + "".join(lines))
+    succeed("train", "--resume", tmp_path / "run")
+    assert (tmp_path / "run/split.csv").read_text() == before
 
 
 @pytest.mark.slow

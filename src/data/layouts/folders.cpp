@@ -1,13 +1,11 @@
 // Walks down a tree of images, past wrappings, splits and parts, to the folders that are the classes.
-#include <fmt/ranges.h>
-
 #include <ranges>
+#include <span>
 
 #include "base/text.h"
+#include "data/id_names.h"
 #include "data/layouts/layouts.h"
 #include "data/layouts/level.h"
-#include "data/layouts/masks.h"
-#include "io/csv.h"
 
 namespace flashcaps::data {
 namespace {
@@ -19,111 +17,72 @@ std::string_view first_folder(std::string_view path) {
 
 std::string_view without_first_folder(std::string_view path) { return path.substr(path.find('/') + 1); }
 
-bool is_nested(std::string_view path) { return !first_folder(path).empty(); }
+// One part of the reading so far, with the rest of the paths of the images in it.
+struct Branch {
+  Reading::Part part;
+  std::vector<std::string_view> paths;
 
-// Tiny ImageNet keeps its validation images in one folder, and lists each with its class.
-std::map<std::string, std::string, std::less<>> listed_labels(const io::Path& split) {
-  std::map<std::string, std::string, std::less<>> labels;
-  if (!std::filesystem::exists(split / "val_annotations.txt")) return labels;
-  const io::Bytes text = io::map_text(split / "val_annotations.txt");
-  io::CsvReader rows(text.view, '\t');
-  for (std::vector<std::string_view> cells; rows.next(cells);) {
-    if (cells.size() > 1) labels.emplace(cells[0], cells[1]);
+  // An empty name stands for any folder.
+  void enter(std::string_view name) {
+    std::erase_if(paths,
+                  [&](auto path) { return name.empty() ? first_folder(path).empty() : first_folder(path) != name; });
+    std::ranges::transform(paths, paths.begin(), without_first_folder);
+    part.folders.emplace_back(name);
   }
-  return labels;
+};
+
+Level level_of(std::span<const Branch> branches) {
+  Level folders;
+  for (const Branch& branch : branches) {
+    for (const std::string_view path : branch.paths) {
+      if (first_folder(path).empty()) continue;
+      Folder& folder = folders[first_folder(path)];
+      ++folder.images;
+      const std::string_view rest = without_first_folder(path);
+      if (first_folder(rest).empty()) continue;
+      folder.subfolders.insert(first_folder(rest));
+      if (const auto inner = first_folder(without_first_folder(rest)); !inner.empty())
+        folder.inner_folders.insert(inner);
+    }
+  }
+  return folders;
 }
 
 class Walk {
  public:
   // Where the folders leave it open whether they are the classes, it goes further down only if `deeper`.
-  Walk(const io::Path& root, const std::vector<std::string>& images, const ReadOptions& options, bool deeper)
-      : root_(root), options_(options), deeper_(deeper) {
-    for (const std::string& image : images) images_.push_back({image, image});
+  Walk(const DataFiles& files, const std::set<std::string>& masks, const ReadOptions& options, bool deeper)
+      : root_(files.root()), options_(options), deeper_(deeper), reading_{.layout = "folders", .masks = masks} {
+    for (const std::string& path : files.images()) {
+      if (masks.empty() || !masks.contains(kind_of_file(path))) branches_[0].paths.push_back(path);
+    }
     while (descend()) {
     }
   }
 
   bool met_doubt() const { return met_doubt_; }
-  io::Path folder() const { return root_ / wrapping_; }
 
-  std::optional<Catalog> catalog(std::vector<std::string>& files) {
-    const Level classes = level();
-    const bool has_no_classes = !is_literal() && !classes.empty() &&
-                                (are_storage(classes) || (classes.size() == 1 && is_generic(classes.begin()->first)));
-    if (has_no_classes && are_storage(classes)) {
-      throw MissingLabels(
-          "{} has images but no labels, since folders such as {} only store them; if they are the classes, pass --set "
-          "layout=folders",
-          root_.string(), classes.begin()->first);
+  // It has no parts if the folders are no classes.
+  Reading reading() {
+    const Level classes = level_of(branches_);
+    const bool are_no_classes = are_storage(classes) || (classes.size() == 1 && is_generic(classes.begin()->first));
+    if (classes.empty() || (are_no_classes && !is_literal())) return reading_;
+    for (Branch& branch : branches_) {
+      branch.part.label_folder = branch.part.folders.size();
+      branch.enter("");
     }
-    leave_out([&](const Image& image) { return has_no_classes || (image.label.empty() && !is_nested(image.rest)); },
-              "are in no class folder");
-    if (images_.empty()) return std::nullopt;
-
-    Catalog catalog{.layout = "folders", .warnings = warnings_};
-    std::vector<std::string> names;
-    for (const Image& image : images_) {
-      if (!image.part.empty()) catalog.possible_ids[Catalog::kOuterFolders].set(names.size(), std::string(image.part));
-      catalog.add_entry(image.label.empty() ? std::string(first_folder(image.rest)) : image.label, image.role);
-      names.emplace_back(image.path.substr(wrapping_.size()));
-      files.emplace_back(image.path);
+    if (!has_splits() && !options_.repeats_a_run && hold_their_own_splits(classes))
+      enter_splits(splits_among(level_of(branches_)));
+    for (const Branch& branch : branches_) {
+      if (!branch.paths.empty()) reading_.parts.push_back(branch.part);
     }
-    catalog.sources.push_back(file_source(folder(), std::move(names), options_));
-    // train/00003 and test/3 are one class, but 03 beside 3 is meant to be another.
-    if (has_splits_) catalog.settle_labels();
-    if (const auto odd = unlikely_classes(classes); !odd.empty() && !is_literal()) {
-      catalog.warnings.push_back(fmt::format(
-          "{} count as classes, though their names or few images suggest otherwise; move away any that is none",
-          fmt::join(odd | std::views::take(10), ", ")));
-    }
-    if (!has_splits_ && std::ranges::any_of(classes, [](const auto& of) {
-          return squeezed(of.first) == "train" && !of.second.subfolders.empty();
-        }))
-      catalog.warnings.emplace_back(
-          "the folder train counts as a class, since no folder beside it is called val or test");
-    return catalog;
+    return reading_;
   }
 
  private:
-  struct Image {
-    std::string_view path;
-    std::string_view rest;  // Below the folders that have been passed.
-    Role role = Role::kTrain;
-    std::string_view part;
-    std::string label;  // If a list gives it.
-  };
-
   // The user has said that the first folders are the classes.
   bool is_literal() const { return options_.given.layout == "folders" || options_.takes_every_folder; }
-
-  Level level() const {
-    Level folders;
-    for (const Image& image : images_) {
-      if (!is_nested(image.rest)) continue;
-      Folder& folder = folders[first_folder(image.rest)];
-      ++folder.images;
-      if (const auto inner = first_folder(without_first_folder(image.rest)); !inner.empty())
-        folder.subfolders.insert(inner);
-    }
-    return folders;
-  }
-
-  void leave_out(const std::function<bool(const Image&)>& test, const char* why) {
-    const auto first = std::ranges::find_if(images_, test);
-    if (first == images_.end()) return;
-    const std::string_view example = first->path;
-    warnings_.push_back(fmt::format("{} images, such as {}, {}; left out", std::erase_if(images_, test), example, why));
-  }
-
-  // Of the images, keeps those whose folder passes the test, and goes into it.
-  void enter(const std::function<bool(std::string_view)>& test) {
-    leave_out(
-        [&](const Image& image) {
-          return image.label.empty() && !(is_nested(image.rest) && test(first_folder(image.rest)));
-        },
-        "are in no class folder");
-    for (Image& image : images_) image.rest = without_first_folder(image.rest);
-  }
+  bool has_splits() const { return branches_[0].part.split.has_value(); }
 
   bool holds(Answer answer) {
     met_doubt_ |= answer == Answer::kMaybe;
@@ -132,100 +91,150 @@ class Walk {
 
   // Returns false at the classes.
   bool descend() {
-    const Level folders = level();
+    const Level folders = level_of(branches_);
     if (folders.empty()) return false;
     if (const auto found = strays(folders); !found.empty() && !is_literal()) {
-      leave_out([&](const Image& image) { return found.contains(first_folder(image.rest)); },
-                "look like figures or examples");
+      for (Branch& branch : branches_)
+        std::erase_if(branch.paths, [&](auto path) { return found.contains(first_folder(path)); });
+      for (const std::string_view name : found) reading_.strays.emplace(name);
       return true;
     }
-    if (const auto splits = splits_among(folders); !splits.empty() && !has_splits_) {
+    if (const auto splits = splits_among(folders); !splits.empty() && !has_splits()) {
       enter_splits(splits);
+      pass_folders_of_one_split();
       return true;
     }
-    const bool may_pass = !is_literal();
-    if ((may_pass || (folders.size() == 1 && !has_splits_)) && holds(is_wrapping(folders))) {
-      enter([inner = largest(folders)](std::string_view name) { return name == inner; });
-      if (!has_splits_ && !has_parts_) wrapping_.append(largest(folders)).push_back('/');
+    if ((!is_literal() || (folders.size() == 1 && !has_splits())) && holds(is_wrapping(folders))) {
+      for (Branch& branch : branches_) branch.enter(largest(folders));
+      if (std::vector<std::string>& passed = branches_[0].part.folders; passed.size() == 1 && !has_splits())
+        reading_.folder /= std::exchange(passed, {}).front();
       return true;
     }
-    const bool is_asked_for = options_.given.layout == "subfolders" && !has_parts_;
-    if (!is_asked_for && !(may_pass && holds(are_parts(folders)))) return false;
-    for (Image& image : images_) image.part = first_folder(image.rest);
-    enter([](std::string_view /*name*/) { return true; });
-    has_parts_ = true;
+    const bool is_asked_for = options_.given.layout == "subfolders" && reading_.layout != "subfolders";
+    if (!is_asked_for && (is_literal() || !holds(are_parts(folders)))) return false;
+    for (Branch& branch : branches_) branch.enter("");
+    reading_.layout = "subfolders";
     deeper_ = false;
     return true;
   }
 
   void enter_splits(const std::map<std::string_view, Role>& splits) {
-    std::map<Role, std::string_view> by_role;
-    std::map<Role, std::map<std::string, std::string, std::less<>>> listed;
+    const Branch whole = std::exchange(branches_, {}).front();
+    std::map<Role, std::string_view> names;
     for (const auto& [name, role] : splits) {
-      if (const auto [other, is_new] = by_role.try_emplace(role, name); !is_new)
-        throw Error("{} has two folders for the {} split, {} and {}; keep one", folder().string(), split_name(role),
-                    other->second, name);
-      listed[role] = listed_labels(folder() / name);
+      if (const auto [other, is_new] = names.try_emplace(role, name); !is_new)
+        throw Error("{} has two folders for the {} split, {} and {}; keep one", (root_ / reading_.folder).string(),
+                    split_name(role), other->second, name);
+      branches_.push_back(whole);
+      branches_.back().part.split = role;
+      branches_.back().enter(name);
     }
-    for (Image& image : images_) {
-      if (const auto split = splits.find(first_folder(image.rest)); split != splits.end()) image.role = split->second;
+  }
+
+  // Unzipping makes train/train/CLASS, and loaders that need a folder make test/all_images, which has no labels.
+  void pass_folders_of_one_split() {
+    std::vector<std::string> classes;
+    for (const Branch& branch : branches_) {
+      for (const auto& [name, folder] : branch.part.split == Role::kTrain ? level_of({&branch, 1}) : Level())
+        classes.push_back(comparable(std::string(name)));
     }
-    enter([&](std::string_view name) { return splits.contains(name); });
-    for (Image& image : images_) {
-      // Unzipping makes train/train/CLASS and test/test. Without more folders below, train/train is the vehicle.
-      const bool is_doubled = squeezed(first_folder(image.rest)) == squeezed(by_role[image.role]) &&
-                              (is_nested(without_first_folder(image.rest)) || image.role != Role::kTrain);
-      if (is_doubled) image.rest = without_first_folder(image.rest);
-      if (squeezed(first_folder(image.rest)) != "images") continue;
-      image.rest = without_first_folder(image.rest);
-      if (const auto found = listed[image.role].find(image.rest); found != listed[image.role].end())
-        image.label = found->second;
+    for (Branch& branch : branches_) {
+      const Level own = level_of({&branch, 1});
+      if (own.size() != 1) continue;
+      const auto& [name, folder] = *own.begin();
+      const bool is_training = branch.part.split == Role::kTrain;
+      // Without more folders below, train/train is the vehicle.
+      const bool is_doubled =
+          squeezed(name) == squeezed(branch.part.folders.back()) && (!folder.subfolders.empty() || !is_training);
+      const bool is_no_class =
+          !is_literal() && classes.size() > 1 && match_labels({comparable(std::string(name))}, classes)[0] < 0;
+      if (is_doubled || is_no_class || squeezed(name) == "images") branch.enter(name);
     }
-    has_splits_ = true;
   }
 
   io::Path root_;
   const ReadOptions& options_;
   bool deeper_;
-  std::vector<Image> images_;
-  std::string wrapping_;  // The folders that all images share, each with its slash.
-  bool has_splits_ = false;
-  bool has_parts_ = false;
+  Reading reading_;
+  std::vector<Branch> branches_{1};
   bool met_doubt_ = false;
-  std::vector<std::string> warnings_;
 };
+
+// Flat pixels do not prove a mask, so a folder of them that would be a class is not left out unasked.
+void require_masks_within_classes(const DataFiles& files, const Masks& masks, const Reading& reading) {
+  for (const auto& [mask, photograph] : masks.by_pixels) {
+    const auto class_folder = [&](const std::string& path) {
+      std::string_view rest = std::string_view(path).substr(
+          std::min(path.size(), reading.folder.empty() ? 0 : reading.folder.native().size() + 1));
+      for (size_t at = 0; at < reading.parts[0].label_folder; ++at) rest = without_first_folder(rest);
+      return first_folder(rest);
+    };
+    const bool would_be_a_class =
+        !class_folder(mask).empty() && std::ranges::none_of(files.images(), [&](const std::string& image) {
+          return class_folder(image) == class_folder(mask) && !masks.kinds.contains(kind_of_file(image));
+        });
+    if (would_be_a_class) {
+      throw Error(
+          "it is not clear what the classes of {} are: {} has only a few flat levels, beside the photograph {}, so its "
+          "folder seems to hold masks; move it away, or if it is a class, pass --set layout=folders",
+          files.root().string(), mask, photograph);
+    }
+  }
+}
 
 }  // namespace
 
-Proposals propose_folders(const io::Inventory& files, const ReadOptions& options) {
-  std::vector<std::string> images = files.images;
-  const std::vector<std::string> masks = options.takes_every_folder ? std::vector<std::string>() : take_masks(images);
-  Proposals all;
-  bool is_open = false;
-  const auto propose = [&](bool deeper) {
-    Proposal proposal{deeper ? "subfolders" : "folders", files.root};
-    proposal.name = fmt::format("the {} in {}", proposal.layout, files.root.string());
-    proposal.attempt([&] {
-      Walk walk(files.root, images, options, deeper);
-      is_open = walk.met_doubt();
-      // A wrapping is picked by its path.
-      if (deeper && is_open && walk.folder() != all.front().path) proposal.setting = shell_word(walk.folder().string());
-      if (!deeper) proposal.path = walk.folder();
-      return walk.catalog(proposal.files);
-    });
-    if (proposal.catalog && !masks.empty())
-      proposal.catalog->warnings.push_back(
-          fmt::format("{} images, such as {}, are masks of others; left out", masks.size(), masks.front()));
-    all.push_back(std::move(proposal));
-  };
-  propose(false);
-  if (options.given.layout == "subfolders") {
-    all.front().layout = "subfolders";
-  } else if (is_open) {
-    propose(true);
-    for (Proposal& proposal : all) proposal.is_guess = true;
+Guesses guess_folders(DataFiles& files, const ReadOptions& options) {
+  Masks masks = options.takes_every_folder ? Masks() : files.masks();
+  if (options.given.layout == "folders") {
+    for (const auto& [mask, photograph] : std::exchange(masks.by_pixels, {})) {
+      if (io::Path(mask).parent_path() != io::Path(photograph).parent_path()) masks.kinds.erase(kind_of_file(mask));
+    }
   }
-  std::erase_if(all, [](const Proposal& proposal) { return !proposal.catalog && !proposal.failure; });
+  Guesses all;
+  bool is_open = false;
+  const auto guess_at = [&](bool deeper) {
+    Guess guess{fmt::format("the {} in {}", deeper ? "subfolders" : "folders", files.root().string()), files.root()};
+    Reading& reading = guess.catalog.reading = {"folders"};
+    guess.attempt([&] {
+      Walk walk(files, masks.kinds, options, deeper);
+      is_open |= walk.met_doubt();
+      reading = walk.reading();
+      if (reading.parts.empty()) return;
+      read_files(files, options, guess.catalog);
+      require_masks_within_classes(files, masks, reading);
+    });
+    if (!reading.folder.empty()) guess.path /= reading.folder;
+    if (is_open) guess.standing = Guess::Standing::kPossible;
+    if (guess.failure || !reading.parts.empty()) all.push_back(std::move(guess));
+  };
+  guess_at(false);
+  if (is_open && options.given.layout != "subfolders") guess_at(true);
+  return all;
+}
+
+Guesses guess_patterns(DataFiles& files, const ReadOptions& options, const std::string& label_pattern) {
+  // The words before a number, as in "cat.17.jpg"; then each of the first fields between underscores.
+  std::vector<std::string> patterns{R"(([^/\d]*[^/\d _.-])[ _.-]*\d+\.\w+$)", R"((\d+)_[^/]*$)",
+                                    R"([^/_]+_([^/_.]+)[^/]*$)", R"([^/_]+_[^/_]+_([^/_.]+)[^/]*$)"};
+  // Where one folder has nearly all the images, those elsewhere are figures.
+  const std::vector<std::string>& images = files.images();
+  const std::string folder = images.empty() ? "" : io::Path(images[images.size() / 2]).parent_path().filename();
+  const auto is_there = [&](const std::string& path) { return path.find(folder + '/') != std::string::npos; };
+  const bool is_plain = !folder.empty() && shell_word(folder) == folder;
+  for (std::string& pattern : patterns)
+    pattern.insert(0, is_plain && 10 * std::ranges::count_if(images, is_there) >= 9 * std::ssize(images) ? folder + '/'
+                                                                                                         : "(?:^|/)");
+  if (!label_pattern.empty()) patterns = {label_pattern};
+  Guesses all;
+  for (const std::string& pattern : patterns) {
+    Guess guess{fmt::format("the files' names in {}", files.root().string()), files.root()};
+    guess.catalog.reading = {
+        .layout = "folders", .parts = {{}}, .label_pattern = pattern, .masks = files.masks().kinds};
+    guess.attempt([&] { read_files(files, options, guess.catalog); });
+    if (label_pattern.empty()) guess.settings = "--set " + shell_word("label_pattern=" + pattern);
+    all.push_back(std::move(guess));
+  }
   return all;
 }
 

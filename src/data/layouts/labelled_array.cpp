@@ -89,7 +89,7 @@ ClassNames read_class_names(const io::Path& folder, std::initializer_list<const 
 
 Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledArray>& parts, const ClassNames& classes,
                           const ReadOptions& options) {
-  Catalog catalog{.layout = layout};
+  Catalog catalog{.reading = {layout}};
   for (const LabelledArray& part : parts) {
     io::Array labels = as_rows(part.labels);
     // MATLAB keeps one-hot labels in columns.
@@ -116,6 +116,10 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
       for (int64_t index = 0; index < rows.shape[0]; ++index)
         catalog.possible_ids[name].set(catalog.entries.size() + index, rows.row(index).text());
     }
+    catalog.reading.parts.push_back({.images = part.images.name,
+                                     .labels = {part.labels.name},
+                                     .groups = options.ignores_groups ? "" : groups_name,
+                                     .split = part.role});
     ImageSource source = array_source(images, part.images.file, part.images.name);
     for (int64_t index = 0; index < source.count; ++index) {
       const std::string label = value_of(labels.row(index), part.labels.name, index);
@@ -130,7 +134,6 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
   find_label_lists(catalog, options);
   catalog.settle_labels();
   if (!classes.names.empty()) name_classes(catalog, classes);
-  catalog.check_typed_labels();
   return catalog;
 }
 

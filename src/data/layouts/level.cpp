@@ -9,33 +9,19 @@
 namespace flashcaps::data {
 namespace {
 
-bool matches(std::string_view name, const std::regex& pattern) {
-  return std::regex_match(lower_case(std::string(name)), pattern);
-}
-
-bool is_stray_name(std::string_view name) {
-  static const std::regex pattern(
-      "_?(?:(?:example|sample|figure|fig|doc|asset|screenshot|plot|result|output|preview|thumbnail|thumb|demo|logo|"
-      "notebook|report|run|log|visuali[sz]ation|readme)s?(?:[ "
-      "_-]?(?:images|imgs))?|documentation|media|static|tmp|temp)");
-  return matches(name, pattern);
-}
-
-bool is_storage(std::string_view name) {
-  static const std::regex pattern(
-      R"((?:.*[ _.-])?(?:fold|part|batch|shard|chunk|split|subset|images?|imgs?)[ _.-]?(?:\d+|[a-e]))");
-  return matches(name, pattern);
-}
-
 bool is_digits(std::string_view name) { return name.find_first_not_of("0123456789") == std::string_view::npos; }
 
-int64_t median_size(const Level& level, bool with_stray_names) {
-  std::vector<int64_t> sizes;
-  for (const auto& [name, folder] : level) {
-    if (with_stray_names || !is_stray_name(name)) sizes.push_back(folder.images);
-  }
-  std::ranges::sort(sizes);
-  return sizes.empty() ? 0 : sizes[sizes.size() / 2];
+// Whether they are letters that file the classes, as in a/abbey and b/barn.
+bool are_initials(const Level& level) {
+  return std::ranges::all_of(level, [](const auto& of) {
+    return of.first.size() == 1 && std::ranges::all_of(of.second.subfolders, [&](std::string_view inner) {
+             return inner.size() > 1 && !has_digit(inner) && squeezed(inner).starts_with(squeezed(of.first));
+           });
+  });
+}
+
+bool has_split_folders(const Folder& folder) {
+  return std::ranges::count_if(folder.subfolders, [](auto inner) { return role_of_word(inner).has_value(); }) > 1;
 }
 
 // Whether these subfolders of every class are its patients, days or sessions, by their names.
@@ -43,40 +29,29 @@ bool look_like_subjects(const std::set<std::string_view>& inner, const Level& ou
   static const std::regex dated(R"(.*(?:19|20)\d\d(?:\D.*|\d{4})?|(?:day|week|visit|run|take|trial)[ _.-]?\d+)");
   static const std::regex numbered_class(R"((?:c|class|label|grade|stage|level|type|digit)[ _.-]?\d+)");
   const auto all = [](const auto& names, const auto& test) { return std::ranges::all_of(names, test); };
-  if (all(inner, [](auto name) { return is_storage(name) || is_numbered_subject(name) || matches(name, dated); }))
+  if (all(inner, [](auto name) { return is_storage(name) || is_numbered_subject(name) || name_matches(name, dated); }))
     return true;
   // Objects numbered within each class, unless these are the ten digits.
   if (all(inner, is_digits))
     return inner.size() >= 10 && inner.size() > outer.size() && !(inner.size() == 10 && inner.contains("0"));
   const auto is_code = [](std::string_view name) {
-    return has_digit(name) && !is_digits(name) && !matches(name, numbered_class);
+    return has_digit(name) && !is_digits(name) && !name_matches(name, numbered_class);
   };
   return all(inner, is_code) && !all(std::views::keys(outer), is_code);
 }
 
 }  // namespace
 
-bool is_generic(std::string_view name) {
-  static const std::regex pattern(
-      "(?:.*[ _.-])?(?:data|data[ _-]?sets?)|images?|imgs?|pictures|photos|src|raw|input|all|files");
-  return matches(name, pattern);
-}
-
 std::set<std::string_view> strays(const Level& level) {
-  const int64_t usual = median_size(level, false);
+  std::vector<int64_t> sizes;
+  for (const auto& [name, folder] : level) {
+    if (!is_stray_name(name)) sizes.push_back(folder.images);
+  }
+  std::ranges::sort(sizes);
+  const int64_t usual = sizes.empty() ? 0 : sizes[sizes.size() / 2];
   std::set<std::string_view> found;
   for (const auto& [name, folder] : level) {
     if (2 * folder.images < usual && is_stray_name(name)) found.insert(name);
-  }
-  return found;
-}
-
-std::vector<std::string_view> unlikely_classes(const Level& level) {
-  const int64_t usual = median_size(level, true);
-  std::vector<std::string_view> found;
-  for (const auto& [name, folder] : level) {
-    const bool is_tiny = 10 * folder.images <= usual || (folder.images <= 5 && 2 * folder.images <= usual);
-    if (is_tiny || is_stray_name(name) || (is_generic(name) && level.size() > 1)) found.push_back(name);
   }
   return found;
 }
@@ -97,9 +72,14 @@ Answer is_wrapping(const Level& level) {
     nested += of_other.subfolders.empty() ? 0 : 1;
   }
   const bool is_nearly_all = 5 * beside <= folder.images;
-  const bool has_splits = nested == 1 && std::ranges::count_if(folder.subfolders, [](auto inner) {
-                                           return role_of_word(inner).has_value();
-                                         }) > 1;
+  const bool has_splits = nested == 1 && has_split_folders(folder);
+  // A project's folder of data, beside a few pictures of its own.
+  const bool holds_the_images = 50 * beside <= folder.images && std::ranges::any_of(folder.subfolders, [&](auto inner) {
+                                  return is_generic(inner) && std::ranges::count_if(level, [&](const auto& of) {
+                                                                return of.second.subfolders.contains(inner);
+                                                              }) == 1;
+                                });
+  if (holds_the_images) return Answer::kYes;
   if (is_generic(name) || has_splits) return is_nearly_all ? Answer::kYes : Answer::kMaybe;
   // Or it is a large class, with subfolders, beside rare ones.
   return is_nearly_all && nested == 1 && folder.subfolders.size() > 1 && !look_like_subjects(folder.subfolders, level)
@@ -127,6 +107,13 @@ std::map<std::string_view, Role> splits_among(const Level& level) {
   return splits;
 }
 
+bool hold_their_own_splits(const Level& level) {
+  return std::ranges::all_of(std::views::values(level), [](const Folder& folder) {
+    return has_split_folders(folder) &&
+           std::ranges::all_of(folder.subfolders, [](auto inner) { return role_of_word(inner).has_value(); });
+  });
+}
+
 bool are_storage(const Level& level) { return std::ranges::all_of(std::views::keys(level), is_storage); }
 
 Answer are_parts(const Level& level) {
@@ -138,6 +125,11 @@ Answer are_parts(const Level& level) {
     pairs += folder.subfolders.size();
   }
   if (are_storage(level)) return Answer::kYes;
+  // Sets with their own splits, each of which has the classes: px28/train/CLASS and px56/train/CLASS.
+  const auto holds_a_set = [](const Folder& folder) {
+    return has_split_folders(folder) && folder.inner_folders.size() > 1;
+  };
+  if (are_initials(level) || std::ranges::all_of(std::views::values(level), holds_a_set)) return Answer::kMaybe;
   if (level.size() < 2 || inner.size() < 2 || pairs == inner.size() || look_like_subjects(inner, level))
     return Answer::kNo;
   if (std::ranges::all_of(std::views::keys(level), is_numbered_subject)) return Answer::kYes;

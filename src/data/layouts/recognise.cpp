@@ -1,292 +1,307 @@
-// Chooses among the layouts' proposals: the one plausible reading of the files, or else an error that lists them.
+// Chooses among the layouts' guesses: the one that stands after the checks, or else an error that names the way to
+// each.
 #include <fmt/ranges.h>
 
 #include <ranges>
-#include <set>
 #include <unordered_set>
 
 #include "base/text.h"
+#include "data/checks/checks.h"
 #include "data/layouts/layouts.h"
+#include "data/layouts/verdicts.h"
+#include "data/path_pattern.h"
 #include "io/archive.h"
 
 namespace flashcaps::data {
 namespace {
 
-namespace fs = std::filesystem;
+using Standing = Guess::Standing;
+using Contenders = std::vector<Guess*>;
 
-using Contenders = std::vector<Proposal*>;
-
-constexpr int kDeepestArchive = 4;
-constexpr size_t kMostNamed = 10;
-
-// How many images it explains.
-int64_t size_of(const Proposal& proposal) {
-  return proposal.catalog ? std::ssize(proposal.catalog->entries) - std::ranges::count(proposal.files, "") : 0;
-}
-
-std::vector<std::string> labels_of(const Proposal& proposal) { return proposal.catalog.value().classes(); }
-
-bool is_folders(const Proposal& proposal) { return proposal.catalog && proposal.catalog->layout == "folders"; }
-
-// A list of checksums or captions has a "class" for each image.
-bool is_plausible(const Proposal& proposal) {
-  if (size_of(proposal) == 0 || labels_of(proposal).size() < 2) return false;
-  return proposal.layout != "csv" || size_of(proposal) < 10 || !proposal.catalog.value().label_separator.empty() ||
-         3 * std::ssize(labels_of(proposal)) < 2 * size_of(proposal);
-}
-
-// The entries of the two that are of one file.
-std::vector<std::pair<size_t, size_t>> shared_entries(const Proposal& one, const Proposal& other) {
-  std::unordered_map<std::string_view, size_t> entries;
-  for (size_t at = 0; at < one.files.size(); ++at) entries.emplace(one.files[at], at);
-  std::vector<std::pair<size_t, size_t>> shared;
-  for (size_t at = 0; at < other.files.size(); ++at) {
-    if (const auto found = entries.find(other.files[at]); found != entries.end() && !found->first.empty())
-      shared.emplace_back(found->second, at);
-  }
-  return shared;
-}
-
-// Whether they sort the images in the same way, whatever they call the classes.
-bool agree(const Proposal& one, const Proposal& other) {
-  const Catalog& first = one.catalog.value();
-  const Catalog& second = other.catalog.value();
-  if (one.files.empty() || other.files.empty()) {
-    // Arrays cannot be compared with files image by image, so equal counts stand for a copy in another format.
-    const auto counts = [](const Catalog& catalog) {
-      std::vector<int64_t> by_label(catalog.labels.all().size());
-      for (const Catalog::Entry& entry : catalog.entries) ++by_label[entry.label];
-      std::ranges::sort(by_label);
-      return by_label;
-    };
-    return one.layout != other.layout && counts(first) == counts(second);
-  }
-  std::set<std::pair<int32_t, int32_t>> pairs;
-  const auto shared = shared_entries(one, other);
-  for (const auto& [mine, theirs] : shared) pairs.emplace(first.entries[mine].label, second.entries[theirs].label);
-  const auto distinct = [](const auto& labels) { return std::set(labels.begin(), labels.end()).size(); };
-  return 2 * std::ssize(shared) > std::min(size_of(one), size_of(other)) &&
-         distinct(std::views::keys(pairs)) == pairs.size() && distinct(std::views::values(pairs)) == pairs.size();
-}
-
-// A table that agrees with the folders may still know the patients.
-void take_groups(const Proposal& table, Proposal& folders) {
-  const Catalog& from = table.catalog.value();
-  Catalog& to = folders.catalog.value();
-  for (const auto& [mine, theirs] : shared_entries(folders, table)) {
-    if (const int32_t group = from.entries[theirs].group; group >= 0)
-      to.entries[mine].group = to.groups.number_of(from.groups.all()[group]);
-    for (const auto& [name, ids] : from.possible_ids) {
-      if (theirs < ids.of_entry.size() && ids.of_entry[theirs] >= 0)
-        to.possible_ids[name].set(mine, ids.names.all()[ids.of_entry[theirs]]);
+// What two guesses say of the files that both have.
+class Overlap {
+ public:
+  Overlap(const Guess& one, const Guess& other) : one_(one.catalog), other_(other.catalog) {
+    std::unordered_map<std::string, const Catalog::Entry*> entries(one_.entries.size());
+    for (const Catalog::Entry& entry : one_.entries) entries.emplace(one_.file_of(entry), &entry);
+    entries.erase("");
+    for (const Catalog::Entry& entry : other_.entries) {
+      if (const auto found = entries.find(other_.file_of(entry)); found != entries.end())
+        shared_.emplace_back(found->second, &entry);
     }
   }
-}
 
-// Keeps only those that pass the test, if any does.
-template <class Test>
-void prefer(Contenders& contenders, const Test& test) {
-  const auto passes = [&](const Proposal* proposal) { return test(*proposal); };
-  if (std::ranges::any_of(contenders, passes)) std::erase_if(contenders, std::not_fn(passes));
-}
+  int64_t size() const { return std::ssize(shared_); }
+  bool has_any_in(Role split) const {
+    return std::ranges::count(std::views::values(shared_), split, &Catalog::Entry::role) > 0;
+  }
 
-// Of those that say the same, only the first stays. A table's other columns go with the one that agrees.
-void drop_repeats(Contenders& contenders) {
-  for (size_t at = 0; at < contenders.size(); ++at) {
-    Proposal& kept = *contenders[at];
-    std::set<io::Path> repeats;
-    for (const Proposal* other : contenders | std::views::drop(at + 1)) {
-      const bool are_siblings = kept.path == other->path && kept.layout == other->layout;
-      if (are_siblings || is_folders(*other) || !agree(kept, *other)) continue;
-      repeats.insert(other->path / other->layout);
-      if (!is_folders(kept) || other->files.empty()) continue;
-      take_groups(*other, kept);
-      kept.is_guess = false;
+  // Whether they sort the images in the same way, whatever they call the classes.
+  bool agrees() const {
+    if (one_.entries.empty() || other_.entries.empty()) return false;
+    if (one_.file_of(one_.entries[0]).empty() || other_.file_of(other_.entries[0]).empty()) {
+      // Arrays cannot be compared with files image by image, so equal counts stand for a copy in another format.
+      return one_.reading.layout != other_.reading.layout &&
+             std::ranges::is_permutation(one_.label_counts(), other_.label_counts());
     }
-    std::erase_if(contenders, [&](const Proposal* other) {
-      return other != &kept && repeats.contains(other->path / other->layout);
+    std::set<std::pair<int32_t, int32_t>> pairs;
+    for (const auto& [mine, theirs] : shared_) {
+      if (!other_.labels.all()[theirs->label].empty()) pairs.emplace(mine->label, theirs->label);
+    }
+    const auto distinct = [](const auto& labels) { return std::set(labels.begin(), labels.end()).size(); };
+    return !pairs.empty() && 2 * size() > std::min(one_.size(), other_.size()) &&
+           distinct(std::views::keys(pairs)) == pairs.size() && distinct(std::views::values(pairs)) == pairs.size();
+  }
+
+ private:
+  const Catalog& one_;
+  const Catalog& other_;
+  std::vector<std::pair<const Catalog::Entry*, const Catalog::Entry*>> shared_;
+};
+
+bool are_of_one_table(const Guess& one, const Guess& other) {
+  return one.path == other.path && !one.settings.empty() && !other.settings.empty();
+}
+
+bool gives_splits(const std::vector<Reading::Part>& tables) {
+  return !tables.empty() && (!tables[0].split_marks.empty() || (tables.size() > 1 && tables[0].split));
+}
+
+class Contest {
+ public:
+  Contest(Guesses& all, const io::Path& data, DataFiles& files, const ReadOptions& options)
+      : all_(all), data_(data), files_(files), options_(options) {}
+
+  // Null if no guess has read anything. Throws if the choice is the user's.
+  Guess* make() {
+    find_contenders();
+    for (Guess* guess : contenders_) guess->refutation = guess->failure ? "" : refute_classes(guess->catalog, options_);
+    drop_refuted();
+    merge_repeats();
+    if (contenders_.empty()) return nullptr;
+    Guess& first = *contenders_.front();
+    if (std::ranges::all_of(contenders_, [](const Guess* of) { return of->failure != nullptr; }))
+      std::rethrow_exception(first.failure);
+    const bool is_settled =
+        contenders_.size() == 1 && (first.standing != Standing::kPossible || first.has_class_folders());
+    if (!is_settled && (is_plausible(first) || first.standing == Standing::kPossible))
+      throw unclear(data_, contenders_);
+    first.catalog.way_to_confirm = how_to_confirm(first, data_);
+    reject_if_refuted(first.refutation, data_, options_, first.catalog);
+    join_splits(first);
+    if (is_changed_) {
+      first.catalog = {.reading = first.catalog.reading,
+                       .warnings = first.catalog.warnings,
+                       .way_to_confirm = first.catalog.way_to_confirm};
+      read_files(files_, options_, first.catalog);
+    }
+    return &first;
+  }
+
+ private:
+  // What the user says comes first, then the data's own list of labels, then whatever gives plausible classes.
+  auto rank_of(const Guess& guess) const {
+    const LayoutHints& given = options_.given;
+    const bool is_literal = options_.takes_every_folder && guess.has_class_folders() && is_plausible(guess);
+    return std::tuple(guess.catalog.reading.layout == options_.remembered.layout,
+                      !given.groups_key.empty() && !guess.catalog.groups.all().empty(),
+                      !(given.images_key + given.labels_key).empty() && !guess.has_class_folders(),
+                      guess.standing == Standing::kLeading, is_literal,
+                      is_plausible(guess) || (guess.failure && guess.catalog.reading.layout == "csv"));
+  }
+
+  // One that failed takes part with all the rows that it has, so that it never hands over to a worse one.
+  void find_contenders() {
+    for (Guess& guess : all_) {
+      const bool has_a_claim = guess.failure ? guess.catalog.reading.layout == "csv" || guess.catalog.size() > 0
+                                             : !guess.catalog.entries.empty();
+      if (guess.standing != Standing::kAside && has_a_claim) contenders_.push_back(&guess);
+    }
+    if (contenders_.empty()) return;
+    const auto best =
+        std::ranges::max(contenders_ | std::views::transform([&](const Guess* of) { return rank_of(*of); }));
+    std::erase_if(contenders_, [&](const Guess* of) { return rank_of(*of) != best; });
+    const int64_t most =
+        std::ranges::max(contenders_ | std::views::transform([](const Guess* of) { return of->catalog.size(); }));
+    std::erase_if(contenders_, [&](const Guess* of) {
+      return 10 * of->catalog.size() < most && !of->catalog.reading.parts.empty();
     });
   }
-  // A table has settled which folders are the classes.
-  if (std::ranges::any_of(contenders, [](const Proposal* of) { return is_folders(*of) && !of->is_guess; }))
-    std::erase_if(contenders, [](const Proposal* of) { return is_folders(*of) && of->is_guess; });
-}
 
-std::string summary_of(const Proposal& proposal) {
-  constexpr size_t kMostClasses = 4;
-  std::vector<std::string> labels = labels_of(proposal);
-  std::ranges::sort(labels, in_natural_order);
-  return fmt::format("{} images of {} classes: {}{}", size_of(proposal), labels.size(),
-                     fmt::join(labels | std::views::take(kMostClasses), ", "),
-                     labels.size() > kMostClasses ? ", ..." : "");
-}
+  // Folders and mere candidates make way for a table that stands. A table that names its labels does not.
+  void drop_refuted() {
+    int64_t most_standing = 0;
+    for (const Guess* guess : contenders_) {
+      if (guess->refutation.empty() && !guess->has_class_folders())
+        most_standing = std::max(most_standing, guess->catalog.size());
+    }
+    const bool do_folders_stand = std::ranges::any_of(
+        contenders_, [](const Guess* of) { return of->has_class_folders() && of->refutation.empty(); });
+    std::erase_if(contenders_, [&](const Guess* of) {
+      const bool is_outdone = 2 * most_standing >= of->catalog.size();
+      return !of->refutation.empty() &&
+             (of->has_class_folders() ? is_outdone
+                                      : of->standing == Standing::kPossible && (is_outdone || do_folders_stand));
+    });
+  }
 
-std::string how_to_choose(const Proposal& proposal, const Proposals& all) {
-  if (proposal.setting.starts_with("--")) return "pass " + proposal.setting;
-  if (!proposal.setting.empty()) return fmt::format("give {} as the data", proposal.setting);
-  const std::string layout = "--set layout=" + proposal.layout;
-  const auto is_rival = [&](const Proposal& other) { return other.layout == proposal.layout && other.catalog; };
-  if (std::ranges::count_if(all, is_rival) == 1) return "pass " + layout;
-  return fmt::format("give {} as the data{}", shell_word(proposal.path.string()),
-                     fs::is_directory(proposal.path) ? ", with " + layout : "");
-}
+  // The parts of a table for the splits that the class folders lack, as a flat test folder with its list of labels.
+  static std::vector<Reading::Part> further_splits(const Guess& folders, const Guess& table, const Overlap& overlap) {
+    const std::vector<Reading::Part>& own = folders.catalog.reading.parts;
+    std::vector<Reading::Part> parts = table.catalog.reading.parts;
+    std::erase_if(parts, [&](const Reading::Part& part) {
+      return !part.split || part.table.empty() || !own[0].split ||
+             std::ranges::count(own, part.split, &Reading::Part::split) > 0 || overlap.has_any_in(*part.split);
+    });
+    const bool has_their_classes =
+        std::ranges::count(match_labels(table.catalog.classes(), folders.catalog.classes()), -1) == 0;
+    return !table.failure && is_plausible(table) && has_their_classes ? parts : std::vector<Reading::Part>();
+  }
 
-// Null if none has read anything. Throws if the choice is the user's.
-Proposal* choose(Proposals& all, const io::Path& data, const ReadOptions& options) {
-  const LayoutHints& given = options.given;
-  if (!given.layout.empty()) std::erase_if(all, [&](const Proposal& of) { return of.layout != given.layout; });
-  Contenders contenders;
-  for (Proposal& proposal : all) {
-    if (!proposal.is_aside && (proposal.leads || proposal.catalog)) contenders.push_back(&proposal);
+  // Of those that say the same, only the first stays, and takes what else the others know.
+  void merge_repeats() {
+    for (size_t at = 0; at < contenders_.size(); ++at) {
+      Guess& kept = *contenders_[at];
+      Reading& reading = kept.catalog.reading;
+      for (Guess& other : all_) {
+        const bool is_rival = std::find(contenders_.begin() + static_cast<int64_t>(at) + 1, contenders_.end(),
+                                        &other) != contenders_.end();
+        const bool may_add_a_split = kept.has_class_folders() && !reading.parts.empty() && reading.parts[0].split &&
+                                     !other.catalog.reading.parts.empty() &&
+                                     other.catalog.reading.parts.back().split > Role::kTrain;
+        if (kept.failure || other.is_merged || other.has_class_folders() || are_of_one_table(kept, other) ||
+            !(is_rival || may_add_a_split))
+          continue;
+        const Overlap overlap(kept, other);
+        const auto further = may_add_a_split && !options_.repeats_a_run ? further_splits(kept, other, overlap)
+                                                                        : std::vector<Reading::Part>();
+        const bool agrees = is_rival && overlap.agrees();
+        if (!agrees && (further.empty() || overlap.size() > 0)) continue;
+        std::ranges::copy(further, std::back_inserter(reading.parts));
+        // Its groups must not be lost to a faulty row.
+        if (agrees && other.catalog.faulty_rows > 0 && !other.catalog.groups.all().empty())
+          std::rethrow_exception(other.failure);
+        if (agrees && overlap.size() > 0 && other.catalog.faulty_rows == 0) add_side_tables(other, reading);
+        is_changed_ |= !further.empty();
+        if (kept.has_class_folders()) kept.standing = Standing::kLikely;
+        for (Guess& sibling : all_) sibling.is_merged |= &sibling == &other || are_of_one_table(sibling, other);
+        other.is_merged = overlap.size() > 0 || !further.empty();
+        std::erase_if(contenders_, [&](const Guess* of) { return of == &other || of->is_merged; });
+      }
+    }
+    // A table has settled which folders are the classes.
+    if (std::ranges::any_of(
+            contenders_, [](const Guess* of) { return of->has_class_folders() && of->standing == Standing::kLikely; }))
+      std::erase_if(contenders_,
+                    [](const Guess* of) { return of->has_class_folders() && of->standing == Standing::kPossible; });
   }
-  prefer(contenders, [&](const Proposal& of) { return of.layout == options.remembered.layout; });
-  if (!given.groups_key.empty())
-    prefer(contenders, [](const Proposal& of) { return of.catalog && !of.catalog->groups.all().empty(); });
-  if (!(given.images_key + given.labels_key).empty())
-    prefer(contenders, [](const Proposal& of) { return !is_folders(of); });
-  prefer(contenders, [](const Proposal& of) { return of.leads; });
-  if (options.takes_every_folder)
-    prefer(contenders, [](const Proposal& of) { return is_folders(of) && is_plausible(of); });
-  for (const Proposal* proposal : contenders) {
-    if (proposal->failure) std::rethrow_exception(proposal->failure);
-  }
-  prefer(contenders, is_plausible);
-  if (contenders.empty()) return nullptr;
-  const int64_t most =
-      std::ranges::max(contenders | std::views::transform([](const Proposal* of) { return size_of(*of); }));
-  prefer(contenders, [&](const Proposal& of) { return 10 * size_of(of) >= most; });
-  drop_repeats(contenders);
-  if (contenders.size() == 1 && (!contenders.front()->is_guess || is_folders(*contenders.front())))
-    return contenders.front();
-  if (!is_plausible(*contenders.front())) return contenders.back();
 
-  std::vector<std::string> choices;
-  for (const Proposal* proposal : contenders | std::views::take(kMostNamed))
-    choices.push_back(
-        fmt::format("For {} ({}), {}.", proposal->name, summary_of(*proposal), how_to_choose(*proposal, all)));
-  throw Error("it is not clear what the classes of {} are. {}", data.string(), fmt::join(choices, " "));
-}
+  void add_side_tables(const Guess& table, Reading& reading) {
+    const bool takes_splits = table.catalog.has_several_splits() && !options_.repeats_a_run;
+    for (Reading::Part part : table.catalog.reading.parts) {
+      if (!takes_splits) {
+        part.split.reset();
+        part.split_marks.clear();
+      }
+      reading.side_tables.push_back(std::move(part));
+    }
+    is_changed_ = true;
+  }
 
-std::string message_of(const std::exception_ptr& failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (const Error& error) {
-    return error.what();
+  // Any other table gives the splits, if it is the only one that divides nearly all the images. The owner's split is
+  // not lost to a faulty row.
+  void join_splits(Guess& chosen) {
+    if (chosen.catalog.has_several_splits() || gives_splits(chosen.catalog.reading.side_tables) ||
+        options_.repeats_a_run)
+      return;
+    std::map<std::string, Guess*> tables;
+    const Guess* faulty = nullptr;
+    for (Guess& table : all_) {
+      const Catalog& rows = table.catalog;
+      if (&table == &chosen || rows.reading.layout != "csv" || !gives_splits(rows.reading.parts)) continue;
+      const int64_t shared = Overlap(chosen, table).size();
+      if (rows.faulty_rows > 0 && shared + rows.faulty_rows > 0) faulty = &table;
+      if (rows.faulty_rows == 0 && rows.has_several_splits() && 10 * shared >= 9 * chosen.catalog.size())
+        tables.emplace(rows.reading.parts[0].table, &table);
+    }
+    if (tables.empty() && faulty != nullptr && !options_.is_confirmed()) std::rethrow_exception(faulty->failure);
+    if (tables.size() != 1) return;
+    Guess& table = *tables.begin()->second;
+    add_side_tables(table, chosen.catalog.reading);
+    table.is_merged |= table.standing == Standing::kAside;
+    for (Reading::Part& part : chosen.catalog.reading.parts) part.split.reset();
   }
-}
 
-// So that nothing which could hold labels or images is passed over in silence.
-void name_the_unused(const Proposals& all, const io::Inventory& files, Proposal& chosen) {
-  std::vector<std::string> notes;
-  std::set<io::Path> named;
-  for (const Proposal& other : all) {
-    // Files that fail as arrays are weights or results, far more often than data.
-    const bool could_matter = other.catalog ? !is_folders(other) || is_plausible(other) : other.layout == "csv";
-    if (&other == &chosen || !could_matter || (other.is_guess && is_folders(other)) ||
-        !named.insert(other.path / other.layout).second)
-      continue;
-    if (is_folders(other) && !chosen.files.empty() && agree(chosen, other)) continue;
-    notes.push_back(other.catalog ? fmt::format("not used: {} ({}); for that, {}", other.name, summary_of(other),
-                                                how_to_choose(other, all))
-                                  : fmt::format("{} is not used: {}", other.name,
-                                                other.is_aside && other.files.empty() ? "it gives no labels of images"
-                                                                                      : message_of(other.failure)));
-  }
-  std::set<std::string> kinds;
-  for (const std::string& name : files.others) {
-    const std::optional<std::string> advice = io::conversion_advice(name);
-    if ((advice || io::has_image_extension(name)) && kinds.insert(io::extension_of(name)).second)
-      notes.push_back(fmt::format("{} and any like it are not used{}", (files.root / name).string(),
-                                  advice ? ": it is " + *advice : ""));
-  }
-  if (notes.size() > kMostNamed) {
-    notes[kMostNamed] = fmt::format("{} more tables or kinds of file are not used", notes.size() - kMostNamed);
-    notes.resize(kMostNamed + 1);
-  }
-  // The folders account for every image themselves.
-  if (!is_folders(chosen)) {
-    const std::unordered_set<std::string_view> used(chosen.files.begin(), chosen.files.end());
-    const auto is_unused = [&](const std::string& image) { return !used.contains(image) && !image.ends_with(".npy"); };
-    if (const auto first = std::ranges::find_if(files.images, is_unused); first != files.images.end())
-      notes.push_back(fmt::format("{} images, such as {}, are not in {}; left out",
-                                  std::ranges::count_if(files.images, is_unused), *first, chosen.name));
-  }
-  std::ranges::move(notes, std::back_inserter(chosen.catalog.value().warnings));
-}
+  Guesses& all_;
+  const io::Path& data_;
+  DataFiles& files_;
+  const ReadOptions& options_;
+  Contenders contenders_;
+  bool is_changed_ = false;  // Whether a reading has grown since it was read.
+};
 
-Proposals propose_all(const io::Inventory& files, const ReadOptions& options) {
-  Proposals all;
-  for (const auto propose : {propose_folders, propose_arrays, propose_tables})
-    std::ranges::move(propose(files, options), std::back_inserter(all));
-  // Of proposals that agree the first is taken: the folders, then the nearest to the top, then the one with splits.
-  std::ranges::stable_sort(all, {}, [](const Proposal& of) {
-    const bool is_folder = fs::is_directory(of.path);
-    return std::tuple(!is_folders(of),
+Guesses guess_all(DataFiles& files, const ReadOptions& options) {
+  if (!options.given.label_pattern.empty()) return guess_patterns(files, options, options.given.label_pattern);
+  if (fits_most(options.remembered.label_pattern, files.images())) {
+    Guesses named = guess_patterns(files, options, options.remembered.label_pattern);
+    if (std::ranges::max(match_labels(named[0].catalog.classes(), options.model_classes)) >= 0) return named;
+  }
+  Guesses all = guess_folders(files, options);
+  std::ranges::move(guess_arrays(files, options), std::back_inserter(all));
+  std::ranges::move(guess_tables(files, options), std::back_inserter(all));
+  // Of guesses that agree the first is taken: the folders, then the nearest to the top, then the one with splits.
+  std::ranges::stable_sort(all, {}, [](const Guess& of) {
+    const bool is_folder = std::filesystem::is_directory(of.path);
+    return std::tuple(!of.has_class_folders(),
                       std::ranges::count((is_folder ? of.path / "any" : of.path).lexically_normal().native(), '/'),
                       !is_folder);
   });
   return all;
 }
 
-// The likeliest reason why nothing, or only a folder with one class, was found.
-void throw_any_failure(const Proposals& all, const io::Inventory& files) {
-  const bool has_pictures = !files.images.empty() && !files.images.front().ends_with(".npy");
-  for (const Proposal& proposal : all | std::views::reverse) {
-    const bool could_be_the_data = proposal.layout == "csv" || proposal.layout == "folders" || !has_pictures;
-    if (proposal.failure && !proposal.is_aside && could_be_the_data) std::rethrow_exception(proposal.failure);
-  }
-}
-
-[[noreturn]] void throw_nothing_found(const io::Path& path, const Proposals& all, const io::Inventory& files,
-                                      const ReadOptions& options) {
-  for (const std::string& name : files.others) {
-    if (const auto advice = io::conversion_advice(name)) throw Error("{} is {}", (files.root / name).string(), *advice);
-  }
-  const auto table = std::ranges::find_if(all, [](const Proposal& of) { return of.failure && of.layout == "csv"; });
-  if (table != all.end() && files.images.empty()) std::rethrow_exception(table->failure);
-  if (!options.given.layout.empty())
-    throw Error("found nothing in {} for layout={}", path.string(), options.given.layout);
-  if (!files.images.empty()) {
-    throw MissingLabels("{} has images but no labels: {}", path.string(),
-                        table != all.end()
-                            ? message_of(table->failure)
-                            : "put them in a folder for each class, or list their paths and labels in labels.csv");
-  }
-  throw Error(
-      "found no data set in {}: expected class folders of images, a table, arrays (npz, npy, mat, HDF5, pickle), IDX "
-      "or CIFAR files, or a zip or tar of those",
-      path.string());
-}
-
 Catalog recognise(const io::Path& path, const ReadOptions& options, int depth) {
-  const bool is_folder = fs::is_directory(path);
-  const io::Inventory files =
-      is_folder ? io::take_inventory(path) : io::Inventory{path.parent_path(), {}, {path.filename()}};
-  Proposals all = is_folder ? propose_all(files, options) : propose_table_file(path, options);
-  if (!is_folder && all.empty()) all = propose_array_file(path, options);
+  constexpr int kDeepestArchive = 4;
+  const bool is_folder = std::filesystem::is_directory(path);
+  DataFiles files(is_folder ? path : path.parent_path(), options);
+  Guesses all = is_folder ? guess_all(files, options) : guess_table_file(path, files, options);
+  if (!is_folder && all.empty()) all = guess_array_file(path, options);
   if (!is_folder && all.empty() && !io::conversion_advice(path.native()) && depth < kDeepestArchive &&
       io::is_archive(path))
     return recognise(io::unpacked(path), options, depth + 1);
+  if (const std::string& layout = options.given.layout; !layout.empty())
+    std::erase_if(all, [&](const Guess& of) {
+      return of.catalog.reading.layout != layout && !(of.failure && of.has_class_folders() && layout == "subfolders");
+    });
 
-  Proposal* chosen = choose(all, path, options);
-  if (chosen == nullptr || (is_folders(*chosen) && !is_plausible(*chosen))) throw_any_failure(all, files);
+  Guess* chosen = nullptr;
+  try {
+    chosen = Contest(all, path, files, options).make();
+  } catch (const Refuted& error) {
+    throw Error("{}{}", error.what(), is_folder && !files.masks().kinds.empty() ? other_job(files) : "");
+  }
+  const bool has_one_folder = chosen != nullptr && chosen->has_class_folders() && !is_plausible(*chosen);
+  if (chosen == nullptr || has_one_folder)
+    throw_any_failure(all, is_folder && !files.images().empty() && !files.images().front().ends_with(".npy"));
+  if (has_one_folder && !options.is_confirmed() && options.model_classes.empty() &&
+      !patterns_to_offer(path, files, options).empty())
+    chosen = nullptr;
   if (chosen != nullptr) {
-    name_the_unused(all, files, *chosen);
-    return std::move(chosen->catalog.value());
+    if (is_folder) name_the_unused(all, files, *chosen);
+    return std::move(chosen->catalog);
   }
   const auto is_archive = [](const std::string& name) {
     return std::ranges::count(std::array{".zip", ".tar", ".tgz"}, io::extension_of(name)) > 0;
   };
-  if (is_folder && std::ranges::count_if(files.others, is_archive) == 1)
-    return recognise(path / *std::ranges::find_if(files.others, is_archive), options, depth);
+  if (is_folder && std::ranges::count_if(files.others(), is_archive) == 1)
+    return recognise(path / *std::ranges::find_if(files.others(), is_archive), options, depth);
   throw_nothing_found(path, all, files, options);
 }
 
 }  // namespace
 
-void Proposal::attempt(const std::function<std::optional<Catalog>()>& read) {
+void Guess::attempt(const std::function<void()>& read) {
   try {
-    catalog = read();
+    read();
   } catch (const Error&) {
     failure = std::current_exception();
   }

@@ -6,10 +6,11 @@ namespace {
 
 // Nothing if the path holds neither image files nor arrays.
 std::optional<Catalog> read_images(const io::Path& path, const ReadOptions& options) {
-  Catalog catalog{.layout = "unlabelled"};
+  Catalog catalog{.reading = {.layout = "unlabelled", .parts = {{.images = path.filename()}}}};
   catalog.sources = unlabelled_arrays(path, options);
   if (catalog.sources.empty() && std::filesystem::is_directory(path))
     catalog.sources.push_back(file_source(path, io::list_images(path), options));
+  if (!catalog.sources.empty() && catalog.sources.front().folder) catalog.reading.parts.front().images.clear();
   for (int32_t source = 0; source < std::ssize(catalog.sources); ++source) {
     for (int32_t index = 0; index < catalog.sources[source].count; ++index)
       catalog.entries.push_back({.source = source, .index = index, .label = -1, .group = -1, .role = Role::kTrain});

@@ -1,0 +1,53 @@
+#include "data/as_table.h"
+
+#include "data/label_lists.h"
+#include "io/cache.h"
+#include "io/csv.h"
+
+namespace flashcaps::data {
+namespace {
+
+// Names that could be taken for lists go into a list themselves.
+std::string label_cell(const Dataset& dataset, const Split& split, const Sample& sample, bool needs_lists) {
+  if (!needs_lists) return dataset.label_text(sample);
+  Json list = Json::array();
+  for (const int32_t label : split.labels_of(sample)) list.push_back(dataset.classes[label]);
+  return to_text(list);
+}
+
+}  // namespace
+
+void write_as_table(const Dataset& dataset, const io::Path& file) {
+  namespace fs = std::filesystem;
+  std::vector<io::Path> folders;  // By source, from the table's own.
+  for (const ImageSource& source : dataset.sources) {
+    if (!source.folder) throw Error("a table lists files, and these images are in {}", source.name(0));
+    const io::Path folder = fs::weakly_canonical(fs::absolute(*source.folder / "."));
+    if (io::is_in_cache(folder, "unpacked"))
+      throw Error("a table lists files, and these images are in an archive; unpack it, and give its folder");
+    folders.push_back(folder.lexically_relative(fs::weakly_canonical(fs::absolute(io::folder_of(file)))));
+  }
+  const std::set<std::string> classes(dataset.classes.begin(), dataset.classes.end());
+  const bool needs_lists = std::ranges::any_of(classes, [&](const std::string& name) {
+    const auto is_separator = [&](char letter) {
+      return letter != '_' && letter != '-' && is_list_of(classes, name, letter);
+    };
+    return name.find_first_of("|[{,;") != std::string::npos || std::ranges::any_of(name, is_separator);
+  });
+  std::vector<std::string> rows(dataset.size());
+  for (const auto& [name, split] : dataset.splits) {
+    for (const Sample& sample : split.samples) {
+      const std::string path = (folders[sample.source] / dataset.name_of(sample)).lexically_normal();
+      // An image without a group is one of its own.
+      const std::string group =
+          dataset.groups.empty() ? "" : ',' + io::csv_text(sample.group < 0 ? path : dataset.groups[sample.group]);
+      rows[sample.number] = fmt::format("{},{},{}{}\n", io::csv_text(path),
+                                        io::csv_text(label_cell(dataset, split, sample, needs_lists)), name, group);
+    }
+  }
+  std::vector<std::string_view> pieces{dataset.groups.empty() ? "path,label,split\n" : "path,label,split,group\n"};
+  pieces.insert(pieces.end(), rows.begin(), rows.end());
+  io::write_atomically(file, pieces);
+}
+
+}  // namespace flashcaps::data

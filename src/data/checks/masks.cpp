@@ -1,0 +1,144 @@
+#include "data/checks/masks.h"
+
+#include <ATen/ATen.h>
+
+#include <ranges>
+#include <unordered_set>
+
+#include "base/text.h"
+#include "io/image.h"
+#include "io/listing.h"
+
+namespace flashcaps::data {
+namespace {
+
+constexpr const char* kBetweenWords = "_-. ";
+
+struct Marks {
+  std::string unmarked;  // The path without them, its extension and any folder called "images".
+  size_t suffix = 0;     // The length of the one in its name, with the extension.
+  bool has_any = false;
+};
+
+Marks marks_of(std::string_view path) {
+  Marks marks;
+  const std::string lower = lower_case(std::string(path));
+  std::string_view rest = lower;
+  for (size_t slash = 0; (slash = rest.find('/')) != std::string_view::npos; rest.remove_prefix(slash + 1)) {
+    const std::string_view folder = rest.substr(0, slash);
+    marks.has_any |= is_mask_word(folder);
+    if (!is_mask_word(folder) && folder != "images" && folder != "image" && folder != "img" && folder != "imgs")
+      marks.unmarked += rest.substr(0, slash + 1);
+  }
+  std::string_view stem = rest.substr(0, rest.rfind('.'));
+  // "scan_mask" and "scan_mask_2"
+  const std::string_view unnumbered = stem.substr(0, stem.find_last_not_of("0123456789_") + 1);
+  const size_t separator = unnumbered.find_last_of(kBetweenWords);
+  if (separator != std::string_view::npos && is_mask_word(unnumbered.substr(separator + 1))) {
+    stem = stem.substr(0, separator);
+    marks.has_any = true;
+  }
+  marks.unmarked += stem;
+  marks.suffix = rest.size() - stem.size();
+  return marks;
+}
+
+// What twins share: "01" for "a/01_test.tif" and "b/01_manual1.gif". Words count as its end only after a number.
+std::string_view shared_name(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view stem = name.substr(0, name.size() - marks_of(name).suffix);
+  size_t end = stem.size();
+  for (size_t at = 0; end > 0 && (at = stem.find_last_of(kBetweenWords, end - 1)) != std::string_view::npos; end = at) {
+    // A word may end in one digit.
+    const std::string_view word = stem.substr(at + 1, end - at - 1);
+    if (word.size() < 2 || has_digit(word.substr(0, word.size() - 1))) break;
+  }
+  return has_digit(stem.substr(0, end)) ? stem.substr(0, end) : stem;
+}
+
+// Nothing if it cannot be read.
+std::optional<bool> has_few_flat_levels(const io::Path& file) {
+  constexpr double kLeastFlatShare = 0.7;
+  constexpr int64_t kSampledRows = 32;
+  constexpr int64_t kMostLevels = 40;
+  constexpr double kLeastShareOfLevels = 0.9;  // The rest are edges, which may be smooth.
+  try {
+    const at::Tensor pixels = io::read_image(file, 0).pixels;
+    const at::Tensor grey = pixels.slice(0, 0, std::nullopt, pixels.size(0) / kSampledRows + 1).to(at::kFloat).sum(2);
+    if (!((grey.diff() == 0).to(at::kFloat).mean().item<double>() >= kLeastFlatShare)) return false;
+    const at::Tensor counts = std::get<2>(at::_unique2(grey, false, false, true));
+    const at::Tensor commonest = std::get<0>(counts.topk(std::min(kMostLevels, counts.numel())));
+    return commonest.sum().item<double>() >= kLeastShareOfLevels * static_cast<double>(grey.numel());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+using FilesByName = std::unordered_map<std::string_view, std::vector<std::string_view>>;
+
+// The photograph that a mask belongs to; empty if it is no mask.
+std::string_view photograph_of(const io::Path& root, std::string_view mask, const FilesByName& by_name) {
+  // More namesakes are images that each folder numbers anew, so then a twin must be in the mask's own folder.
+  constexpr size_t kMostTwins = 8;
+  const std::vector<std::string_view>& namesakes = by_name.at(shared_name(mask));
+  const std::string_view folder = mask.substr(0, namesakes.size() > kMostTwins ? mask.rfind('/') + 1 : 0);
+  std::vector<std::string_view> twins;
+  for (auto at = std::ranges::lower_bound(namesakes, folder); at != namesakes.end() && at->starts_with(folder); ++at) {
+    if (*at != mask && twins.size() < kMostTwins) twins.push_back(*at);
+  }
+  if (twins.empty() || has_few_flat_levels(root / mask) != true) return {};
+  // The nearest first.
+  std::ranges::stable_sort(twins, std::greater(), [&](auto twin) { return std::ranges::mismatch(mask, twin).in1; });
+  const auto found = std::ranges::find(twins, false, [&](auto twin) { return has_few_flat_levels(root / twin); });
+  return found == twins.end() ? "" : *found;
+}
+
+}  // namespace
+
+bool is_mask_word(std::string_view word) {
+  static const std::set<std::string_view> words{"mask",         "masks",         "map",   "maps",        "seg",
+                                                "segmentation", "segmentations", "gt",    "groundtruth", "ground_truth",
+                                                "trimap",       "trimaps",       "label", "labels",      "annotations"};
+  return words.contains(word);
+}
+
+std::string kind_of_file(std::string_view path) {
+  const size_t name = path.rfind('/') + 1;
+  return fmt::format("{}*{}", path.substr(0, name), path.substr(name + shared_name(path).size()));
+}
+
+Masks find_masks(const io::Path& root, const std::vector<std::string>& images, bool by_names_only) {
+  std::unordered_set<std::string> unmarked;
+  std::map<std::string, std::vector<std::string_view>> by_kind;
+  FilesByName by_name;
+  by_name.reserve(images.size());
+  const bool any_is_marked =
+      std::ranges::any_of(images, [](const std::string& path) { return marks_of(path).has_any; });
+  for (const std::string& path : images) {
+    if (any_is_marked && !marks_of(path).has_any) unmarked.insert(marks_of(path).unmarked);
+    by_kind[kind_of_file(path)].push_back(path);
+    by_name[shared_name(path)].push_back(path);
+  }
+  const auto is_marked_twin = [&](std::string_view path) {
+    const Marks marks = marks_of(path);
+    return marks.has_any && unmarked.contains(marks.unmarked);
+  };
+  Masks masks;
+  for (const auto& [kind, files] : by_kind) {
+    if (any_is_marked && 2 * std::ranges::count_if(files, is_marked_twin) >= std::ssize(files))
+      masks.kinds.insert(kind);
+    // JPEG does not keep levels flat.
+    if (masks.kinds.contains(kind) || by_names_only || io::extension_of(kind).starts_with(".jp")) continue;
+    const std::array samples{files.front(), files[files.size() / 2], files.back()};
+    std::string_view photograph;
+    const auto is_mask = [&](std::string_view file) {
+      return !(photograph = photograph_of(root, file, by_name)).empty();
+    };
+    if (!std::ranges::all_of(samples, is_mask)) continue;
+    masks.kinds.insert(kind);
+    masks.by_pixels.emplace_back(samples.back(), photograph);
+  }
+  return masks;
+}
+
+}  // namespace flashcaps::data

@@ -1,0 +1,25 @@
+// Finds the segmentation masks among the images, so that they are not taken for more of them.
+#pragma once
+
+#include <set>
+
+#include "io/files.h"
+
+namespace flashcaps::data {
+
+// Files of one folder whose names end alike: "scans/*_mask.png" for "scans/17_mask.png".
+std::string kind_of_file(std::string_view path);
+
+bool is_mask_word(std::string_view word);
+
+struct Masks {
+  std::set<std::string> kinds;
+  // Of each kind that only its flat pixels give away, one mask and its photograph.
+  std::vector<std::pair<std::string, std::string>> by_pixels;
+};
+
+// A mask has a twin of its name. It is marked, by a suffix such as "_mask" or a folder such as "masks/", where the twin
+// is not; or, unless `by_names_only`, it has a few flat levels where the twin is a photograph.
+Masks find_masks(const io::Path& root, const std::vector<std::string>& images, bool by_names_only);
+
+}  // namespace flashcaps::data
