@@ -28,7 +28,7 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   constexpr double kPassesToUnfreeze = 8;
   constexpr double kMostShareOfTrials = 0.1;
   initialise(plan, options.seed, device);
-  const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds();
+  const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds() - kDrawingSeconds;
   // The trials grow only while they cost next to nothing of the time that is left.
   double image_seconds = INFINITY;
   const Stopwatch trials;
