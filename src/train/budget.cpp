@@ -10,6 +10,8 @@ namespace {
 // Ten epochs of a few hundred images are too few steps to learn from.
 constexpr int64_t kUsualEpochs = 10;
 constexpr int64_t kLeastUsualSteps = 200;
+// On the features of a few dozen images, a head learns nothing more after these.
+constexpr int64_t kMostEpochsOfAHead = 50;
 
 // Left for the checkpoints along the way, and for a machine whose speed wavers.
 constexpr double kReserve = 0.04;
@@ -17,7 +19,10 @@ constexpr double kSavedWeightsPerSecond = 15e6;
 // For the report's pictures.
 constexpr double kDrawingSeconds = 1;
 
-int64_t usual_steps(const Plan& plan) { return std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps); }
+int64_t usual_steps(const Plan& plan, const config::Options& options) {
+  const int64_t steps = std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
+  return options.views && options.unfreeze == 0 ? std::min(steps, kMostEpochsOfAHead * plan.steps_per_epoch()) : steps;
+}
 
 }  // namespace
 
@@ -48,7 +53,7 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   }
   options.unfreeze = std::clamp<int64_t>(blocks / 3, 1, 4);
   options.head_steps =
-      (usual_steps(plan) + plan.steps_per_epoch() - 1) / plan.steps_per_epoch() * plan.steps_per_epoch();
+      (usual_steps(plan, options) + plan.steps_per_epoch() - 1) / plan.steps_per_epoch() * plan.steps_per_epoch();
   return options;
 }
 
@@ -56,13 +61,13 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
                     int64_t final_images) {
   if (config->steps) return *config->steps;
   if (config->epochs) return *config->epochs * plan.steps_per_epoch();
-  if (!config->time) return usual_steps(plan);
+  if (!config->time) return usual_steps(plan, *config);
 
   const auto [budget_text, budget] = *config->time;
   // On kept features the backbone is the cost, and the head's usual steps are cheap beside it. So they are never cut,
   // and one view has no more to teach.
   const bool trains_head_alone = config->views && config->unfreeze == 0 && keeps_features(plan, *config, 0);
-  if (trains_head_alone && config->views == 1) return usual_steps(plan);
+  if (trains_head_alone && config->views == 1) return usual_steps(plan, *config);
   Stepper stepper(plan, config, device);
   if (keeps_features(plan, *config, 0)) keep_features(plan, *config, device);
   const int64_t first = config->unfreeze > 0 ? config->head_steps : 0;
@@ -109,7 +114,8 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   const double epochs = (budget * (1 - kReserve) - since_start.seconds() - ending - head_seconds) / epoch_seconds;
   auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   // A head has soon learnt all that a few fixed views can teach.
-  if (trains_head_alone) steps = std::clamp(steps, usual_steps(plan), 2 * *config->views * usual_steps(plan));
+  if (trains_head_alone)
+    steps = std::clamp(steps, usual_steps(plan, *config), 2 * *config->views * usual_steps(plan, *config));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
   return plan.ranks.from_leader(first + std::max<int64_t>(steps, 1));
 }
