@@ -44,7 +44,7 @@ int32_t Catalog::add_label(const std::string& label) {
 
 std::string Catalog::file_of(const Entry& entry) const {
   if (!sources[entry.source].folder) return "";
-  const std::string name = sources[entry.source].name(entry.index);
+  std::string name = sources[entry.source].name(entry.index);
   if (reading.folder.empty() || name.starts_with('/')) return name;
   return name.starts_with("..") ? (reading.folder / name).lexically_normal().string()
                                 : reading.folder.string() + '/' + name;

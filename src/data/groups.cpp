@@ -86,8 +86,8 @@ void apply_group_pattern(Catalog& catalog, const ReadOptions& options) {
   const bool is_given = !options.given.group_pattern.empty();
   const std::string& text = is_given ? options.given.group_pattern : options.remembered.group_pattern;
   if (text.empty() || (!is_given && !options.given.groups_key.empty())) return;
-  std::vector<std::string> paths;
-  for (const Catalog::Entry& entry : catalog.entries) paths.push_back(catalog.file_of(entry));
+  std::vector<std::string> paths(catalog.entries.size());
+  std::ranges::transform(catalog.entries, paths.begin(), [&](const auto& entry) { return catalog.file_of(entry); });
   if (!is_given && !fits_most(text, paths)) return;
   const PathPattern pattern(text, "group_pattern");
   catalog.groups = {};

@@ -2,11 +2,12 @@
 
 #include <fmt/ranges.h>
 
-#include <map>
 #include <ranges>
+#include <set>
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "io/listing.h"
 
 namespace flashcaps::io {
@@ -54,16 +55,27 @@ std::optional<size_t> join_path(Words& words, const NamesImage& exists) {
   return start;
 }
 
-// Whether the words after the paths are one label: their number varies, or they only ever occur together.
-bool have_labels_with_spaces(const std::vector<Words>& endings, bool keeps_columns) {
-  if (std::ranges::any_of(endings, [&](const Words& words) { return words.size() != endings[0].size(); })) return true;
-  if (keeps_columns || endings.empty() || std::isalpha(static_cast<uint8_t>(endings[0][0][0])) == 0) return false;
-  std::map<std::pair<size_t, std::string_view>, const Words*> homes;
-  return std::ranges::all_of(endings, [&](const Words& words) {
-    return std::ranges::all_of(std::views::iota(size_t{0}, words.size()), [&](size_t at) {
-      return *homes.try_emplace({at, words[at]}, &words).first->second == words;
-    });
-  });
+// Whether the words beside the paths are one label. They are if their number varies, if they only ever occur together,
+// or if they are plain words that are too bound to each other for separate columns.
+bool have_labels_with_spaces(const std::vector<Words>& rows, bool keeps_columns) {
+  if (std::ranges::any_of(rows, [&](const Words& words) { return words.size() != rows[0].size(); })) return true;
+  if (keeps_columns || rows.empty() || std::isalpha(static_cast<uint8_t>(rows[0][0][0])) == 0) return false;
+  const std::set<Words> labels(rows.begin(), rows.end());
+  double combinations = 1;
+  bool occur_together = true;
+  for (size_t at = 0; at < rows[0].size(); ++at) {
+    std::set<std::string_view> values;
+    for (const Words& words : labels) values.insert(words[at]);
+    if (values.contains("test") || values.contains("val")) return false;
+    combinations *= static_cast<double>(values.size());
+    occur_together &= values.size() == labels.size();
+  }
+  const auto are_plain = [](const Words& words) {
+    const std::string_view text(words.front().begin(), words.back().end());
+    return !has_digit(text) && text.find("  ") == std::string::npos && text.find('\t') == std::string::npos;
+  };
+  return occur_together ||
+         (std::ranges::all_of(labels, are_plain) && static_cast<double>(labels.size()) < combinations);
 }
 
 std::string quoted_cell(std::string_view text) {
@@ -138,19 +150,20 @@ bool lists_paths(const Record& list) {
 
 std::string list_as_csv(std::string_view text, const NamesImage& exists, bool keeps_columns) {
   std::vector<Words> rows;
-  std::vector<Words> endings;
-  size_t after_path = 1;
+  std::vector<std::pair<size_t, size_t>> spans;  // Of the words after each row's path, or else of those before it.
+  std::vector<Words> labels;
   for (const std::string_view line : lines_of(text)) {
     Words& words = rows.emplace_back(line.starts_with('#') ? Words() : words_of(line));
     const std::optional<size_t> path = join_path(words, exists);
-    if (!path || *path + 1 == words.size()) continue;
-    after_path = *path + 1;
-    endings.emplace_back(words.begin() + static_cast<int64_t>(after_path), words.end());
+    const auto& [first, end] = spans.emplace_back(!path                      ? std::pair<size_t, size_t>()
+                                                  : *path + 1 < words.size() ? std::pair(*path + 1, words.size())
+                                                                             : std::pair(size_t{0}, *path));
+    if (first < end) labels.emplace_back(&words[first], &words[end - 1] + 1);
   }
-  const bool joins_labels = have_labels_with_spaces(endings, keeps_columns);
+  const bool joins_labels = have_labels_with_spaces(labels, keeps_columns);
   std::string csv;
-  for (Words& words : rows) {
-    if (joins_labels && words.size() > after_path) join_words(words, after_path, words.size() - 1);
+  for (size_t at = 0; Words& words : rows) {
+    if (const auto [first, end] = spans[at++]; joins_labels && first < end) join_words(words, first, end - 1);
     csv += fmt::format("{}\n", fmt::join(words | std::views::transform(quoted_cell), ","));
   }
   return csv;
@@ -194,11 +207,26 @@ std::string json_as_csv(std::string_view text, const std::string& name) {
 }
 
 std::string without_json_wrapping(const std::string& cell) {
-  const Record object = cell.starts_with("{\"") ? parse_shallow(cell, "a label") : Record();
-  if (!object.is_object()) return cell;
-  if (object.size() != 1 || object.front().is_object())
-    throw Error("the label {} is a JSON object of several values; keep only the labels", cell.substr(0, 200));
-  return text_of(object.front());
+  const auto refuse = [&] {
+    return Error("has the label {}, which is an object of several values; keep only the labels", cell.substr(0, 200));
+  };
+  const auto unwrapped = [&](const Record& value) {
+    if (value.is_object() && (value.size() != 1 || value.front().is_object())) throw refuse();
+    return value.is_object() ? value.front() : value;
+  };
+  // Python prints a dictionary with other quotes.
+  if (const size_t colon = cell.find("': ");
+      colon != std::string::npos && (cell.starts_with("{'") || cell.starts_with("[{'"))) {
+    if (!cell.starts_with('{') || cell.rfind("': ") != colon) throw refuse();
+    const std::string value = cell.substr(colon + 3, cell.size() - colon - 4);
+    return value.starts_with('[') ? value : '[' + value + ']';
+  }
+  const Record whole =
+      cell.starts_with("{\"") || cell.starts_with("[{\"") ? parse_shallow(cell, "has a label that") : Record();
+  if (!whole.is_structured()) return cell;
+  Record labels = unwrapped(whole);
+  if (labels.is_array()) std::ranges::transform(labels, labels.begin(), unwrapped);
+  return text_of(labels);
 }
 
 }  // namespace flashcaps::io

@@ -89,6 +89,12 @@ REFUTED = {
     "look like people": lambda root: write(root, lambda i, c: f"P{i // 3:03}/{i}.png"),
     "look measured": lambda root: by_column(root, "path,label", lambda i, c: 18 + i * 7 % 45),
     "numbers from 0.5": lambda root: by_column(root, "path,target", lambda i, c: 0.5 + i % 25),
+    "or cases": lambda root: write(root, lambda i, c: f"{1 + i // 3}/{i}.png"),
+    "class unlabeled": lambda root: write(write(root, "{c}/{i}.png"), "unlabeled/{i}.png", 20, first=60),
+    "made of other": lambda root: by_column(
+        root, "path,label", lambda i, c: c + " and ant" * (i < 6) if i < 50 else "ant"
+    ),
+    '"hond"': lambda root: by_column(root, "path,label", lambda i, c: c.replace("dog", "hond" if i == 1 else "hound")),
     '"dog."': lambda root: by_column(root, "path,label", lambda i, c: c + "." * (i == 1)),
     '"Dog"': lambda root: by_column(root, "path,label", lambda i, c: c.title() if i == 1 else c),
     '"dogg"': lambda root: by_column(root, "path,label", lambda i, c: c + "g" * (i == 1)),
@@ -108,7 +114,7 @@ def test_a_refuted_reading_names_its_cause_and_can_be_confirmed(tmp_path, cause)
 
 
 def test_what_only_looks_odd_stands(tmp_path):
-    numbered = write(tmp_path / "numbered", lambda i, c: f"{i % 30}/{i}.png")
+    numbered = write(tmp_path / "numbered", lambda i, c: f"{i % 30}/{i}.png", 180)
     assert len(read(numbered)[0]) == 30
     blood = by_column(tmp_path / "blood", "path,label", lambda i, c: "AB-" if i == 0 else ["AB+", "O+"][i % 2])
     assert read(blood)[0] == ["AB+", "AB-", "O+"]
@@ -135,7 +141,7 @@ def test_some_pictures_in_two_classes_and_classes_of_two_names_are_mentioned(tmp
     assert (summary["classes"], summary["class_counts"]["train"]) == (PETS, [32, 32, 20])
 
 
-@pytest.mark.parametrize("name", ["{c}/{i}.png", "{c}/{i}_lesion.png", "{c}/drawn/{i}.bmp"])
+@pytest.mark.parametrize("name", ["{c}/{i}.png", "{c}/{i}_lesion.png", "{c}/drawn/{i}.bmp", "{c}/truth{i}.png"])
 def test_masks_are_known_by_their_pixels(tmp_path, name):
     write(write(tmp_path, "{c}/{i}.tif"), name, draw=mask)
     assert read(tmp_path) == (PETS, {"train": 60})
@@ -195,6 +201,8 @@ SPLIT_TABLES = {
     "works.csv": ("name,label,split", lambda i, c: f"{i}.png,{c},{split_of(i)}"),
     "flags.csv": ("file,label,is_train", lambda i, c: f"{c}/{i}.png,{c},{i < 45}"),
     "parts.csv": ("file,is_test", lambda i, c: f"{i}.png,{int(i >= 45)}"),
+    "subsets.csv": ("file,subset", lambda i, c: f"{i}.png,{int(i >= 45)}"),
+    "test.txt": ("", lambda i, c: f"{c}/{i}.png" * (i >= 45)),
     "sets.txt": ("", lambda i, c: f"{c}/{i} {split_of(i)}"),
     "partition.txt": ("", lambda i, c: f"{i}.png {2 * (i >= 45)}"),
     "train_test_split.txt": ("", lambda i, c: f"{i + 1} {int(i < 45)}"),
@@ -228,13 +236,23 @@ def test_a_flat_test_folder_takes_its_labels_from_a_table(tmp_path):
         lambda labels: [{"class": label, "id": 7, "file": name} for name, label in labels.items()],
         lambda labels: {"labels": [[name, label] for name, label in labels.items()]},
         lambda labels: {name: {"label": {"choices": [label]}} for name, label in labels.items()},
+        lambda labels: {name: [{"name": label}] for name, label in labels.items()},
+        lambda labels: {name: str({"choices": [label]}) for name, label in labels.items()},
     ],
-    ids=["by-name", "records", "pairs", "wrapped"],
+    ids=["by-name", "records", "pairs", "wrapped", "objects", "printed-by-python"],
 )
 def test_json(tmp_path, content):
     write(tmp_path, "images/{i}.png")
     (tmp_path / "notes.json").write_text(json.dumps(content({f"{i}.png": PETS[i % 3] for i in range(60)}), indent=1))
     assert succeed("inspect", tmp_path)["class_counts"] == {"train": [20, 20, 20]}
+
+
+@pytest.mark.parametrize("names", [["big red fox", "cat", "old dog"], ["grey fox", "red deer", "red fox"]])
+@pytest.mark.parametrize("row", ["{i} {label}", "{i:03}.png {label}", "{label} images/{i:03}.png"])
+def test_a_list_whose_labels_have_spaces(tmp_path, names, row):
+    write(tmp_path, "images/{i:03}.png")
+    table(tmp_path / "list.txt", "", lambda i, c: row.format(i=i, label=names[i % 3]))
+    assert read(tmp_path) == (names, {"train": 60})
 
 
 def test_patterns_give_labels_and_groups_and_the_model_remembers_them(tmp_path):

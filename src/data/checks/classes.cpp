@@ -12,9 +12,22 @@
 namespace flashcaps::data {
 namespace {
 
+constexpr int64_t kFewImages = 5;
+
+// None for short names and for those with numbers, which often differ so.
+std::vector<std::string> with_a_letter_less(const std::string& name) {
+  constexpr size_t kShortest = 4, kLongest = 60;
+  std::vector<std::string> shorter;
+  if (name.size() < kShortest || name.size() > kLongest || has_digit(name)) return shorter;
+  for (const char* at = name.c_str(); *at != 0; at = g_utf8_next_char(at))
+    shorter.push_back(std::string(name.c_str(), at) + g_utf8_next_char(at));
+  return shorter;
+}
+
 class ClassChecks {
  public:
-  explicit ClassChecks(Catalog& catalog) : catalog_(catalog), are_folders_(catalog.reading.has_class_folders()) {
+  ClassChecks(Catalog& catalog, const ReadOptions& options)
+      : catalog_(catalog), options_(options), are_folders_(catalog.reading.has_class_folders()) {
     const std::vector<int64_t> counts = catalog.label_counts();
     for (size_t label = 0; label < counts.size(); ++label) {
       for (const std::string& name : parts_of(catalog.labels.all()[label])) sizes_[name] += counts[label];
@@ -27,9 +40,9 @@ class ClassChecks {
   std::string first_cause() {
     if (sizes_.size() < 2 || catalog_.labels_in_order) return "";
     warn_of_oddities();
-    for (const auto check :
-         {&ClassChecks::garbled_names, &ClassChecks::splits_as_classes, &ClassChecks::classes_within_a_class,
-          &ClassChecks::numbers_as_classes, &ClassChecks::people_as_classes, &ClassChecks::slips}) {
+    for (const auto check : {&ClassChecks::garbled_names, &ClassChecks::splits_as_classes,
+                             &ClassChecks::classes_within_a_class, &ClassChecks::numbers_as_classes,
+                             &ClassChecks::people_as_classes, &ClassChecks::slips, &ClassChecks::joined_names}) {
       if (std::string cause = (this->*check)(); !cause.empty()) return cause;
     }
     return "";
@@ -54,6 +67,7 @@ class ClassChecks {
 
   // "train" is also a vehicle.
   std::string splits_as_classes() const {
+    static const std::regex store("images|imgs|unlabell?ed|unsorted");
     if (!are_folders_) return "";
     const auto is_no_class = [](const std::string& name) {
       return role_of_word(name) || is_generic(name) || is_storage(name) || is_stray_name(name);
@@ -61,7 +75,7 @@ class ClassChecks {
     for (const std::string& name : names()) {
       if (role_of_word(name) > Role::kTrain || (role_of_word(name) && squeezed(name) != "train"))
         return fmt::format("the class {} is named like a split; move that folder away if it is no class", name);
-      if (lower_case(name) == "images" || lower_case(name) == "imgs")
+      if (name_matches(name, store))
         return fmt::format("the class {} is named like a mere store of images; move that folder away if it is no class",
                            name);
     }
@@ -106,9 +120,9 @@ class ClassChecks {
     const bool has_fractions = std::ranges::any_of(values, [](double value) { return value != std::floor(value); });
     const bool count_through =
         *values.begin() <= 1 && *values.rbegin() - *values.begin() < static_cast<double>(values.size());
-    const bool has_rare_values =
-        usual_size_ <= 2 || (std::ranges::min(std::views::values(sizes_)) == 1 && !names_classes(origin) &&
-                             !names_ids(origin) && (!part.table.empty() || origin.empty()));
+    const bool has_rare_values = usual_size_ <= (names_classes(origin) ? 2 : kFewImages) ||
+                                 (std::ranges::min(std::views::values(sizes_)) == 1 && !names_classes(origin) &&
+                                  !names_ids(origin) && (!part.table.empty() || origin.empty()));
     const bool are_measured =
         (values.size() >= kLeastNamed && (names_a_measurement(origin) || (has_fractions && usual_size_ <= 2))) ||
         (values.size() >= kLeastUnnamed && (has_fractions || (!count_through && has_rare_values)));
@@ -122,17 +136,19 @@ class ClassChecks {
   std::string people_as_classes() const {
     static const std::regex code(R"((?!(?:c|cls|class|label|category|type|n)[ _.-]?\d)[a-z]{1,12}[ _.-]?\d+)",
                                  std::regex::icase);
-    static const std::regex person(R"([A-Z][a-z]+(?:[ _-][A-Z][A-Za-z]*\.?)+|[A-Z]\.?[A-Z]\.?(?:[A-Z]\.?)?)");
+    static const std::regex person(R"([A-Za-z]+(?:,?[ _-][A-Za-z]+\.?)+|[A-Z]\.?[A-Z]\.?(?:[A-Z]\.?)?)");
+    static const std::regex number_or_date(R"(\d[\d_. -]*)");
     const auto are_all = [&](const auto& test) {
       return 10 * std::ranges::count_if(names(), test) >= 9 * std::ssize(sizes_);
     };
     const auto like = [](const std::regex& pattern) {
       return [&](const std::string& name) { return name.size() < 100 && std::regex_match(name, pattern); };
     };
-    const bool are_many_and_small = sizes_.size() >= 20 && usual_size_ <= 5;
-    const bool are_people = (sizes_.size() >= 10 && are_all(is_numbered_subject)) ||
-                            (are_many_and_small && are_all(like(code))) ||
-                            (are_many_and_small && usual_size_ <= 3 && are_all(like(person)));
+    const bool are_many_and_small = sizes_.size() >= 20 && usual_size_ <= kFewImages;
+    const bool are_people =
+        (sizes_.size() >= 10 && are_all(is_numbered_subject)) ||
+        (are_many_and_small && (are_all(like(code)) || (are_folders_ && are_all(like(number_or_date))))) ||
+        (are_many_and_small && usual_size_ <= 3 && are_all(like(person)));
     return are_people ? fmt::format(
                             "the {} classes, such as {}, have about {} images each and look like people or cases; list "
                             "the images with their labels in a table",
@@ -140,7 +156,7 @@ class ClassChecks {
                       : "";
   }
 
-  // A rare class that is a common one but for its case, its punctuation or one more character.
+  // A rare class that is a common one but for its case, its punctuation or one character.
   std::string slips() const {
     const auto bare = [](const std::string& name) {
       // Without markup or a terminal's colours, and with full-width letters as plain ones.
@@ -150,8 +166,11 @@ class ClassChecks {
       std::erase_if(letters, [](char letter) { return std::strchr(" .,;:'\"`*?!_", letter) != nullptr; });
       return letters;
     };
-    std::map<std::string, std::string> commonest;
+    std::map<std::string, std::string> commonest, longer;
     for (const auto& [name, size] : sizes_) {
+      for (const std::string& shorter :
+           size >= 9 && name.size() > 4 ? with_a_letter_less(name) : std::vector<std::string>())
+        longer[shorter] = name;
       std::string& kept = commonest.try_emplace(bare(name), name).first->second;
       if (size > sizes_.at(kept)) kept = name;
     }
@@ -160,11 +179,13 @@ class ClassChecks {
       if (numeric_value(letters) || letters.size() < 2) continue;
       const std::string& other = commonest.at(letters);
       std::string meant = 5 * size <= sizes_.at(other) ? other : "";
-      for (const char* at = name.c_str(); *at != 0 && size <= 2 && name.size() > 3 && !has_digit(name);
-           at = g_utf8_next_char(at)) {
-        const auto shorter = sizes_.find(std::string(name.c_str(), at) + g_utf8_next_char(at));
-        if (shorter != sizes_.end() && shorter->second >= 9 * size) meant = shorter->first;
+      for (const std::string& shorter : size <= 2 ? with_a_letter_less(name) : std::vector<std::string>()) {
+        if (const auto found = sizes_.find(shorter); found != sizes_.end() && found->second >= 9 * size)
+          meant = shorter;
       }
+      if (const auto found = longer.find(name);
+          found != longer.end() && size <= 2 && sizes_.at(found->second) >= 9 * size)
+        meant = found->second;
       if (!meant.empty())
         return fmt::format("the class {:?} has {} images, and differs from {:?} only by a slip; correct it", name, size,
                            meant);
@@ -175,33 +196,46 @@ class ClassChecks {
     return "";
   }
 
+  // A folder can only have one name, so there it is the usual way to give several labels, and no mistake.
+  std::string joined_names() const {
+    static const std::regex between(R"([ _-](?:and|with|plus)[ _-]|[ -/:-@[-`{-~]+)");
+    std::vector<std::pair<std::string, std::string>> found;  // With what joins its parts.
+    for (const std::string& name : names()) {
+      const std::vector<std::string> parts(std::sregex_token_iterator(name.begin(), name.end(), between, -1), {});
+      std::smatch joint;
+      if (parts.size() > 1 && !has_digit(name) &&
+          std::ranges::all_of(parts, [&](const std::string& part) { return sizes_.contains(part); }) &&
+          std::regex_search(name, joint, between))
+        found.emplace_back(name, joint.str().size() > 1 ? trimmed(joint.str()) : joint.str());
+    }
+    if (found.empty() || !options_.given.label_separator.empty() || catalog_.reading.parts.front().labels.size() > 1)
+      return "";
+    const auto& [name, joint] = found.front();
+    std::string cause = fmt::format(
+        "the class {:?} is made of other classes' names; for several labels, {}", name,
+        joint.size() == 1 ? "pass " + separator_setting(joint[0]) : "write them with | between them in a table");
+    if (!are_folders_ && found.size() > 1) return cause;
+    catalog_.warnings.push_back(cause);
+    return "";
+  }
+
   void warn_of_oddities() {
-    std::vector<std::string> unlikely, made_of_others;
-    char separator = 0;
-    const std::set<std::string> all(names().begin(), names().end());
+    std::vector<std::string> unlikely;
     for (const auto& [name, size] : sizes_) {
       if (name == "NA" || name == "None")
         catalog_.warnings.push_back(
             fmt::format("{:?} counts as a class; if it means no label, leave those images out", name));
       const bool is_tiny = 10 * size <= usual_size_ || (size <= 5 && 2 * size <= usual_size_);
       if (are_folders_ && (is_tiny || is_stray_name(name) || is_generic(name))) unlikely.push_back(name);
-      for (const char between : std::string_view(" _-+&,;|#")) {
-        if (has_digit(name) || !is_list_of(all, name, between)) continue;
-        made_of_others.push_back(name);
-        separator = between;
-      }
     }
     if (!unlikely.empty())
       catalog_.warnings.push_back(fmt::format(
           "{} count as classes, though their names or few images suggest otherwise; move away any that is none",
           fmt::join(unlikely | std::views::take(10), ", ")));
-    if (!made_of_others.empty())
-      catalog_.warnings.push_back(fmt::format(
-          "{:?} counts as one class, though it is made of other classes' names; for several labels, pass {}",
-          made_of_others.front(), separator_setting(separator)));
   }
 
   Catalog& catalog_;
+  const ReadOptions& options_;
   bool are_folders_;
   std::map<std::string, int64_t> sizes_;
   int64_t usual_size_ = 0;
@@ -212,7 +246,7 @@ class ClassChecks {
 std::string refute_classes(Catalog& catalog, const ReadOptions& options) {
   const bool are_the_models = !options.model_classes.empty() &&
                               std::ranges::count(match_labels(catalog.classes(), options.model_classes), -1) == 0;
-  return are_the_models ? "" : ClassChecks(catalog).first_cause();
+  return are_the_models ? "" : ClassChecks(catalog, options).first_cause();
 }
 
 void reject_if_refuted(const std::string& cause, const io::Path& data, const ReadOptions& options, Catalog& catalog) {

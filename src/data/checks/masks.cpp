@@ -43,7 +43,7 @@ Marks marks_of(std::string_view path) {
   return marks;
 }
 
-// What twins share: "01" for "a/01_test.tif" and "b/01_manual1.gif". Words count as its end only after a number.
+// What twins share: "01" for "a/img01_test.tif" and "b/01_manual1.gif". A name without a number stays whole.
 std::string_view shared_name(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   const std::string_view stem = name.substr(0, name.size() - marks_of(name).suffix);
@@ -53,24 +53,32 @@ std::string_view shared_name(std::string_view path) {
     const std::string_view word = stem.substr(at + 1, end - at - 1);
     if (word.size() < 2 || has_digit(word.substr(0, word.size() - 1))) break;
   }
-  return has_digit(stem.substr(0, end)) ? stem.substr(0, end) : stem;
+  const size_t start = stem.find_first_of("0123456789");
+  return start < end ? stem.substr(start, end - start) : stem;
 }
 
-// Nothing if it cannot be read.
-std::optional<bool> has_few_flat_levels(const io::Path& file) {
-  constexpr double kLeastFlatShare = 0.7;
+// How an image's grey levels are spread.
+struct Levels {
+  ImageSize size{};
+  int64_t count = 0;           // That nine in ten pixels have. The rest may be smooth edges. 0 if it cannot be read.
+  double commonest_share = 1;  // Of the pixels.
+  double flat_share = 0;       // Of the pixels, which have their neighbour's level.
+};
+
+// Levels that are closer than `step`, of 255, count as one.
+Levels levels_of(const io::Path& file, int step) {
   constexpr int64_t kSampledRows = 32;
-  constexpr int64_t kMostLevels = 40;
-  constexpr double kLeastShareOfLevels = 0.9;  // The rest are edges, which may be smooth.
   try {
-    const at::Tensor pixels = io::read_image(file, 0).pixels;
-    const at::Tensor grey = pixels.slice(0, 0, std::nullopt, pixels.size(0) / kSampledRows + 1).to(at::kFloat).sum(2);
-    if (!((grey.diff() == 0).to(at::kFloat).mean().item<double>() >= kLeastFlatShare)) return false;
+    const io::Image image = io::read_image(file, 0);
+    const at::Tensor& pixels = image.pixels;
+    at::Tensor grey = pixels.slice(0, 0, std::nullopt, pixels.size(0) / kSampledRows + 1).to(at::kFloat).mean(2);
+    if (step > 1) grey = (grey / step).round();
     const at::Tensor counts = std::get<2>(at::_unique2(grey, false, false, true));
-    const at::Tensor commonest = std::get<0>(counts.topk(std::min(kMostLevels, counts.numel())));
-    return commonest.sum().item<double>() >= kLeastShareOfLevels * static_cast<double>(grey.numel());
+    const at::Tensor shares = std::get<0>(counts.sort(0, true)).to(at::kDouble) / grey.numel();
+    return {image.full_size, (shares.cumsum(0) < 0.9).sum().item<int64_t>() + 1, shares[0].item<double>(),
+            (grey.diff() == 0).to(at::kFloat).mean().item<double>()};
   } catch (const Error&) {
-    return std::nullopt;
+    return {};
   }
 }
 
@@ -86,10 +94,20 @@ std::string_view photograph_of(const io::Path& root, std::string_view mask, cons
   for (auto at = std::ranges::lower_bound(namesakes, folder); at != namesakes.end() && at->starts_with(folder); ++at) {
     if (*at != mask && twins.size() < kMostTwins) twins.push_back(*at);
   }
-  if (twins.empty() || has_few_flat_levels(root / mask) != true) return {};
-  // The nearest first.
+  if (twins.empty()) return {};
+  // JPEG blurs the levels, so only black and white can be told there.
+  const bool is_lossy = io::extension_of(mask).starts_with(".jp");
+  const Levels own = levels_of(root / mask, is_lossy ? 32 : 1);
+  if (!(own.flat_share >= 0.7) || own.count > (is_lossy ? 2 : 40) || (is_lossy && own.commonest_share > 0.995))
+    return {};
+  // The nearest first. A drawing has many levels too, but is mostly background.
   std::ranges::stable_sort(twins, std::greater(), [&](auto twin) { return std::ranges::mismatch(mask, twin).in1; });
-  const auto found = std::ranges::find(twins, false, [&](auto twin) { return has_few_flat_levels(root / twin); });
+  const auto found = std::ranges::find_if(twins, [&](std::string_view twin) {
+    const Levels other = levels_of(root / twin, 1);
+    const bool is_as_flat = is_lossy && levels_of(root / twin, 32).count <= 2;
+    const bool is_drawing = other.commonest_share > 0.6 && other.count < 100;
+    return other.size == own.size && other.count >= std::max<int64_t>(16, 4 * own.count) && !is_drawing && !is_as_flat;
+  });
   return found == twins.end() ? "" : *found;
 }
 
@@ -103,8 +121,9 @@ bool is_mask_word(std::string_view word) {
 }
 
 std::string kind_of_file(std::string_view path) {
-  const size_t name = path.rfind('/') + 1;
-  return fmt::format("{}*{}", path.substr(0, name), path.substr(name + shared_name(path).size()));
+  const std::string_view shared = shared_name(path);
+  return fmt::format("{}*{}", std::string_view(path.begin(), shared.begin()),
+                     std::string_view(shared.end(), path.end()));
 }
 
 Masks find_masks(const io::Path& root, const std::vector<std::string>& images, bool by_names_only) {
@@ -127,8 +146,7 @@ Masks find_masks(const io::Path& root, const std::vector<std::string>& images, b
   for (const auto& [kind, files] : by_kind) {
     if (any_is_marked && 2 * std::ranges::count_if(files, is_marked_twin) >= std::ssize(files))
       masks.kinds.insert(kind);
-    // JPEG does not keep levels flat.
-    if (masks.kinds.contains(kind) || by_names_only || io::extension_of(kind).starts_with(".jp")) continue;
+    if (masks.kinds.contains(kind) || by_names_only) continue;
     const std::array samples{files.front(), files[files.size() / 2], files.back()};
     std::string_view photograph;
     const auto is_mask = [&](std::string_view file) {

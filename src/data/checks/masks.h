@@ -7,7 +7,7 @@
 
 namespace flashcaps::data {
 
-// Files of one folder whose names end alike: "scans/*_mask.png" for "scans/17_mask.png".
+// Files of one folder whose names differ only in their numbers: "scans/*_mask.png" for "scans/17_mask.png".
 std::string kind_of_file(std::string_view path);
 
 bool is_mask_word(std::string_view word);

@@ -22,7 +22,7 @@ bool describes_the_file(const std::string& name) {
 // The split that a column of true and false marks: "is_valid", "in_test", "is_training_image". A bare "train" is also
 // a vehicle.
 std::optional<Role> split_flagged_by(const std::string& name, bool may_be_a_class) {
-  static const std::regex pattern("(is|in|for)?(.*?)(?:image)?");
+  static const std::regex pattern("(is|in|for|used?(?:for|in|as))?(.*?)(?:image|flag|sample)?");
   const std::string word = squeezed(name.substr(0, 200));
   std::smatch parts;
   std::regex_match(word, parts, pattern);
@@ -90,7 +90,7 @@ void Columns::find_images(const ReadOptions& options) {
     const std::string name = squeezed(names[at]);
     return name.empty() || name == "index" || name == "unnamed0";
   };
-  const auto is_id = [&](size_t at) { return std::ranges::count(kIdNames, squeezed(names[at])) > 0; };
+  const auto is_id = [&](size_t at) { return std::ranges::count(bare_names(), squeezed(names[at])) > 0; };
   pixels_ = columns_where([&](size_t at) { return squeezed(names[at]).starts_with("pixel"); });
   if (pixels_.empty()) {
     pixels_ = columns_where([&](size_t at) {
@@ -99,14 +99,14 @@ void Columns::find_images(const ReadOptions& options) {
     });
   }
   const auto is_binary = [&](size_t at) { return is_zero_or_one(mark_in(first[at])); };
-  const bool are_flags = !label_ && table_.find_column(kIdNames) && std::ranges::all_of(pixels_, is_binary);
+  const bool are_flags = !label_ && table_.find_column(bare_names()) && std::ranges::all_of(pixels_, is_binary);
   if (pixels_.size() >= kLeastPixels && !are_flags) return;
   pixels_.clear();
 
   has_bare_names_ = true;
   std::vector<size_t> bare = columns_where(
       [&](size_t at) { return !counts_rows(at) && std::ranges::count(table_.columns_of_names(), at) > 0; });
-  path_ = table_.find_column(kIdNames);
+  path_ = table_.find_column(bare_names());
   if (bare.size() == 1 || (!bare.empty() && !table_.has_header())) path_ = bare.front();
 }
 
@@ -123,7 +123,8 @@ bool Columns::is_flag(const Profile& profile) const {
 void Columns::find_splits(const ReadOptions& options) {
   const auto is_split_word = [](const std::string& mark) { return role_of_word(mark).has_value(); };
   const auto is_called_so = [&](const Profile& of) {
-    return squeezed(name_of(of)) == "split" || (spare_.size() == 1 && is_named_for_splits(table_.name()));
+    return std::set<std::string>{"split", "subset", "partition"}.contains(squeezed(name_of(of))) ||
+           (spare_.size() == 1 && is_named_for_splits(table_.name()));
   };
   const auto may_be = [&](const Profile& of) { return of.column != label_; };
   auto candidates = spare_ | std::views::filter(may_be);
@@ -138,7 +139,7 @@ void Columns::find_splits(const ReadOptions& options) {
     const auto& counts = found->counts;
     const bool has_val = counts.contains("2");
     const std::string most = std::ranges::max_element(counts, {}, [](const auto& of) { return of.second; })->first;
-    const bool are_numbers = most == "0" || (most == "1" && !has_val);
+    const bool are_numbers = (most == "0" || (most == "1" && !has_val)) && !counts.contains("3");
     for (const std::string& mark : std::views::keys(counts)) {
       std::optional<Role> role = role_of_word(mark);
       if (are_numbers && (is_zero_or_one(mark) || mark == "2"))
@@ -154,7 +155,10 @@ void Columns::find_splits(const ReadOptions& options) {
     });
     for (const Profile& profile : candidates) {
       const std::optional<Role> role = split_flagged_by(name_of(profile), may_be_classes);
-      if (role && is_flag(profile)) split_marks_.push_back({name_of(profile), "1", *role});
+      // Where most rows are "valid", that word means sound.
+      const bool is_of_most = 2 * profile.count_if([](const std::string& mark) { return mark == "1"; }) > rows_;
+      if (role && is_flag(profile) && !(is_of_most && role == Role::kVal))
+        split_marks_.push_back({name_of(profile), "1", *role});
     }
     const auto has = [&](Role role) { return std::ranges::count(split_marks_, role, &Reading::SplitMark::split) > 0; };
     if (!split_marks_.empty())
@@ -187,8 +191,8 @@ std::vector<std::string> Columns::other_flags() const {
 
 // Rows with a spoilt cell do not count.
 bool Columns::mark_one_class_a_row(const std::vector<std::string>& flags) const {
-  std::vector<size_t> columns;
-  for (const std::string& name : flags) columns.push_back(table_.column(name));
+  std::vector<size_t> columns(flags.size());
+  std::ranges::transform(flags, columns.begin(), [&](const std::string& name) { return table_.column(name); });
   Cells cells;
   for (io::CsvReader rows = table_.rows(); table_.next(rows, cells);) {
     const auto marks = columns | std::views::transform([&](size_t column) { return mark_in(cells[column]); });

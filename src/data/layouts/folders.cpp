@@ -226,11 +226,16 @@ Guesses guess_patterns(DataFiles& files, const ReadOptions& options, const std::
     pattern.insert(0, is_plain && 10 * std::ranges::count_if(images, is_there) >= 9 * std::ssize(images) ? folder + '/'
                                                                                                          : "(?:^|/)");
   if (!label_pattern.empty()) patterns = {label_pattern};
+  // A flat picture whose name starts otherwise than its twin's may be of another class.
+  std::set<std::string> masks = files.masks().kinds;
+  for (const auto& [mask, photograph] : files.masks().by_pixels) {
+    if (io::Path(mask).filename().native()[0] != io::Path(photograph).filename().native()[0])
+      masks.erase(kind_of_file(mask));
+  }
   Guesses all;
   for (const std::string& pattern : patterns) {
     Guess guess{fmt::format("the files' names in {}", files.root().string()), files.root()};
-    guess.catalog.reading = {
-        .layout = "folders", .parts = {{}}, .label_pattern = pattern, .masks = files.masks().kinds};
+    guess.catalog.reading = {.layout = "folders", .parts = {{}}, .label_pattern = pattern, .masks = masks};
     guess.attempt([&] { read_files(files, options, guess.catalog); });
     if (label_pattern.empty()) guess.settings = "--set " + shell_word("label_pattern=" + pattern);
     all.push_back(std::move(guess));

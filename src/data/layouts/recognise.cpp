@@ -197,7 +197,8 @@ class Contest {
   }
 
   void add_side_tables(const Guess& table, Reading& reading) {
-    const bool takes_splits = table.catalog.has_several_splits() && !options_.repeats_a_run;
+    const bool takes_splits =
+        (table.catalog.has_several_splits() || table.standing == Standing::kAside) && !options_.repeats_a_run;
     for (Reading::Part part : table.catalog.reading.parts) {
       if (!takes_splits) {
         part.split.reset();
@@ -208,8 +209,8 @@ class Contest {
     is_changed_ = true;
   }
 
-  // Any other table gives the splits, if it is the only one that divides nearly all the images. The owner's split is
-  // not lost to a faulty row.
+  // Any other table gives the splits, if it is the only one that divides nearly all the images or lists some held-out
+  // ones. The owner's split is not lost to a faulty row.
   void join_splits(Guess& chosen) {
     if (chosen.catalog.has_several_splits() || gives_splits(chosen.catalog.reading.side_tables) ||
         options_.repeats_a_run)
@@ -218,9 +219,14 @@ class Contest {
     const Guess* faulty = nullptr;
     for (Guess& table : all_) {
       const Catalog& rows = table.catalog;
-      if (&table == &chosen || rows.reading.layout != "csv" || !gives_splits(rows.reading.parts)) continue;
+      const bool lists_held_out = table.standing == Standing::kAside && rows.reading.parts.size() == 1 &&
+                                  rows.reading.parts[0].split > Role::kTrain;
+      if (&table == &chosen || rows.reading.layout != "csv" || !(gives_splits(rows.reading.parts) || lists_held_out))
+        continue;
       const int64_t shared = Overlap(chosen, table).size();
-      if (rows.faulty_rows > 0 && shared + rows.faulty_rows > 0) faulty = &table;
+      if (lists_held_out && shared > 0 && shared == std::ssize(rows.entries) && 2 * shared < chosen.catalog.size())
+        tables.emplace(rows.reading.parts[0].table, &table);
+      if (rows.faulty_rows > 0 && !lists_held_out) faulty = &table;
       if (rows.faulty_rows == 0 && rows.has_several_splits() && 10 * shared >= 9 * chosen.catalog.size())
         tables.emplace(rows.reading.parts[0].table, &table);
     }

@@ -78,11 +78,11 @@ std::span<const DataFiles::Ending> DataFiles::ending_in(const std::string& path)
 std::span<const DataFiles::Ending> DataFiles::candidates(const std::string& folder, const Mention& mention,
                                                          bool have_moved) {
   for (const std::string& path : {mention.path, unpadded(mention.path)}) {
-    if (const auto exact = ending_in('/' + folder + path); !exact.empty()) return exact;
+    if (const auto exact = ending_in(fmt::format("/{}{}", folder, path)); !exact.empty()) return exact;
     if (!have_moved) continue;
     const auto anywhere = ending_in(path);
     for (size_t at = 0; at < mention.clues.size() && anywhere.size() > 1; ++at) {
-      if (const auto found = ending_in(mention.clues[at] + '/' + path); !found.empty()) return found;
+      if (const auto found = ending_in(fmt::format("{}/{}", mention.clues[at], path)); !found.empty()) return found;
     }
     if (!anywhere.empty()) return anywhere;
     for (const std::string_view ending : endings_of(path)) {

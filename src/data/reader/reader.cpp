@@ -193,11 +193,10 @@ class Reader {
     mentions.reserve(rows.size());
     for (const Item& row : rows) {
       std::vector<std::string>& clues = mentions.emplace_back(row.path).clues;
-      if (row.split) clues.push_back(fmt::format("{}/{}", split_name(*row.split), row.label));
-      clues.push_back(row.label);
-      clues.push_back(row.group);
+      const std::string split = row.split ? split_name(row.split.value_or(Role::kTrain)) : "";
+      clues = {split.empty() ? "" : fmt::format("{}/{}", split, row.label), row.label, row.group};
       for (const auto& [column, value] : row.possible_ids) clues.push_back(value);
-      if (row.split) clues.emplace_back(split_name(*row.split));
+      clues.push_back(split);
       std::erase(clues, "");
     }
     files_.find(part.table, part.split, mentions, [&](const std::string& file) { return taken_.contains(file); });

@@ -92,11 +92,11 @@ Table::Table(io::Bytes text, std::string name, const ReadOptions& options, const
         (io::extension_of(name_) == ".json" ? io::json_as_csv : io::json_lines_as_csv)(text.view, name_));
   const auto is_header = [paths = path_names(options), labels = options.label_names()](const Cells& cells) {
     const bool has_labels =
-        has_any_name(cells, labels) && (cells.size() > kLeastPixels || has_any_name(cells, kIdNames));
+        has_any_name(cells, labels) && (cells.size() > kLeastPixels || has_any_name(cells, bare_names()));
     return cells.size() > 1 && (has_any_name(cells, paths) || has_labels) &&
            std::ranges::none_of(cells, io::has_image_extension);
   };
-  const auto has_ids = [](const Cells& cells) { return cells.size() > 1 && has_any_name(cells, kIdNames); };
+  const auto has_ids = [](const Cells& cells) { return cells.size() > 1 && has_any_name(cells, bare_names()); };
   const auto has_bare_name = [&](const Cells& cells) {
     return std::ranges::any_of(cells, [&](auto cell) { return exists(value_in(cell)); });
   };

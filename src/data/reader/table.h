@@ -53,7 +53,7 @@ class Table {
 
 // The squeezed names of columns that give paths, and of those that may give bare names.
 std::vector<std::string> path_names(const ReadOptions& options);
-inline const std::vector<std::string> kIdNames{"imageid", "idcode", "id", "name"};
+inline std::vector<std::string> bare_names() { return {"imageid", "idcode", "id", "name"}; }
 
 inline constexpr size_t kLeastPixels = 16;
 std::optional<double> number_in(std::string_view cell);
