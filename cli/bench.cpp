@@ -5,19 +5,14 @@
 namespace flashcaps::cli {
 namespace {
 
-void print_measurements(const Json& rows) {
-  for (const Json& row : rows) {
-    print("{:<17} batch {:<4} {}, {}, {} threads: ", row["workload"].get<std::string>(), row["batch"].get<int64_t>(),
-          row["precision"].get<std::string>(), row[row["device"] == "cpu" ? "simd" : "device"].get<std::string>(),
-          row["threads"].get<int64_t>());
-    if (row.contains("error")) {
-      print("error {:.1e}, within {:.0e}\n", row["error"].get<double>(), row["tolerance"].get<double>());
-      continue;
-    }
-    print("{:.1f} ms, {:.0f} images/s\n", 1e3 * row["seconds"].get<double>(), row["images_per_second"].get<double>());
-    if (!row.contains("parts")) continue;
-    for (const auto& [part, seconds] : row["parts"].items())
-      print("  {:<10} {:6.1f} ms\n", part, 1e3 * seconds.get<double>());
+void print_measurements(const std::vector<api::Measurement>& rows) {
+  for (const api::Measurement& row : rows) {
+    print("{:<17} batch {:<4} {}, {}, {} threads: ", row.workload, row.batch, config::name_of(row.precision),
+          row.device == "cpu" ? row.simd : row.device, row.threads);
+    if (row.error && row.tolerance) print("error {:.1e}, within {:.0e}\n", *row.error, *row.tolerance);
+    if (row.seconds)
+      print("{:.1f} ms, {:.0f} images/s\n", 1e3 * *row.seconds, static_cast<double>(row.batch) / *row.seconds);
+    for (const auto& [part, seconds] : row.parts) print("  {:<10} {:6.1f} ms\n", part, 1e3 * seconds);
   }
 }
 

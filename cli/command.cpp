@@ -30,19 +30,6 @@ void flush_stdout() {
 
 CLI::Option* add_json_flag(CLI::App& command) { return command.add_flag("--json", "Print the result as JSON"); }
 
-CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
-                      std::function<void(const Json&)> show) {
-  CLI::App* command = app.add_subcommand(name, summary);
-  const CLI::Option* json = add_json_flag(*command);
-  command->callback([json, run = std::move(run), show = std::move(show)] {
-    const Json result = run();
-    if (result.is_null()) return;  // Another rank prints it.
-    if (json->count() == 0) return show(result);
-    print("{}\n", to_text(result, 2));
-  });
-  return command;
-}
-
 void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& should_stop) {
   static std::atomic<bool> requested;
   requested = false;
@@ -88,8 +75,12 @@ void add_compute_options(CLI::App& command, api::Compute& compute) {
   add_threads_option(command, compute.threads);
 }
 
-std::string in_points(const Json& fraction, const char* unit) {
-  return fraction.is_null() ? "-" : fmt::format("{:.2f}{}", 100 * fraction.get<double>(), unit);
+std::string percent(std::optional<double> fraction, const char* unit) {
+  return fraction ? fmt::format("{:.2f}{}", 100 * *fraction, unit) : "-";
+}
+
+std::string decimal(std::optional<double> value, int digits) {
+  return value ? fmt::format("{:.{}f}", *value, digits) : "-";
 }
 
 CLI::Validator positive() { return CLI::Range(1, 1'000'000'000).description(""); }

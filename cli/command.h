@@ -35,9 +35,19 @@ void print(fmt::format_string<Args...> format, Args&&... args) {
 
 CLI::Option* add_json_flag(CLI::App& command);
 
-// Adds a command with `--json`. Its result is printed as JSON with that flag, and by `show` without.
-CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, std::function<Json()> run,
-                      std::function<void(const Json&)> show);
+// As JSON if that flag was given, and otherwise by `show`.
+template <class Result, class Show>
+void print_result(const CLI::Option* json_flag, const Result& result, const Show& show) {
+  *json_flag ? print("{}\n", to_text(result, 2)) : show(result);
+}
+
+// Adds a command with `--json`, which prints what `run` gives.
+template <class Run, class Show>
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, Run run, Show show) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->callback([=, json = add_json_flag(*command)] { print_result(json, run(), show); });
+  return command;
+}
 
 // Once training starts, SIGINT and SIGTERM ask it to save and stop.
 void stop_on_signals(std::function<void()>& on_start, std::function<bool()>& should_stop);
@@ -55,8 +65,9 @@ void add_threads_option(CLI::App& command, int64_t& threads);
 // --device and --threads.
 void add_compute_options(CLI::App& command, api::Compute& compute);
 
-// A fraction as a percentage, or a dash for null.
-std::string in_points(const Json& fraction, const char* unit);
+// These give a dash for a missing value.
+std::string percent(std::optional<double> fraction, const char* unit = "%");
+std::string decimal(std::optional<double> value, int digits = 3);
 
 // For a count of at least one.
 CLI::Validator positive();

@@ -4,9 +4,8 @@ namespace flashcaps::cli {
 
 void add_explain(CLI::App& app) {
   const auto request = std::make_shared<api::ExplainRequest>();
-  const auto show = [request](const Json& explanations) {
-    for (const Json& of : explanations)
-      print("{}: {}\n", of["path"].get<std::string>(), of["label"].get<std::string>());
+  const auto show = [request](const std::vector<api::Explanation>& explanations) {
+    for (const api::Explanation& of : explanations) print("{}: {}\n", of.path, of.label);
     print("wrote {}\n", request->out.string());
   };
   CLI::App* command = add_command(

@@ -23,7 +23,7 @@ void add_export(CLI::App& app, const Python& python) {
     return Json{{"out", out->string()}, {"format", "onnx"}};
   };
   CLI::App* command = add_command(app, "export", "Write a model for other runtimes", run,
-                                  [](const Json& result) { print("wrote {}\n", result["out"].get<std::string>()); });
+                                  [out](const Json& /*result*/) { print("wrote {}\n", out->string()); });
   command->add_option("MODEL", *model, "A .safetensors file or a run folder")->required();
   command->add_option("--format", "onnx")->check(CLI::IsMember({"onnx"}, CLI::ignore_case).description(""));
   command->add_option("--out", *out, "FILE.onnx")->required();

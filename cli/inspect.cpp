@@ -13,45 +13,43 @@ std::string in_words(const Json& value) {
 }
 
 // The first few, each on a line of its own.
-void print_findings(const char* title, const Json& findings, const std::function<std::string(const Json&)>& describe) {
+template <class Finding, class Describe>
+void print_findings(const char* title, const std::vector<Finding>& findings, const Describe& describe) {
   constexpr size_t kMostShown = 20;
   print("{}: {}\n", title, findings.empty() ? "none" : std::to_string(findings.size()));
-  for (size_t at = 0; at < std::min(findings.size(), kMostShown); ++at) print("  {}\n", describe(findings[at]));
+  for (size_t at = 0; at < std::min(findings.size(), kMostShown); ++at)
+    print("  {}\n", std::invoke(describe, findings[at]));
   if (findings.size() > kMostShown) print("  --json lists them all\n");
 }
 
-void print_data(const Json& summary) {
-  print("{}\n", in_words(summary["reading"]["sentence"]));
-  for (const Json& example : summary["examples"]) print("  {}\n", in_words(example));
-  print("\n");
-  for (const char* key : {"layout", "shapes", "value_range"}) print("{:<15}{}\n", key, in_words(summary[key]));
-  if (const Json& origin = summary["groups_inferred_from"]; summary["groups"] > 0)
-    print("{:<15}{}{}\n", "groups", in_words(summary["groups"]), origin.is_null() ? "" : ", from " + in_words(origin));
-  const auto print_row = [&](const std::string& name, const auto& cell) {
-    for (const auto& [split, counts] : summary["class_counts"].items()) print("{:>8}", cell(split, counts));
-    print("  {}\n", name);
-  };
-  print("\n");
-  print_row("class", [](const std::string& split, const Json& /*counts*/) { return split; });
-  for (size_t label = 0; label < summary["classes"].size(); ++label) {
-    print_row(summary["classes"][label],
-              [&](const std::string& /*split*/, const Json& counts) { return counts[label].dump(); });
+void print_class_counts(const api::DataSummary& summary) {
+  for (const auto& [split, counts] : summary.class_counts) print("{:>8}", split);
+  print("  class\n");
+  for (size_t label = 0; label < summary.classes.size(); ++label) {
+    for (const auto& [split, counts] : summary.class_counts) print("{:>8}", counts[label]);
+    print("  {}\n", summary.classes[label]);
   }
-  print_row(fmt::format("in all {} classes\n", summary["classes"].size()),
-            [&](const std::string& split, const Json& /*counts*/) { return summary["splits"][split].dump(); });
-  print_findings("unreadable images", summary["unreadable"],
-                 [](const Json& image) { return in_words(image["reason"]); });
-  print_findings("copies of an image in two splits", summary["duplicates"], [](const Json& images) {
-    const auto place = [](const Json& image) {
-      return fmt::format("{} ({})", in_words(image["path"]), in_words(image["split"]));
-    };
-    return fmt::format("{} = {}{}", place(images.front()), place(images.back()), images.size() > 2 ? " and more" : "");
-  });
-  if (summary["groups"] > 0) print_findings("groups in two splits", summary["groups_in_two_splits"], in_words);
+  cli::print("{:>8}  in all {} classes\n\n", fmt::join(summary.sizes, ""), summary.classes.size());
 }
 
-void print_summary(const Json& summary) {
-  if (summary.contains("layout")) return print_data(summary);
+void print_data(const api::DataSummary& summary) {
+  cli::print("{}\n  {}\n\n", describe(summary.reading), fmt::join(summary.examples, "\n  "));
+  print("layout         {}\nshapes         {}\nvalue_range    {}\n", summary.reading.kind(),
+        in_words(api::commonest_shapes(summary)), in_words(summary.value_range));
+  if (const auto& origin = summary.groups_inferred_from; summary.groups > 0)
+    print("groups         {}{}\n", summary.groups, origin ? ", from " + *origin : "");
+  print("\n");
+  print_class_counts(summary);
+  print_findings("unreadable images", summary.unreadable, &api::DataSummary::Unreadable::reason);
+  print_findings("copies of an image in two splits", summary.duplicates, [](const auto& copies) {
+    return fmt::format("{} ({}) = {} ({}){}", copies.front().path, copies.front().split, copies.back().path,
+                       copies.back().split, copies.size() > 2 ? " and more" : "");
+  });
+  if (summary.groups > 0) print_findings("groups in two splits", summary.groups_in_two_splits, std::identity());
+}
+
+// Every field that it has.
+void print_model(const Json& summary) {
   for (const auto& [key, value] : summary.items()) {
     if (!value.is_null()) print("{:<15}{}\n", key, in_words(value));
   }
@@ -61,10 +59,12 @@ void print_summary(const Json& summary) {
 
 void add_inspect(CLI::App& app) {
   const auto request = std::make_shared<api::InspectRequest>();
-  CLI::App* command = add_command(
-      app, "inspect", "Describe a data set or a model",
-      [request] { return std::visit([](const auto& summary) { return Json(summary); }, api::inspect(*request)); },
-      print_summary);
+  CLI::App* command = app.add_subcommand("inspect", "Describe a data set or a model");
+  command->callback([request, json = add_json_flag(*command)] {
+    const api::InspectResult result = api::inspect(*request);
+    if (const auto* data = std::get_if<api::DataSummary>(&result)) return print_result(json, *data, print_data);
+    print_result(json, std::get<api::ModelSummary>(result), print_model);
+  });
   command->add_option("PATH", request->path, "A data set, a .safetensors file or a run folder")->required();
   command->add_option("--table", request->table, "Write the reading as a table, to edit and give as DATA")
       ->type_name("FILE.csv");

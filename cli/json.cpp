@@ -49,8 +49,17 @@ void to_json(Json& json, const ImagePrediction& prediction) {
   json["unknown"] = prediction.unknown;
 }
 
-void to_json(Json& json, const DataSummary& summary) {
+Json commonest_shapes(const DataSummary& summary) {
   constexpr size_t kMostShapes = 10;
+  Json shapes = Json::object();
+  for (const auto& [shape, count] : summary.shapes) {
+    const std::string key = shapes.size() < kMostShapes ? fmt::format("{}", fmt::join(shape, "x")) : "other";
+    shapes[key] = shapes.value(key, int64_t{0}) + count;
+  }
+  return shapes;
+}
+
+void to_json(Json& json, const DataSummary& summary) {
   json = {{"layout", summary.reading.kind()},
           {"reading", summary.reading},
           {"examples", summary.examples},
@@ -60,12 +69,7 @@ void to_json(Json& json, const DataSummary& summary) {
     json["splits"][split] = summary.sizes[at++];
     json["class_counts"][split] = counts;
   }
-  Json shapes = Json::object();
-  for (const auto& [shape, count] : summary.shapes) {
-    const std::string key = shapes.size() < kMostShapes ? fmt::format("{}", fmt::join(shape, "x")) : "other";
-    shapes[key] = shapes.value(key, int64_t{0}) + count;
-  }
-  json.update({{"shapes", shapes},
+  json.update({{"shapes", commonest_shapes(summary)},
                {"value_range", summary.value_range},
                {"groups", summary.groups},
                {"groups_inferred_from", summary.groups_inferred_from},

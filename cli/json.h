@@ -5,6 +5,9 @@
 
 namespace flashcaps::api {
 
+// The counts of the images by "HxWxC", with the rare shapes together as "other".
+Json commonest_shapes(const DataSummary& summary);
+
 void to_json(Json& json, const TrainResult& result);
 FLASHCAPS_JSON_FIELDS(Spread, mean, std, values)
 void to_json(Json& json, const FoldsResult& result);

@@ -6,54 +6,45 @@
 namespace flashcaps::cli {
 namespace {
 
-std::string labels_of(const Json& prediction) {
-  return fmt::format("{}", fmt::join(prediction["labels"].get<std::vector<std::string>>(), "|"));
-}
+using Candidate = tasks::Prediction::Candidate;
 
-void print_as_text(const Json& prediction, bool /*first*/) {
+void print_as_text(const api::ImagePrediction& prediction, bool /*first*/) {
   std::vector<std::string> ranked;
-  const bool is_calibrated = !prediction["probabilities"].is_null();
-  for (const auto& [label, score] : prediction["scores"].items()) {
-    ranked.push_back(is_calibrated
-                         ? fmt::format("{} ({:.1f}%)", label, 100 * prediction["probabilities"][label].get<double>())
-                         : fmt::format("{} ({:.3f})", label, score.get<double>()));
+  for (const auto& [label, score, probability] : prediction.best) {
+    ranked.push_back(probability ? fmt::format("{} ({:.1f}%)", label, 100.0 * *probability)
+                                 : fmt::format("{} ({:.3f})", label, score));
   }
   // Where the answer is not just the first of them.
   std::string answer;
-  if (prediction.contains("labels")) {
-    answer = prediction["labels"].empty() ? "no label; of " : labels_of(prediction) + "; of ";
-  } else if (prediction["label"] != prediction["scores"].begin().key()) {
-    answer = prediction["label"].get<std::string>() + ", by its threshold; of ";
+  if (const auto& labels = prediction.labels) {
+    answer = labels->empty() ? "no label; of " : fmt::format("{}; of ", fmt::join(*labels, "|"));
+  } else if (prediction.label != prediction.best.front().label) {
+    answer = prediction.label + ", by its threshold; of ";
   }
-  cli::print("{}: {}{}{}\n", prediction["path"].get<std::string>(), answer, fmt::join(ranked, ", "),
-             prediction["unknown"] == true ? "; but it is unlike the training images" : "");
+  cli::print("{}: {}{}{}\n", prediction.path, answer, fmt::join(ranked, ", "),
+             prediction.unknown == true ? "; but it is unlike the training images" : "");
 }
 
-void print_as_csv(const Json& prediction, bool first) {
+void print_as_csv(const api::ImagePrediction& prediction, bool first) {
   if (first) {
     print("path,label,score");
-    for (size_t rank = 2; rank <= prediction["scores"].size(); ++rank) print(",label_{0},score_{0}", rank);
-    print(",probability,unknown{}\n", prediction.contains("labels") ? ",labels" : "");
+    for (size_t rank = 2; rank <= prediction.best.size(); ++rank) print(",label_{0},score_{0}", rank);
+    print(",probability,unknown{}\n", prediction.labels ? ",labels" : "");
   }
-  print("{}", io::csv_text(prediction["path"]));
   // A threshold may put the second of two classes first.
-  const std::string answer = prediction["label"];
-  const Json& scores = prediction["scores"];
-  print(",{},{:.6f}", io::csv_text(answer), scores[answer].get<double>());
-  for (const auto& [label, score] : scores.items()) {
-    if (label != answer) print(",{},{:.6f}", io::csv_text(label), score.get<double>());
-  }
-  if (prediction["unknown"].is_null()) {
-    print(",,");
-  } else {
-    print(",{:.6f},{}", prediction["probabilities"][answer].get<double>(), prediction["unknown"].dump());
-  }
-  print("{}\n", prediction.contains("labels") ? "," + io::csv_text(labels_of(prediction)) : "");
+  std::vector<Candidate> ranked = prediction.best;
+  std::ranges::stable_partition(ranked, [&](const Candidate& of) { return of.label == prediction.label; });
+  print("{}", io::csv_text(prediction.path));
+  for (const Candidate& candidate : ranked) print(",{},{:.6f}", io::csv_text(candidate.label), candidate.score);
+  print(",{}",
+        prediction.unknown ? fmt::format("{},{}", decimal(ranked.front().probability, 6), *prediction.unknown) : ",");
+  if (prediction.labels) print(",{}", io::csv_text(fmt::format("{}", fmt::join(*prediction.labels, "|"))));
+  print("\n");
 }
 
 // An element of an array that the caller closes.
-void print_as_json(const Json& prediction, bool first) {
-  const std::string array_of_one = to_text(Json::array({prediction}), 2);
+void print_as_json(const api::ImagePrediction& prediction, bool first) {
+  const std::string array_of_one = to_text(Json::array({Json(prediction)}), 2);
   print("{}{}", first ? '[' : ',', array_of_one.substr(1, array_of_one.size() - 3));
 }
 
@@ -67,7 +58,7 @@ void add_predict(CLI::App& app) {
   command->callback([=] {
     const auto show = *json ? print_as_json : *csv ? print_as_csv : print_as_text;
     bool first = true;
-    api::predict(*request, [&](const Json& prediction) { show(prediction, std::exchange(first, false)); });
+    api::predict(*request, [&](const auto& prediction) { show(prediction, std::exchange(first, false)); });
     if (*json) print("\n]\n");
   });
   command->add_option("MODEL", request->model, "A .safetensors file or a run folder")->required();

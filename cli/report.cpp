@@ -6,33 +6,31 @@
 namespace flashcaps::cli {
 namespace {
 
-void print_groups(const Json& result) {
+void print_groups(const api::ReportResult& result) {
   constexpr const char* kRow = "{:>4}  {:<5} {:>{}} {:>7}  {}\n";
-  const std::string metric = result["metric"];
-  const size_t width = std::max<size_t>(8, metric.size());
-  print(kRow, "runs", "split", metric, width, "spread", "group");
-  for (const Json& group : result["groups"]) {
-    print(kRow, group["runs"].size(), group["split"].is_null() ? "-" : group["split"].get<std::string>(),
-          in_points(group["mean"], "%"), width, in_points(group["std"], ""), group["name"].get<std::string>());
+  const size_t width = std::max<size_t>(8, result.metric.size());
+  print(kRow, "runs", "split", result.metric, width, "spread", "group");
+  for (const report::RunGroup& group : result.groups)
+    print(kRow, group.runs.size(), group.split.value_or("-"), percent(group.mean), width, percent(group.std, ""),
+          group.name);
+  for (const report::GroupDifference& of : result.differences) {
+    print("group {} less group {}: {} points, 95% interval {} to {}, p = {:.2g}\n", of.second, of.first,
+          percent(of.difference, ""), percent(of.interval[0], ""), percent(of.interval[1], ""), of.p_value);
   }
-  for (const Json& of : result["differences"]) {
-    print("group {} less group {}: {} points, 95% interval {} to {}, p = {:.2g}\n", of["second"].dump(),
-          of["first"].dump(), in_points(of["difference"], ""), in_points(of["interval"][0], ""),
-          in_points(of["interval"][1], ""), of["p_value"].get<double>());
-  }
-  for (const Json& chart : result["charts"]) print("chart: {}\n", chart.get<std::string>());
-  print("report: {}\n", result["report"].get<std::string>());
+  for (const api::Path& chart : result.charts) print("chart: {}\n", chart.string());
+  print("report: {}\n", result.report.string());
 }
 
-void print_run_table(const Json& result) {
+void print_run_table(const api::ReportResult& result) {
+  // Numbers are written as in JSON, with all their digits.
   const auto cell = [](const Json& value) {
     return value.is_null() ? "" : value.is_string() ? io::csv_text(value) : value.dump();
   };
-  print("run,seed,fold,steps,seconds,{},split,group,mean,std\n", result["metric"].get<std::string>());
-  for (const Json& group : result["groups"]) {
-    for (const Json& run : group["runs"]) {
-      for (const char* field : {"run", "seed", "fold", "steps", "seconds", "value"}) print("{},", cell(run[field]));
-      print("{},{},{},{}\n", cell(group["split"]), cell(group["name"]), cell(group["mean"]), cell(group["std"]));
+  print("run,seed,fold,steps,seconds,{},split,group,mean,std\n", result.metric);
+  for (const report::RunGroup& group : result.groups) {
+    for (const report::RunSummary& run : group.runs) {
+      print("{},{},{},{},{},{},{},{},{},{}\n", cell(run.run), run.seed, cell(run.fold), run.steps, cell(run.seconds),
+            cell(run.value), cell(group.split), cell(group.name), cell(group.mean), cell(group.std));
     }
   }
 }
@@ -44,7 +42,7 @@ void add_report(CLI::App& app) {
   const auto csv = std::make_shared<bool>(false);
   CLI::App* command = add_command(
       app, "report", "Write a run's page again, or compare runs", [request] { return api::write_report(*request); },
-      [csv](const Json& result) { (*csv ? print_run_table : print_groups)(result); });
+      [csv](const api::ReportResult& result) { (*csv ? print_run_table : print_groups)(result); });
   command->add_option("RUN", request->runs, "Run folders")->required();
   command->add_option("--out", request->out, "FILE.html; by default RUN/report.html, or comparison.html for several");
   command->add_option("--data", request->data, "The run's data, if it has moved");

@@ -5,17 +5,16 @@
 namespace flashcaps::cli {
 namespace {
 
-void print_recipes(const Json& recipes) {
+void print_recipes(const std::vector<api::RecipeSummary>& recipes) {
   constexpr const char* kRow = "{:>12} {:>7} {:>10} {:>5}  {}\n";
   print(kRow, "ours", "spread", "published", "runs", "recipe");
-  for (const Json& recipe : recipes) {
-    const auto print_row = [&](const Json& figure, const char* of_what) {
-      print(kRow, figure["runs"] == 0 ? "not measured" : in_points(figure["mean"], "%"), in_points(figure["std"], ""),
-            in_points(figure["published"], "%"), figure["runs"].get<int64_t>(),
-            recipe["recipe"].get<std::string>() + of_what + (recipe["short_run"] == true ? " (short run)" : ""));
+  for (const api::RecipeSummary& recipe : recipes) {
+    const auto print_row = [&](const api::Figure& figure, const char* of_what) {
+      print(kRow, figure.runs == 0 ? "not measured" : percent(figure.mean), percent(figure.std, ""),
+            percent(figure.published), figure.runs, recipe.recipe + of_what + (recipe.short_run ? " (short run)" : ""));
     };
-    print_row(recipe, "");
-    if (!recipe["pairs"].is_null()) print_row(recipe["pairs"], ", on pairs");
+    print_row(recipe.singles, "");
+    if (recipe.pairs) print_row(*recipe.pairs, ", on pairs");
   }
 }
 

@@ -5,20 +5,16 @@
 namespace flashcaps::cli {
 namespace {
 
-void print_embedded(const Json& result) {
-  print("wrote {} rows of {} values to {} (split: {}), and their paths and labels to {}\n",
-        result["count"].get<int64_t>(), result["dims"].get<int64_t>(), result["out"].get<std::string>(),
-        result["split"].get<std::string>(), result["description"].get<std::string>());
+void print_embedded(const api::EmbedResult& result) {
+  print("wrote {} rows of {} values to {} (split: {}), and their paths and labels to {}\n", result.count, result.dims,
+        result.out.string(), result.split, result.description.string());
 }
 
-void print_neighbors(const Json& queries) {
-  for (const Json& query : queries) {
-    print("{}\n", query["query"].get<std::string>());
-    for (const Json& neighbor : query["neighbors"]) {
-      const Json& label = neighbor["label"];
-      print("{:>10.4f}  {}{}\n", neighbor["distance"].get<double>(), neighbor["path"].get<std::string>(),
-            label.is_null() ? "" : fmt::format(" ({})", label.get<std::string>()));
-    }
+void print_neighbors(const std::vector<api::Neighbors>& queries) {
+  for (const auto& [query, neighbors] : queries) {
+    print("{}\n", query);
+    for (const auto& [index, path, label, distance] : neighbors)
+      print("{:>10.4f}  {}{}\n", distance, path, label ? fmt::format(" ({})", *label) : "");
   }
 }
 

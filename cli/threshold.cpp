@@ -4,13 +4,12 @@ namespace flashcaps::cli {
 
 void add_threshold(CLI::App& app) {
   const auto request = std::make_shared<api::ThresholdRequest>();
-  const auto show = [](const Json& result) {
-    for (const Json& of : result["thresholds"]) {
-      print("{} from a probability of {:.4g}: sensitivity {}, specificity {}\n", of["label"].get<std::string>(),
-            of["threshold"].get<double>(), in_points(of["sensitivity"], "%"), in_points(of["specificity"], "%"));
+  const auto show = [](const api::ThresholdResult& result) {
+    for (const auto& [label, threshold, sensitivity, specificity] : result.thresholds) {
+      print("{} from a probability of {:.4g}: sensitivity {}, specificity {}\n", label, threshold, percent(sensitivity),
+            percent(specificity));
     }
-    print("those are of the {} validation images that chose it; stored in {}\n", result["count"].dump(),
-          result["model"].get<std::string>());
+    print("those are of the {} validation images that chose it; stored in {}\n", result.count, result.model.string());
   };
   CLI::App* command = add_command(
       app, "threshold", "Choose and store a threshold for a wanted sensitivity or specificity",

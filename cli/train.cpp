@@ -11,36 +11,34 @@ bool is_one_of_many_ranks() {
   return std::getenv("RANK") != nullptr && size != nullptr && std::string_view(size) != "1";
 }
 
-void print_folds(const Json& summary) {
+void print_folds(const api::FoldsResult& result) {
   constexpr const char* kRow = "{:<24}{:>7}{:>8}{:>8}\n";
-  const auto decimal = [](const Json& value) {
-    return value.is_null() ? "-" : fmt::format("{:.4f}", value.get<double>());
-  };
-  print(kRow, fmt::format("{} folds", summary["folds"].size()), "mean", "spread", "pooled");
-  for (const auto& [name, of] : summary["metrics"].items())
-    print(kRow, name, decimal(of["mean"]), decimal(of["std"]), decimal(summary["pooled"][name]));
-  for (const char* file : {"predictions", "suspects", "report"})
-    print("{}: {}\n", file, summary[file].get<std::string>());
+  print(kRow, fmt::format("{} folds", result.folds.size()), "mean", "spread", "pooled");
+  for (const auto& [name, of] : result.metrics)
+    print(kRow, name, decimal(of.mean, 4), decimal(of.std, 4), decimal(result.pooled.named(name), 4));
+  print("predictions: {}\nsuspects: {}\nreport: {}\n", result.predictions.string(), result.suspects.string(),
+        result.report.string());
 }
 
-void print_training(const Json& summary) {
-  if (summary.contains("folds")) return print_folds(summary);
-  print("trained {} steps into {}\n", summary["steps"].get<int64_t>(), summary["run"].get<std::string>());
-  const Json& best = summary["best"];
-  if (best.contains("epoch") && best["epoch"] == 0) {
+void print_best_epoch(const store::EpochMetrics& best) {
+  if (best.epoch == 0) {
     print("no epoch did better on the validation images than the first weights, so the run keeps those\n");
-  } else if (best.contains("val_average_precision")) {
-    print("best validation mean average precision {:.3f}, after epoch {}, which these images chose\n",
-          best["val_average_precision"].get<double>(), best["epoch"].get<int64_t>());
-  } else if (best.contains("val_accuracy")) {
-    print("best validation accuracy {:.2f}%, after epoch {}, which these images chose\n",
-          100 * best["val_accuracy"].get<double>(), best["epoch"].get<int64_t>());
-  } else if (best.contains("val_loss")) {
-    print("best validation loss {:.4f}, after epoch {}\n", best["val_loss"].get<double>(),
-          best["epoch"].get<int64_t>());
+  } else if (best.val_average_precision) {
+    print("best validation mean average precision {}, after epoch {}, which these images chose\n",
+          decimal(best.val_average_precision), best.epoch);
+  } else if (best.val_accuracy) {
+    print("best validation accuracy {}, after epoch {}, which these images chose\n", percent(best.val_accuracy),
+          best.epoch);
+  } else if (best.val_loss) {
+    print("best validation loss {}, after epoch {}\n", decimal(best.val_loss, 4), best.epoch);
   }
-  if (summary.contains("result")) print("test accuracy {:.2f}%\n", 100 * summary["result"]["accuracy"].get<double>());
-  if (summary.contains("report")) print("report: {}\n", summary["report"].get<std::string>());
+}
+
+void print_training(const api::TrainResult& result) {
+  print("trained {} steps into {}\n", result.steps, result.run.string());
+  if (result.best) print_best_epoch(*result.best);
+  if (result.record) print("test accuracy {}\n", percent(result.record->at("accuracy").get<double>()));
+  print("report: {}\n", result.report.string());
 }
 
 constexpr const char* kExamples = R"(Examples:
@@ -90,12 +88,14 @@ CLI::Option* add_flag_of(const config::Option& option, CLI::App& command, Json& 
 void add_train(CLI::App& app, const Python& python) {
   const auto request = std::make_shared<api::TrainRequest>();
   const auto url = std::make_shared<std::optional<std::string>>();
-  const auto run = [=] {
+  CLI::App* command = app.add_subcommand("train", "Train a model");
+  command->callback([=, json = add_json_flag(*command)] {
     if (*url || is_one_of_many_ranks()) request->process_group = python.join_ranks(*url);
     stop_on_signals(request->on_start, request->should_stop);
-    return api::wants_folds(*request) ? Json(api::train_folds(*request)) : Json(api::train(*request));
-  };
-  CLI::App* command = add_command(app, "train", "Train a model", run, print_training);
+    if (api::wants_folds(*request)) return print_result(json, api::train_folds(*request), print_folds);
+    // Of several ranks, only the first has a result.
+    if (const auto result = api::train(*request)) print_result(json, *result, print_training);
+  });
   command->footer(kExamples);
   std::vector<CLI::Option*> uncommon;
   for (const config::Key key : config::run_keys()) {
