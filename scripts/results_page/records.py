@@ -9,10 +9,6 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# A record lists only the settings that its recipe gave. Where a default differed in the commit that made the record,
-# the recipe has to name that value.
-FORMER_DEFAULTS = {commit: {"deep-capsnet": {"head": "capsules"}} for commit in ("17985add4b82", "98efb944f733")}
-
 
 @dataclass
 class Figure:
@@ -67,13 +63,14 @@ def column_prefix(group: str, data: str) -> str:
 
 def read_recipes(recipes: Path, results: Path) -> dict[str, Recipe]:
     found = {path.stem: Recipe(path.stem, json.loads(path.read_text()), []) for path in recipes.glob("*.json")}
+    former_defaults = json.loads((recipes.parent / "results/notes/former_defaults.json").read_text())
     for path in sorted(results.glob("*.json")):
         record = json.loads(path.read_text())
         if record["recipe"] not in found:
             raise SystemExit(f"{path} has no recipe")
         recipe = found[record["recipe"]]
         same_steps = record["steps"] == recipe.settings.get("steps", record["steps"])
-        former = FORMER_DEFAULTS.get(record.get("commit"), {}).get(record.get("model"), {})
+        former = former_defaults.get(record.get("commit"), {}).get(record.get("model"), {})
         if not same_steps or former | record.get("settings", recipe.settings) != recipe.settings:
             raise SystemExit(f"{path} is the result of other settings than its recipe has")
         recipe.records.append(record)

@@ -87,12 +87,17 @@ std::vector<Recipe> find_recipes(const std::vector<std::string>& words) {
 std::vector<Json> records_of(const Recipe& recipe, const io::Path& results) {
   std::vector<Json> records;
   if (!fs::exists(results)) return records;
+  const fs::path notes = results / "notes/former_defaults.json";
+  const Json former_defaults = fs::exists(notes) ? io::read_json_object(notes) : Json::object();
   for (const fs::path& file : json_files(results, "*")) {
     if (!file.filename().string().starts_with(recipe.name)) continue;
     Json record = io::read_json_object(file);
     if (record.value("recipe", Json()) != recipe.name) continue;
     if (!is_sound(record)) throw Error("{} is damaged: it needs a seed, and an accuracy in 0..1", file.string());
-    if (!same_settings(record.value("settings", recipe.given), recipe.given)) {
+    Json settings = former_defaults.value(record.value("commit", ""), Json::object())
+                        .value(record.value("model", ""), Json::object());
+    settings.update(record.value("settings", recipe.given));
+    if (!same_settings(settings, recipe.given)) {
       throw Error("{} is the result of other settings than {} has; move it away, or choose other --results",
                   file.string(), recipe.file.string());
     }

@@ -32,6 +32,11 @@ def test_lists_every_shipped_recipe_and_runs_none(tmp_path):
     assert "not measured - 94.59% 0 zs-svhn-transfer-cbam (short run)" in [" ".join(line.split()) for line in lines]
 
 
+def test_lists_the_checkouts_own_results():
+    listed = {row["recipe"]: row["mean"] for row in succeed("reproduce", cwd=ROOT)}
+    assert listed["deep-capsnet-cifar10"] == record(ROOT, "deep-capsnet-cifar10")["accuracy"]
+
+
 def test_a_recorded_headline_is_not_run_again(tmp_path):
     (row,) = succeed("reproduce", "attention-capsnet-cifar1?", "--results", ROOT / "results", cwd=tmp_path)
     assert (row["mean"], row["published"]) == (record(ROOT, "attention-capsnet-cifar10")["accuracy"], 0.8134)
