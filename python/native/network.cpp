@@ -85,7 +85,7 @@ void save_model(const io::Path& path, const FileContents& contents) {
 FileContents as_trained_further(const FileContents& contents) {
   auto classifier = store::Classifier::from_file({contents.first, contents.second}, at::kCPU);
   classifier.calibration.reset();
-  classifier.provenance.doubt_held_out_images();
+  classifier.provenance.mark_all_as_maybe_learnt();
   return contents_of(classifier);
 }
 

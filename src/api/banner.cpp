@@ -25,16 +25,16 @@ std::string list_classes(const data::Dataset& dataset, const data::Subset& image
 void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
                   const std::string& why_weights, at::Device device, const io::Path& folder) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
-  const bool kept = std::ranges::all_of(plan.division.train.split->samples, [&](const data::Sample& sample) {
+  const bool kept = std::ranges::all_of(plan.partition.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
   note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.reading.kind(),
-                   plan.division.train.size(), plan.division.val.size(), plan.classifier.classes().size(),
+                   plan.partition.train.size(), plan.partition.val.size(), plan.classifier.classes().size(),
                    dataset.has_several_labels() ? ", of which an image may have several" : "",
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
   note(fmt::format("       {}\n       For example, {}.", describe(dataset.reading),
                    fmt::join(dataset.examples(), "; ")));
-  if (plan.classifier.task->is_supervised()) note("       " + list_classes(dataset, plan.division.train));
+  if (plan.classifier.task->is_supervised()) note("       " + list_classes(dataset, plan.partition.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));

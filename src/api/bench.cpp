@@ -156,7 +156,7 @@ void time_training(const Workload& workload, at::Device device, Measurement& row
   options.val_fraction = 0;
   train::Plan plan = train::make_plan(dataset, options);
   train::require_memory(plan, device);
-  train::Stepper stepper(plan, train::settle({options}, device), device);
+  train::Stepper stepper(plan, train::final_config({options}, device), device);
   eval::Tally tally;
   int64_t step = 0;
   const auto take = [&] {

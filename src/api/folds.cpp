@@ -94,9 +94,9 @@ std::vector<int64_t> started_folds_of(const FoldPlan& plan, const Path& folder, 
   for (int64_t number = 1; number <= plan.count; ++number) {
     const std::optional<Path> checkpoint = checkpoint_of(store::folder_of_fold(folder, number));
     if (!checkpoint) continue;
-    const auto division = store::Classifier::load(*checkpoint, at::kCPU).provenance.stored_division(*split);
-    if (!division) throw Error("the data has changed since fold {} began; put it back, or start new folds", number);
-    for (const int64_t row : division->test.rows) folds[row] = number;
+    const auto partition = store::Classifier::load(*checkpoint, at::kCPU).provenance.stored_partition(*split);
+    if (!partition) throw Error("the data has changed since fold {} began; put it back, or start new folds", number);
+    for (const int64_t row : partition->test.rows) folds[row] = number;
   }
   return folds;
 }
@@ -113,9 +113,9 @@ void require_feasible(const FoldPlan& plan, const RunInputs& inputs, at::Device 
       const train::Plan fold =
           train::make_plan(inputs.dataset, options, inputs.start.weights, {}, inputs.started_folds);
       if (!fold.classifier.task->is_supervised()) throw Error("--folds needs data with labels");
-      if (fold.division.test.size() == 0) throw Error("the other folds have taken all the images");
+      if (fold.partition.test.size() == 0) throw Error("the other folds have taken all the images");
       train::require_memory(fold, device);
-      validates.insert(fold.division.val.size() > 0);
+      validates.insert(fold.partition.val.size() > 0);
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {
@@ -127,7 +127,7 @@ void require_feasible(const FoldPlan& plan, const RunInputs& inputs, at::Device 
         "some folds would have no validation images, so their predictions could not be pooled; raise --val-fraction");
 }
 
-// The data, the weights and the division of all folds that have no checkpoint yet. `folder` is empty if it is still to
+// The data, the weights and the partition of all folds that have no checkpoint yet. `folder` is empty if it is still to
 // be made.
 RunInputs shared_inputs(const TrainRequest& whole, const FoldPlan& plan, const Path& folder) {
   const config::Asked asked(settings_of_new_fold(whole, plan, folder, 1));

@@ -7,7 +7,7 @@
 #include "devices/compute.h"
 #include "report/findings.h"
 #include "store/run_folder.h"
-#include "train/division.h"
+#include "train/partition.h"
 
 namespace flashcaps::api {
 namespace {

@@ -86,7 +86,7 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   const auto held_out = eval::Predictions::of(classifier, dataset, {images}, scoring);
 
   at::Tensor& thresholds = classifier.calibration.value().thresholds;
-  if (!classifier.task->has_several_labels()) thresholds = at::full({2}, 2.0F, device);
+  if (!classifier.task->has_several_labels()) thresholds = at::full({2}, store::Calibration::kNoThreshold, device);
   ThresholdResult result{out, held_out.outcomes.size()};
   std::vector<std::string> shortfalls;
   for (const int64_t label : labels) {

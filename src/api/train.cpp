@@ -87,7 +87,7 @@ data::Dataset load_data_again(const train::Start& start, const store::Classifier
     try {
       data::Dataset dataset = load(literalness);
       const data::Split* split = dataset.training_split();
-      if (split != nullptr && checkpoint.provenance.stored_division(*split) &&
+      if (split != nullptr && checkpoint.provenance.stored_partition(*split) &&
           (!checkpoint.task->is_supervised() || checkpoint.classes() == dataset.classes))
         return dataset;
     } catch (const Error&) {
@@ -113,12 +113,12 @@ data::Dataset load_unlabelled(const Plan& plan, const std::string& unlabeled, bo
   return data::load_dataset(unlabeled, options);
 }
 
-bool can_calibrate(const Plan& plan) { return plan.classifier.task->is_supervised() && plan.division.val.size() > 0; }
+bool can_calibrate(const Plan& plan) { return plan.classifier.task->is_supervised() && plan.partition.val.size() > 0; }
 
 // Those that must pass through the backbone.
 int64_t images_to_calibrate(const Plan& plan, const config::Options& options) {
   if (!can_calibrate(plan) || train::keeps_features(plan, options, options.head_steps)) return 0;
-  return plan.division.val.size() + eval::images_for_class_means(plan.classifier, plan.training.labelled).size();
+  return plan.partition.val.size() + eval::images_for_class_means(plan.classifier, plan.training.labelled).size();
 }
 
 eval::EvalOptions scoring_options(const Plan& plan, const config::Options& options, const store::Classifier& best,
@@ -132,10 +132,10 @@ eval::EvalOptions scoring_options(const Plan& plan, const config::Options& optio
 
 // Also stores the calibration in the run's best model.
 store::Classifier calibrated_best(const RunFolder& folder, const Plan& plan, const config::Options& options,
-                                  double luck, at::Device device) {
+                                  double selection_bias, at::Device device) {
   store::Classifier best = store::Classifier::load(folder.path(), device);
   if (best.calibration || !can_calibrate(plan)) return best;
-  best.calibration = eval::calibrate(best, plan.training.labelled, plan.division.val, luck,
+  best.calibration = eval::calibrate(best, plan.training.labelled, plan.partition.val, selection_bias,
                                      scoring_options(plan, options, best, device));
   io::write_safetensors(folder.path() / store::kBestModelFile,
                         best.to_file(best.model->parameters.tensors(), best.step));
@@ -181,14 +181,14 @@ std::optional<TrainResult> train(const TrainRequest& request, const RunInputs* s
   const ops::NoAutocast whatever_the_callers;
   const train::ProcessGroup ranks =
       request.process_group ? train::ProcessGroup(*request.process_group) : train::ProcessGroup();
-  const Silence silence(!ranks.leads());
+  const Silence silence(!ranks.is_leader());
   const Quiet quiet(request.quiet);
   // Several ranks stop only in the loop, where they can agree to.
   const InterruptScope before_training(ranks.alone() ? request.should_stop : nullptr);
   std::optional<RunFolder> folder;
-  if (request.resume && ranks.leads()) folder.emplace(RunFolder::open(*request.resume));
+  if (request.resume && ranks.is_leader()) folder.emplace(RunFolder::open(*request.resume));
   std::optional<io::Output> record;
-  if (request.result && ranks.leads()) record = record_output(request, *request.result);
+  if (request.result && ranks.is_leader()) record = record_output(request, *request.result);
   const config::Asked asked = what_is_asked(request, folder, ranks);
   if (!asked.of_run().data) throw UsageError("train needs --data DATA, or --resume RUN");
   const std::optional<store::Classifier> checkpoint = read_checkpoint(folder, ranks);
@@ -226,22 +226,22 @@ std::optional<TrainResult> train(const TrainRequest& request, const RunInputs* s
   const eval::Selection scored = request.result ? images_to_record(request, dataset, selector) : eval::Selection();
   const eval::Selection reported = images_to_report(dataset, selector, options);
 
-  const config::Config settled = train::settle(start, device, ranks);
+  const config::Config settled = train::final_config(start, device, ranks);
   request.on_start();
-  if (ranks.leads() && !folder) {
+  if (ranks.is_leader() && !folder) {
     // A run that names no model has one name, whatever its data chooses.
     folder.emplace(RunFolder::create(request.out, start.reason.empty() ? options.model : asked.of_run().model));
     folder->write_config(settled);  // From here on the run can be resumed.
   }
   if (folder) print_banner(dataset, plan, *settled, start.reason, device, folder->path());
   // A result without labels is a probe's, which is fitted on the training images.
-  const int64_t probed = request.result && !plan.classifier.task->is_supervised() ? plan.division.train.size() : 0;
+  const int64_t probed = request.result && !plan.classifier.task->is_supervised() ? plan.partition.train.size() : 0;
   // Nothing in a run that is resumed changes before this.
   const auto on_accepted = [&](const config::Config& config) {
     if (!folder) return;
     folder->remove_partial_files();
     folder->write_config(config);
-    if (!checkpoint) folder->write_split(dataset, plan.division);
+    if (!checkpoint) folder->write_split(dataset, plan.partition);
   };
 
   std::string stage = "before the first step";
@@ -262,7 +262,7 @@ std::optional<TrainResult> train(const TrainRequest& request, const RunInputs* s
     const InterruptScope after_training(request.should_stop);
     const Stopwatch scoring;
     TrainResult summary{folder->path(), device.str(), outcome.step, outcome.best, plan.classifier.transferred};
-    const store::Classifier best = calibrated_best(*folder, plan, *config, outcome.luck, device);
+    const store::Classifier best = calibrated_best(*folder, plan, *config, outcome.selection_bias, device);
     if (record) {
       summary.record = result_record(request, *config.with_steps(outcome.step), plan, best, dataset, scored,
                                      [&] { return seconds_before + outcome.seconds + scoring.seconds(); });

@@ -12,16 +12,16 @@ struct Unit {
   int32_t label;  // The rarest among them, which most needs to be spread.
   uint64_t key;   // The least among them.
   std::vector<int64_t> rows;
-  Exposure exposure = Exposure::kNone;  // The greatest among them.
-  std::set<int32_t> listed;             // All their labels, if an image may have several.
-  double place = 0;                     // Within its class, from 0 to 1.
+  PriorUse prior_use = PriorUse::kNone;  // The greatest among them.
+  std::set<int32_t> listed;              // All their labels, if an image may have several.
+  double place = 0;                      // Within its class, from 0 to 1.
   bool is_last_of_class = false;
 
   double size() const { return static_cast<double>(rows.size()); }
 };
 
 std::vector<Unit> units_of(const Subset& subset, std::span<const int64_t> copy_sets,
-                           std::span<const Exposure> exposures) {
+                           std::span<const PriorUse> prior_uses) {
   std::map<int32_t, int64_t> counts;
   for (const Sample& sample : subset.samples()) ++counts[sample.label];
   std::vector<Unit> units;
@@ -34,7 +34,7 @@ std::vector<Unit> units_of(const Subset& subset, std::span<const int64_t> copy_s
     if (std::pair(counts[sample.label], sample.label) < std::pair(counts[unit.label], unit.label))
       unit.label = sample.label;
     unit.key = std::min(unit.key, sample.key);
-    unit.exposure = std::max(unit.exposure, exposures[sample.number]);
+    unit.prior_use = std::max(unit.prior_use, prior_uses[sample.number]);
     if (subset.split->lists)
       std::ranges::copy(subset.split->labels_of(sample), std::inserter(unit.listed, unit.listed.end()));
     unit.rows.push_back(row);
@@ -84,13 +84,14 @@ Choice choose_images(const std::vector<Unit>& units, double wanted) {
 
 // Gives each class as many units as it has in `chosen`: first those that the first weights had for the same purpose,
 // which is `best`, then new ones, and none that they have learnt from.
-Choice trade_for_unseen(const std::vector<Unit>& units, const Choice& chosen, Exposure best) {
+Choice trade_for_unseen(const std::vector<Unit>& units, const Choice& chosen, PriorUse best) {
   std::map<int32_t, int64_t> wanted;
   std::vector<std::tuple<bool, bool, bool, size_t>> ranked;
   for (size_t at = 0; at < units.size(); ++at) {
-    const Exposure exposure = units[at].exposure;
+    const PriorUse prior_use = units[at].prior_use;
     wanted[units[at].label] += chosen[at] ? 1 : 0;
-    if (can_be_held_out(exposure)) ranked.emplace_back(exposure != best, exposure != Exposure::kNone, !chosen[at], at);
+    if (can_be_held_out(prior_use))
+      ranked.emplace_back(prior_use != best, prior_use != PriorUse::kNone, !chosen[at], at);
   }
   std::ranges::sort(ranked);
   Choice traded(units.size());
@@ -117,7 +118,7 @@ Choice spread_rare_labels(const std::vector<Unit>& units, Choice chosen, int64_t
       move(at, -1);
   }
   for (size_t at = 0; at < units.size() && room > 0; ++at) {
-    if (!chosen[at] && can_be_held_out(units[at].exposure) &&
+    if (!chosen[at] && can_be_held_out(units[at].prior_use) &&
         std::ranges::any_of(units[at].listed, [&](int32_t label) { return held[label] == 0; }) &&
         std::ranges::all_of(units[at].listed, [&](int32_t label) { return kept[label] > needed; })) {
       move(at, 1);
@@ -166,7 +167,7 @@ Choice choose_fold(const std::vector<Unit>& units, const Fold& fold, std::span<c
   if (!agree) folds = fill_folds(units, started, fold.count);
   Choice chosen;
   for (size_t at = 0; at < units.size(); ++at)
-    chosen.push_back(folds[at] == fold.number && can_be_held_out(units[at].exposure));
+    chosen.push_back(folds[at] == fold.number && can_be_held_out(units[at].prior_use));
   return chosen;
 }
 
@@ -203,29 +204,29 @@ Subset stratified_sample(Subset subset, int64_t limit, int64_t seed) {
   return subset;
 }
 
-Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
-                std::span<const Exposure> exposures) {
-  std::vector<Unit> units = units_of(images, copy_sets, exposures);
-  const auto choose = [&](double fraction, Exposure best, int64_t sides_left) {
+Partition divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
+                 std::span<const PriorUse> prior_uses) {
+  std::vector<Unit> units = units_of(images, copy_sets, prior_uses);
+  const auto choose = [&](double fraction, PriorUse best, int64_t sides_left) {
     const Choice even = choose_images(units, fraction * static_cast<double>(images.size()));
     return spread_rare_labels(units, trade_for_unseen(units, even, best), sides_left);
   };
-  Division division{{images.split}, {images.split}, {images.split}};
+  Partition partition{{images.split}, {images.split}, {images.split}};
   interleave_classes(units, Random(rule.seed)[rule.fold ? "fold" : "test"]);
   hold_out(units,
            rule.fold ? choose_fold(units, *rule.fold, rule.started_folds)
-                     : choose(rule.test_fraction, Exposure::kTested, rule.val_fraction > 0 ? 2 : 1),
-           division.test);
+                     : choose(rule.test_fraction, PriorUse::kTested, rule.val_fraction > 0 ? 2 : 1),
+           partition.test);
   interleave_classes(units, Random(rule.seed)["val"]);
-  hold_out(units, choose(rule.val_fraction, Exposure::kChose, 1), division.val);
-  hold_out(units, Choice(units.size(), true), division.train);
-  return division;
+  hold_out(units, choose(rule.val_fraction, PriorUse::kChose, 1), partition.val);
+  hold_out(units, Choice(units.size(), true), partition.train);
+  return partition;
 }
 
-std::vector<Role> roles_in(const Split& split, const Division& division) {
+std::vector<Role> roles_in(const Split& split, const Partition& partition) {
   std::vector<Role> roles(split.size(), Role::kUnused);
   for (const auto& [role, subset] :
-       {std::pair{Role::kTrain, &division.train}, {Role::kVal, &division.val}, {Role::kTest, &division.test}}) {
+       {std::pair{Role::kTrain, &partition.train}, {Role::kVal, &partition.val}, {Role::kTest, &partition.test}}) {
     if (subset->split != &split) continue;
     for (const int64_t row : subset->rows) roles[row] = role;
   }

@@ -7,7 +7,7 @@
 namespace flashcaps::data {
 
 // How much a model, or one that it started from, has had of an image. Model files store these numbers.
-enum class Exposure : uint8_t {
+enum class PriorUse : uint8_t {
   kNone,
   kTested,       // It is held out for testing.
   kChose,        // It chose an epoch or a threshold.
@@ -15,7 +15,7 @@ enum class Exposure : uint8_t {
   kLearnt,
 };
 
-inline bool can_be_held_out(Exposure exposure) { return exposure < Exposure::kMayBeLearnt; }
+inline bool can_be_held_out(PriorUse prior_use) { return prior_use < PriorUse::kMayBeLearnt; }
 
 // How a run divides its training split.
 struct SplitRule {
@@ -27,7 +27,7 @@ struct SplitRule {
   std::span<const int64_t> started_folds;
 };
 
-struct Division {
+struct Partition {
   Subset train;
   Subset val;
   Subset test;
@@ -40,12 +40,12 @@ int64_t unit_key(const Sample& sample, std::span<const int64_t> copy_sets);
 // image for training. The folds of one seed hold each image exactly once.
 // Images are ranked by their keys, so new ones move an old one to another side only if it lay at the edge of its own.
 // No image is held out that the run's first weights have learnt from, so the parts may be smaller than asked.
-// `copy_sets` and `exposures` are by the samples' numbers.
-Division divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
-                std::span<const Exposure> exposures);
+// `copy_sets` and `prior_uses` are by the samples' numbers.
+Partition divide(const Subset& images, const SplitRule& rule, std::span<const int64_t> copy_sets,
+                 std::span<const PriorUse> prior_uses);
 
-// What the division uses each image of `split` for.
-std::vector<Role> roles_in(const Split& split, const Division& division);
+// What the partition uses each image of `split` for.
+std::vector<Role> roles_in(const Split& split, const Partition& partition);
 
 // A seeded sample of at most `limit` images, in their order. A limit of 0 keeps all.
 Subset sample(Subset subset, int64_t limit, int64_t seed);

@@ -28,25 +28,26 @@ double argmin_of(const std::function<double(double)>& loss) {
 
 // As in Platt's scaling, the targets allow for one mistake more than was seen. A few images that are all right would
 // otherwise ask for certainty. Both kinds of logits are [N,classes], and labels [N,1].
-void fit_weights(Calibration& calibration, const at::Tensor& logits, const at::Tensor& second_opinion,
-                 const at::Tensor& labels, double luck) {
+void fit_weights(Calibration& calibration, const at::Tensor& logits, const at::Tensor& discriminant_logits,
+                 const at::Tensor& labels, double selection_bias) {
   const at::Tensor rivals = logits.scatter(1, labels, -INFINITY).argmax(1, true);
   const at::Tensor right = logits.argmax(1, true).eq(labels).to(at::kFloat);
-  const at::Tensor doubt =
-      right * (luck / (right.mean() + 1e-9)).clamp_max(0.5) + 1 / static_cast<double>(labels.size(0) + 2);
-  const auto loss_at = [&](double output_weight, double second_weight) {
-    const at::Tensor logs = Calibration{output_weight}.logits(logits, second_weight * second_opinion).log_softmax(1);
-    return -at::lerp(logs.gather(1, labels), logs.gather(1, rivals), doubt).mean().item<double>();
+  const at::Tensor smoothing =
+      right * (selection_bias / (right.mean() + 1e-9)).clamp_max(0.5) + 1 / static_cast<double>(labels.size(0) + 2);
+  const auto loss_at = [&](double output_weight, double discriminant_weight) {
+    const at::Tensor logs =
+        Calibration{output_weight}.logits(logits, discriminant_weight * discriminant_logits).log_softmax(1);
+    return -at::lerp(logs.gather(1, labels), logs.gather(1, rivals), smoothing).mean().item<double>();
   };
-  const auto output_weight_for = [&](double second_weight) {
-    return argmin_of([&](double weight) { return loss_at(weight, second_weight); });
+  const auto output_weight_for = [&](double discriminant_weight) {
+    return argmin_of([&](double weight) { return loss_at(weight, discriminant_weight); });
   };
-  double second_weight = 0;
+  double discriminant_weight = 0;
   if (calibration.discriminant.defined()) {
-    second_weight = argmin_of([&](double weight) { return loss_at(output_weight_for(weight), weight); });
-    calibration.discriminant *= second_weight;
+    discriminant_weight = argmin_of([&](double weight) { return loss_at(output_weight_for(weight), weight); });
+    calibration.discriminant *= discriminant_weight;
   }
-  calibration.output_weight = output_weight_for(second_weight);
+  calibration.output_weight = output_weight_for(discriminant_weight);
 }
 
 // Fisher's, with the covariance shrunk hard: the model has learnt these images, so their classes look too compact.
@@ -101,7 +102,7 @@ data::Subset images_for_class_means(const store::Classifier& classifier, const d
 }
 
 Calibration calibrate(const store::Classifier& classifier, const data::Subset& labelled, const data::Subset& held_out,
-                      double luck, const EvalOptions& options) {
+                      double selection_bias, const EvalOptions& options) {
   // The fit passes over their scores a thousand times, or for several labels twenty.
   constexpr int64_t kMostScores = 200'000;
   const at::NoGradGuard no_grad;
@@ -143,7 +144,8 @@ Calibration calibrate(const store::Classifier& classifier, const data::Subset& l
     fit_each_label(calibration, at::cat(logits), at::cat(all_labels));
     return calibration;
   }
-  fit_weights(calibration, at::cat(logits), calibration.second_opinion(unseen), at::cat(all_labels).unsqueeze(1), luck);
+  fit_weights(calibration, at::cat(logits), calibration.discriminant_logits(unseen), at::cat(all_labels).unsqueeze(1),
+              selection_bias);
   return calibration;
 }
 

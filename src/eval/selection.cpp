@@ -5,7 +5,7 @@
 namespace flashcaps::eval {
 namespace {
 
-using data::Exposure;
+using data::PriorUse;
 
 // A seeded sample of `limit` images in all, shared between the subsets by their sizes.
 void apply_limit(std::vector<data::Subset>& subsets, int64_t limit) {
@@ -30,16 +30,16 @@ int64_t Selection::size() const {
 
 Selector::Selector(const data::Dataset& dataset, const store::Provenance& provenance)
     : dataset_(dataset), recognition_(provenance.recognise(dataset)), knows_own_splits_(provenance.has_fingerprints()) {
-  const std::optional<data::Division>& division = recognition_.division;
+  const std::optional<data::Partition>& partition = recognition_.partition;
   for (const auto& [name, split] : dataset.splits) {
-    if (!division || &split != dataset.training_split()) splits_[name] = data::Subset::whole(split);
+    if (!partition || &split != dataset.training_split()) splits_[name] = data::Subset::whole(split);
   }
-  if (!division) return;
+  if (!partition) return;
   for (const auto& [name, subset] :
-       {std::pair{"train", division->train}, {"val", division->val}, {"test", division->test}}) {
+       {std::pair{"train", partition->train}, {"val", partition->val}, {"test", partition->test}}) {
     if (subset.size() > 0) splits_.try_emplace(name, subset);
   }
-  if (division->test.size() > 0 && dataset.own_split("test") != nullptr) splits_.emplace("fold", division->test);
+  if (partition->test.size() > 0 && dataset.own_split("test") != nullptr) splits_.emplace("fold", partition->test);
 }
 
 bool Selector::can_score(const std::string& split) const {
@@ -63,11 +63,11 @@ Selection Selector::finish(Selection selection, int64_t limit) const {
   apply_limit(selection.subsets, limit);
   if (splits_.contains("train")) selection.training = splits_.at("train");
   for (const data::Subset& subset : selection.subsets) {
-    const bool validated = !knows_own_splits_ && recognition_.division && subset.split == dataset_.own_split("val");
+    const bool validated = !knows_own_splits_ && recognition_.partition && subset.split == dataset_.own_split("val");
     for (const data::Sample& sample : subset.samples()) {
-      selection.learnt += recognition_.of(sample) == Exposure::kLearnt ? 1 : 0;
-      selection.chose_epoch += validated || recognition_.of(sample) == Exposure::kChose ? 1 : 0;
-      selection.unchecked += recognition_.of(sample) == Exposure::kMayBeLearnt ? 1 : 0;
+      selection.learnt += recognition_.of(sample) == PriorUse::kLearnt ? 1 : 0;
+      selection.chose_epoch += validated || recognition_.of(sample) == PriorUse::kChose ? 1 : 0;
+      selection.unchecked += recognition_.of(sample) == PriorUse::kMayBeLearnt ? 1 : 0;
     }
     selection.skipped += std::ranges::count_if(dataset_.unreadable, [&](const data::Dataset::Unreadable& image) {
       const auto home = dataset_.splits.find(data::split_name(image.role));
@@ -84,9 +84,9 @@ Selection Selector::take(const std::string& split, int64_t limit) const {
 
 Selection Selector::to_score(const std::optional<std::string>& split, int64_t limit) const {
   if (split && (*split == "train" || *split == "all")) return take(*split, limit);
-  Selection selection{{split.value_or(splits_.contains("test")                           ? "test"
-                                      : recognition_.division && splits_.contains("val") ? "val"
-                                                                                         : "all")}};
+  Selection selection{{split.value_or(splits_.contains("test")                            ? "test"
+                                      : recognition_.partition && splits_.contains("val") ? "val"
+                                                                                          : "all")}};
   for (const data::Subset& subset : subsets_of(selection.split)) {
     selection.subsets.push_back(recognition_.unseen(subset));
     selection.seen += subset.size() - selection.subsets.back().size();
@@ -112,16 +112,16 @@ Selection Selector::to_score(const std::optional<std::string>& split, int64_t li
 data::Subset Selector::to_choose_by() const {
   if (!has("val")) return {};
   return splits_.at("val").where([&](const data::Sample& sample) {
-    return recognition_.of(sample) == Exposure::kNone || recognition_.of(sample) == Exposure::kChose;
+    return recognition_.of(sample) == PriorUse::kNone || recognition_.of(sample) == PriorUse::kChose;
   });
 }
 
 // A run is scored on the split that it stored, which may have been made without these groups.
 void Selector::warn_of_shared_groups(const Selection& selection) const {
-  if (!recognition_.division || !splits_.contains("train")) return;
+  if (!recognition_.partition || !splits_.contains("train")) return;
   std::set<int32_t> learnt;
   for (const data::Sample& sample : splits_.at("train").samples()) {
-    if (sample.group >= 0 && recognition_.of(sample) == Exposure::kLearnt) learnt.insert(sample.group);
+    if (sample.group >= 0 && recognition_.of(sample) == PriorUse::kLearnt) learnt.insert(sample.group);
   }
   const int64_t shared =
       std::ranges::count_if(data::groups_of(selection.subsets), [&](int32_t group) { return learnt.contains(group); });

@@ -20,7 +20,7 @@ class Selector {
  public:
   Selector(const data::Dataset& dataset, const store::Provenance& provenance);
 
-  bool is_the_runs_data() const { return recognition_.division.has_value(); }
+  bool is_the_runs_data() const { return recognition_.partition.has_value(); }
   bool has(const std::string& split) const { return splits_.contains(split); }
   // Whether the split is there, with an image that the model has not learnt from.
   bool can_score(const std::string& split) const;

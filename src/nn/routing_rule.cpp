@@ -16,14 +16,14 @@ namespace flashcaps::nn {
 namespace {
 
 // Once the votes agree, a parent's length goes with children / parents, and so Adam's steps go with the inverse. The
-// factors were chosen on validation images, for 1,152 children and 10 parents of 16 dimensions.
+// factors were chosen on validation images, for CapsNet's shape.
 Parameter vote_weights(const std::string& name, const RoutingOptions& options) {
   constexpr double kLrScale = 2;
   constexpr double kLrScaleOfFew = 0.1;
-  const double children = static_cast<double>(options.children) / 1152;
-  const double parents = static_cast<double>(options.parents) / 10;
-  const double scale =
-      (options.few_children ? std::sqrt(parents) : parents) / std::sqrt(static_cast<double>(options.out_dims) / 16);
+  const double children = static_cast<double>(options.children) / ops::kCapsNetChildren;
+  const double parents = static_cast<double>(options.parents) / ops::kCapsNetParents;
+  const double scale = (options.few_children ? std::sqrt(parents) : parents) /
+                       std::sqrt(static_cast<double>(options.out_dims) / ops::kCapsNetDims);
   // Few positions hold any one part, so shared matrices need longer votes: three times, for a map of 5×5.
   const double sharing = std::cbrt(static_cast<double>(options.positions));
   return {.name = name + ".weight",

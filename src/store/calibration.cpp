@@ -33,15 +33,16 @@ at::Tensor Calibration::is_unknown(const at::Tensor& directions, const at::Tenso
   return (distance(directions) > farthest).logical_or(contrast < least_contrast).logical_or(roughness > most_roughness);
 }
 
-at::Tensor Calibration::second_opinion(const at::Tensor& directions) const {
+at::Tensor Calibration::discriminant_logits(const at::Tensor& directions) const {
   if (!discriminant.defined()) return at::zeros_like(at::linear(directions, class_means));
   return at::linear(directions, discriminant.slice(1, 0, -1), discriminant.select(1, -1));
 }
 
-at::Tensor Calibration::logits(const at::Tensor& own_logits, const at::Tensor& second_opinion) const {
-  constexpr double kLeastLead = 1e-3;
-  const at::Tensor mixed = output_weight * own_logits + second_opinion;
-  return at::where(own_logits == own_logits.amax(1, true), mixed.amax(1, true) + kLeastLead, mixed);
+at::Tensor Calibration::logits(const at::Tensor& own_logits, const at::Tensor& discriminant_logits) const {
+  // The class with the best score keeps the greatest probability, by at least this margin in the logits.
+  constexpr double kLeastMargin = 1e-3;
+  const at::Tensor mixed = output_weight * own_logits + discriminant_logits;
+  return at::where(own_logits == own_logits.amax(1, true), mixed.amax(1, true) + kLeastMargin, mixed);
 }
 
 std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Device device) {

@@ -19,8 +19,9 @@ struct Calibration {
   double most_roughness = 1e9;
   at::Tensor platt;  // For several labels, in place of the first two: each one's slope and bias, [2,classes].
   // [classes]: the probability from which an image has a label. Of two exclusive classes one may have a threshold, and
-  // the other then has 2; otherwise this is undefined.
+  // the other then has kNoThreshold; otherwise this is undefined.
   at::Tensor thresholds;
+  static constexpr float kNoThreshold = 2;  // No probability reaches it.
 
   // The model's own logits, or else the roots of its scores. -> [B,classes]
   static at::Tensor logits_of(const models::Output& output);
@@ -34,9 +35,9 @@ struct Calibration {
   // -> bool [B]
   at::Tensor is_unknown(const at::Tensor& directions, const at::Tensor& images) const;
   // The discriminant's logits, or zeros. -> [B,classes]
-  at::Tensor second_opinion(const at::Tensor& directions) const;
+  at::Tensor discriminant_logits(const at::Tensor& directions) const;
   // Their softmax are the probabilities, of which the greatest is that of the best score. All are [B,classes].
-  at::Tensor logits(const at::Tensor& own_logits, const at::Tensor& second_opinion) const;
+  at::Tensor logits(const at::Tensor& own_logits, const at::Tensor& discriminant_logits) const;
 
   // Their sigmoids are the probabilities of several labels.
   at::Tensor label_logits(const at::Tensor& own_logits) const { return own_logits.mul(platt[0]).add(platt[1]); }

@@ -136,7 +136,7 @@ Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images) 
     verdict.ranking = calibration->label_logits(own_logits);
     verdict.probabilities = verdict.ranking.sigmoid();
   } else {
-    const at::Tensor logits = calibration->logits(own_logits, calibration->second_opinion(directions));
+    const at::Tensor logits = calibration->logits(own_logits, calibration->discriminant_logits(directions));
     verdict.ranking = logits.to(at::kDouble).log_softmax(1).to(at::kFloat);
     verdict.probabilities = logits.softmax(1);
   }
@@ -157,17 +157,18 @@ Verdict Classifier::judge_windows(const at::Tensor& features) const {
   return verdict;
 }
 
-// Of two exclusive classes, the one without a threshold has one above 1, and takes what the other leaves.
+// Of two exclusive classes, the one with a threshold wins if it passes, and the other takes the rest.
 at::Tensor Classifier::decide_by_thresholds(const at::Tensor& passes) const {
   if (task->has_several_labels()) return passes;
-  return (2 * passes.to(at::kFloat) + (calibration.value().thresholds > 1)).argmax(1);
+  const at::Tensor has_none = calibration.value().thresholds == Calibration::kNoThreshold;
+  return (2 * passes.to(at::kFloat) + has_none).argmax(1);
 }
 
 std::vector<std::pair<std::string, double>> Classifier::thresholds() const {
   std::vector<std::pair<std::string, double>> named;
   for (int64_t label = 0; calibration && has_thresholds() && label < std::ssize(classes()); ++label) {
     const auto threshold = calibration->thresholds[label].item<double>();
-    if (threshold <= 1) named.emplace_back(classes()[label], threshold);
+    if (threshold != Calibration::kNoThreshold) named.emplace_back(classes()[label], threshold);
   }
   return named;
 }

@@ -138,7 +138,7 @@ Weights from_published_file(const std::string& name, const io::TensorFile& file,
                        weights);
   });
   take_tensors(file, weights);
-  weights.suits = [is_plain](config::Options& options) {
+  weights.add_default_head = [is_plain](config::Options& options) {
     options.grid = 1;
     options.decoder = false;
     (is_plain ? suit_resnet18 : suit_token_head)(options);

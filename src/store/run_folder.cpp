@@ -77,9 +77,9 @@ void RunFolder::write_config(const config::Config& config) const {
   io::write_json(path_ / kConfigFile, stored);
 }
 
-void RunFolder::write_split(const data::Dataset& dataset, const data::Division& division) const {
-  const data::Split& source = *division.train.split;
-  const std::vector<data::Role> roles = data::roles_in(source, division);
+void RunFolder::write_split(const data::Dataset& dataset, const data::Partition& partition) const {
+  const data::Split& source = *partition.train.split;
+  const std::vector<data::Role> roles = data::roles_in(source, partition);
   std::string text = fmt::format("index,path,label,{}split\n", dataset.groups.empty() ? "" : "group,");
   for (int64_t row = 0; row < source.size(); ++row) {
     if (roles[row] == data::Role::kUnused) continue;

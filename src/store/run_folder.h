@@ -47,7 +47,7 @@ class RunFolder {
   void remove_partial_files() const;
   void write_config(const config::Config& config) const;
   // Lists the images of the training split that the run uses, and for what.
-  void write_split(const data::Dataset& dataset, const data::Division& division) const;
+  void write_split(const data::Dataset& dataset, const data::Partition& partition) const;
   void write_metrics(const std::vector<EpochMetrics>& rows) const;
 
  private:

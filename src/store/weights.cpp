@@ -110,7 +110,7 @@ config::Defaults Weights::defaults_for(const std::string& model) const {
     suggested.resize = input.resize;
     // Capsules take the second stage's output.
     if (family == "extractor" && model != family) suggested.stages = std::min<int64_t>(options.stages, 2);
-    suits(suggested);
+    add_default_head(suggested);
     if (is_pretrained) train_as_pretrained(suggested);
   };
 }

@@ -11,7 +11,7 @@ struct Weights {
   std::string name;    // Finds them again from any directory.
   std::string family;  // Of the network that learnt them.
   config::ModelOptions options;
-  config::Defaults suits = [](config::Options& /*options*/) {};  // The head that suits a bare backbone.
+  config::Defaults add_default_head = [](config::Options& /*options*/) {};  // The head that suits a bare backbone.
   data::Preprocessing input;
   std::vector<std::string> classes;  // Empty without a head of ours.
   nn::NamedTensors tensors;          // In fp32, under our names.

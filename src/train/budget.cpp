@@ -39,13 +39,13 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   const Stopwatch trials;
   for (const int64_t images : {1, 1, 8, 8}) {
     if (trials.seconds() * static_cast<double>(images) >= kMostShareOfTrials * seconds) break;
-    const data::Subset few = data::sample(plan.division.train, images, 0);
+    const data::Subset few = data::sample(plan.partition.train, images, 0);
     const Stopwatch trial;
     eval::evaluate(plan.classifier, few, {few.size(), device});
     image_seconds = std::min(image_seconds, trial.seconds() / static_cast<double>(few.size()));
   }
   const double passes = plan.ranks.from_leader(
-      seconds / image_seconds / static_cast<double>(plan.division.train.size() + plan.division.val.size()));
+      seconds / image_seconds / static_cast<double>(plan.partition.train.size() + plan.partition.val.size()));
   const int64_t blocks = std::ssize(plan.classifier.model->backbone_blocks());
   if (passes < kPassesToUnfreeze || blocks == 0) {
     options.views = std::clamp<int64_t>(static_cast<int64_t>(0.7 * passes), 1, kMostViews);
@@ -96,7 +96,7 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
       first == 0 ? 0 : static_cast<double>(first * plan.batch_size) * seconds_per_image(0, first, 0);
   const double learning_seconds = seconds_per_image(first, INT32_MAX, std::min(0.025 * budget, 20.0));
 
-  const data::Subset batch = data::sample(plan.division.train, plan.rank_batch_size(), 0);
+  const data::Subset batch = data::sample(plan.partition.train, plan.rank_batch_size(), 0);
   const auto image_seconds = [&](const auto& features) {
     const eval::EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .features = features};
     if (!device.is_cpu()) eval::evaluate(plan.classifier, batch, options);  // The first call chooses kernels.
@@ -106,7 +106,7 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   };
   const double validation =
       image_seconds(keeps_features(plan, *config, first) ? plan.kept_features.lookup() : nullptr) *
-      static_cast<double>(plan.ranks.count_of(plan.division.val.size()));
+      static_cast<double>(plan.ranks.count_of(plan.partition.val.size()));
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
       validation + scoring + kDrawingSeconds + plan.classifier.model->parameters.count() / kSavedWeightsPerSecond;

@@ -41,7 +41,7 @@ class Loop {
       check_interrupt();
       if (plan_.ranks.alone() && should_stop()) throw Interrupted();
     };
-    if (finished()) return {step_, true, earlier_seconds_, best_, luck()};
+    if (finished()) return {step_, true, earlier_seconds_, best_, selection_bias()};
     Progress progress("step", step_, steps_);
     double images = 0;
     try {
@@ -69,7 +69,7 @@ class Loop {
     }
     save();
     plan_.ranks.gather(nullptr);  // A launcher may end the leader as soon as another rank exits.
-    return {step_, finished(), seconds(), best_, luck()};
+    return {step_, finished(), seconds(), best_, selection_bias()};
   }
 
  private:
@@ -77,7 +77,7 @@ class Loop {
   // Closing an epoch empties the tally.
   bool epoch_is_over() const { return tally_.count() > 0 && at_epoch_end(); }
   bool finished() const { return has_ended_early_ || (step_ >= steps_ && tally_.count() == 0); }
-  double seconds() const { return earlier_seconds_ + sitting_.seconds(); }
+  double seconds() const { return earlier_seconds_ + since_resuming_.seconds(); }
   nn::NamedTensors weights() const { return plan_.classifier.model->parameters.tensors(); }
 
   // Blocks that have yet to unfreeze get their turn, and their full patience.
@@ -109,7 +109,7 @@ class Loop {
                             tally_.loss(), tally_.terms()};
     std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
     if (task.is_supervised()) line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
-    const Merit merit = plan_.division.val.size() > 0 ? add_validation(row, line, check_stop) : Merit();
+    const Merit merit = plan_.partition.val.size() > 0 ? add_validation(row, line, check_stop) : Merit();
     row.seconds = seconds();
     metrics_.push_back(row);
     tally_ = {};
@@ -121,7 +121,7 @@ class Loop {
   void consider_first_weights(Progress& progress, const std::function<void()>& check_stop) {
     const auto& layers = plan_.classifier.transferred;
     if (step_ > 0 || best_ || !layers || !layers->started.empty() || !plan_.classifier.task->is_supervised() ||
-        plan_.division.val.size() == 0)
+        plan_.partition.val.size() == 0)
       return;
     store::EpochMetrics row;
     std::string line = "the first weights";
@@ -159,9 +159,9 @@ class Loop {
 
   // On the images of all ranks.
   eval::Evaluation validate(const std::function<void()>& check_stop) const {
-    const auto own = plan_.ranks.shard_of(plan_.division.val.rows);
+    const auto own = plan_.ranks.shard_of(plan_.partition.val.rows);
     eval::Evaluation val =
-        eval::evaluate(plan_.classifier, {plan_.division.val.split, {own.begin(), own.end()}},
+        eval::evaluate(plan_.classifier, {plan_.partition.val.split, {own.begin(), own.end()}},
                        {plan_.rank_batch_size(),
                         device_,
                         {},
@@ -178,7 +178,7 @@ class Loop {
     return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
   }
 
-  double luck() const {
+  double selection_bias() const {
     if (!best_ || !best_->val_accuracy || best_->epoch == 0) return 0;
     double excess = 0;
     const auto later = std::span(metrics_).subspan(best_->epoch - 1);
@@ -188,7 +188,7 @@ class Loop {
 
   // Weights can be finite and yet so large that the next loss is not.
   void require_sound_weights() const {
-    const data::Subset probe = data::sample(plan_.division.train, 2, 0);
+    const data::Subset probe = data::sample(plan_.partition.train, 2, 0);
     const auto finite = [](const auto& named) { return std::isfinite(named.second.sum().template item<double>()); };
     if (!std::ranges::all_of(weights(), finite) ||
         !std::isfinite(eval::evaluate(plan_.classifier, probe, {2, device_}).loss())) {
@@ -242,7 +242,7 @@ class Loop {
       if (positions[rank]["data"] != positions[0]["data"])
         throw Error("ranks 0 and {} have different images or labels", rank);
     }
-    if (!plan_.ranks.leads()) go_to(positions.front());
+    if (!plan_.ranks.is_leader()) go_to(positions.front());
     const nn::NamedTensors state = stepper_.state();
     const auto tensors = std::views::values(state);
     plan_.ranks.copy_from_leader({tensors.begin(), tensors.end()});
@@ -271,7 +271,7 @@ class Loop {
   // Of the images that it learns and validates on, and their labels.
   std::string data_fingerprint() const {
     Random hash(0);
-    for (const data::Subset* subset : {&plan_.division.train, &plan_.division.val, &plan_.training.extra}) {
+    for (const data::Subset* subset : {&plan_.partition.train, &plan_.partition.val, &plan_.training.extra}) {
       for (const int64_t row : subset->rows) {
         const data::Sample& sample = subset->split->samples[row];
         hash = hash[static_cast<int64_t>(sample.facts().digest)][sample.label];
@@ -298,7 +298,7 @@ class Loop {
   nn::NamedTensors unsaved_best_;
 
   double earlier_seconds_ = 0;
-  Stopwatch sitting_;
+  Stopwatch since_resuming_;
   Stopwatch since_save_;
   double save_interval_ = kFirstSaveSeconds;
 };

@@ -10,7 +10,7 @@ struct Outcome {
   bool finished;
   double seconds;                           // Of training and validation, over all sittings.
   std::optional<store::EpochMetrics> best;  // None if it was stopped before an epoch ended.
-  double luck = 0;                          // By how much its validation accuracy exceeds the mean from that epoch on.
+  double selection_bias = 0;                // By how much its validation accuracy exceeds the mean from that epoch on.
 };
 
 struct LoopHooks {

@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "data/copies.h"
 #include "devices/compute.h"
-#include "train/division.h"
+#include "train/partition.h"
 
 namespace flashcaps::train {
 namespace {
@@ -46,10 +46,10 @@ data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subse
   return input;
 }
 
-// A model that cannot learn without labels has only labelled images in its division.
-data::TrainingSet training_set_of(const data::Division& division, const config::Options& options) {
+// A model that cannot learn without labels has only labelled images in its partition.
+data::TrainingSet training_set_of(const data::Partition& partition, const config::Options& options) {
   const bool hides_labels = models::family_named(options.model).learns_without_labels;
-  return data::keep_labels(division.train, hides_labels ? options.label_fraction : 1, options.split_seed);
+  return data::keep_labels(partition.train, hides_labels ? options.label_fraction : 1, options.split_seed);
 }
 
 void set_batch_size(Plan& plan, const config::Options& options) {
@@ -62,7 +62,7 @@ nn::NamedTensors input_statistics(const Plan& plan) {
   constexpr int64_t kSampleSize = 2048;
   std::vector<at::Tensor> means;
   std::vector<at::Tensor> squares;
-  data::for_each_batch(data::sample(plan.division.train, kSampleSize, 0), 64, plan.classifier.preprocessing, at::kCPU,
+  data::for_each_batch(data::sample(plan.partition.train, kSampleSize, 0), 64, plan.classifier.preprocessing, at::kCPU,
                        [&](const data::Batch& batch) {
                          const at::Tensor images = batch.images.to(at::kDouble);
                          means.push_back(images.mean({2, 3}));
@@ -125,35 +125,35 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const config::Optio
 Plan make_plan(const data::Dataset& dataset, const config::Options& options,
                const std::optional<store::Weights>& weights, const ProcessGroup& ranks,
                std::span<const int64_t> started_folds) {
-  auto [division, provenance, shares_images] =
+  auto [partition, provenance, shares_images] =
       divide_anew(dataset, options, weights ? weights->provenance : store::Provenance(), started_folds);
-  data::TrainingSet training = training_set_of(division, options);
+  data::TrainingSet training = training_set_of(partition, options);
   const bool labelled = training.labelled.size() > 0;
   if (labelled) check_classes(dataset, training.labelled);
-  const data::Preprocessing input = choose_input(dataset, division.train, options, weights);
+  const data::Preprocessing input = choose_input(dataset, partition.train, options, weights);
   for (const auto& [name, split] : dataset.splits) input.require_channels(dataset, data::Subset::whole(split));
   store::Classifier classifier(
       models::family_named(options.model), options,
       tasks::Task::of(labelled ? dataset.classes : std::vector<std::string>(), dataset.has_several_labels()), input);
   classifier.reading = config::layout_hints(options);
   if (dataset.has_several_labels()) classifier.reading.label_separator = dataset.label_separator;
-  const data::ImageFacts& first = division.train.split->samples.front().facts();
+  const data::ImageFacts& first = partition.train.split->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;
   classifier.provenance = std::move(provenance);
-  classifier.learnt_deep_images = data::has_deep_images(division.train);
+  classifier.learnt_deep_images = data::has_deep_images(partition.train);
   Transfer transferred =
       weights
           ? transfer(*weights, kinship_of(*weights, classifier, training.labelled, shares_images), classifier, options)
           : Transfer();
-  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
+  Plan plan{std::move(partition), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
   set_batch_size(plan, options);
   return plan;
 }
 
 Plan resume_plan(const data::Dataset& dataset, const config::Options& options, const store::Classifier& checkpoint,
                  const std::optional<store::Weights>& weights, const ProcessGroup& ranks) {
-  data::Division division = divide_as_stored(dataset, options, checkpoint.provenance).division;
-  data::TrainingSet training = training_set_of(division, options);
+  data::Partition partition = divide_as_stored(dataset, options, checkpoint.provenance).partition;
+  data::TrainingSet training = training_set_of(partition, options);
   if (checkpoint.task->is_supervised() && checkpoint.classes() != dataset.classes)
     throw Error("the data has changed since the run was saved: its classes differ");
   store::Classifier classifier(models::family_named(options.model), options, checkpoint.task, checkpoint.preprocessing);
@@ -166,7 +166,7 @@ Plan resume_plan(const data::Dataset& dataset, const config::Options& options, c
   // Runs of format 1 took equal names for the same classes.
   Transfer transferred = weights ? transfer(*weights, {weights->classes == classifier.classes()}, classifier, options)
                                  : transfer_again(checkpoint.model->parameters.tensors(), classifier, options);
-  Plan plan{std::move(division), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
+  Plan plan{std::move(partition), std::move(training), std::move(classifier), 0, std::move(transferred), {}, ranks};
   set_batch_size(plan, options);
   return plan;
 }
@@ -176,9 +176,9 @@ void add_unlabelled(Plan& plan, const data::Dataset& main, const data::Dataset& 
   const data::Split* source = unlabelled.training_split();
   if (source == nullptr) throw Error("the unlabeled data has no train split");
   // Held-out images must stay unseen, and a copy of a training image would be its own negative.
-  std::vector<data::Subset> taken{plan.division.train, plan.division.val, plan.division.test};
+  std::vector<data::Subset> taken{plan.partition.train, plan.partition.val, plan.partition.test};
   for (const auto& [name, split] : main.splits) {
-    if (&split != plan.division.train.split) taken.push_back(data::Subset::whole(split));
+    if (&split != plan.partition.train.split) taken.push_back(data::Subset::whole(split));
   }
   const std::vector<data::Identity> identities = main.identities();
   const bool has_fingerprints = plan.classifier.provenance.has_fingerprints();
@@ -248,8 +248,8 @@ void keep_features(Plan& plan, const config::Options& options, at::Device device
       options.augment != config::Augment::kNone && plan.classifier.model->reconstruction() == nullptr;
   plan.kept_features.compute(
       plan.classifier,
-      {options.data.value_or(""), plan.division.train, plan.division.val,
-       options.fold ? plan.division.test : data::Subset(), has_views ? options.views.value_or(1) : 1,
+      {options.data.value_or(""), plan.partition.train, plan.partition.val,
+       options.fold ? plan.partition.test : data::Subset(), has_views ? options.views.value_or(1) : 1,
        augmentation(options, plan.classifier.preprocessing)},
       device);
 }

@@ -9,8 +9,8 @@ namespace flashcaps::train {
 
 // What a run trains on, and the model that fits it, still unallocated. The data set must outlive it.
 struct Plan {
-  data::Division division;     // `val` may be the data's own split; `test` is only what this run held out.
-  data::TrainingSet training;  // `division.train`, with or without labels, and any unlabelled data.
+  data::Partition partition;   // `val` may be the data's own split; `test` is only what this run held out.
+  data::TrainingSet training;  // `partition.train`, with or without labels, and any unlabelled data.
   store::Classifier classifier;
   int64_t batch_size;  // Over all ranks.
   Transfer transfer;

@@ -20,7 +20,7 @@ class ProcessGroup {
   int64_t size() const { return size_; }
   bool alone() const { return size_ == 1; }
   // Rank 0, which alone writes.
-  bool leads() const { return rank_ == 0; }
+  bool is_leader() const { return rank_ == 0; }
 
   // This rank's part. The parts are disjoint and in order, and differ in size by at most one.
   std::span<const int64_t> shard_of(std::span<const int64_t> rows) const;
@@ -32,7 +32,7 @@ class ProcessGroup {
 
   // Every rank's value, in their order.
   std::vector<Json> gather(const Json& own) const;
-  Json from_leader(const Json& own) const { return gather(leads() ? own : Json()).front(); }
+  Json from_leader(const Json& own) const { return gather(is_leader() ? own : Json()).front(); }
 
  private:
   int64_t start_of(int64_t rank, int64_t rows) const { return (rows * rank + size_ - 1) / size_; }

@@ -7,7 +7,7 @@
 #include "devices/compute.h"
 #include "models/backbones/backbone.h"
 #include "nn/routing_rule.h"
-#include "train/division.h"
+#include "train/partition.h"
 #include "train/plan.h"
 
 namespace flashcaps::train {
@@ -158,7 +158,7 @@ Start choose_weights(const config::Asked& asked, const data::Dataset& dataset) {
   return has_photographs(dataset) ? start_from_best_backbone(asked) : start_from(asked, std::nullopt);
 }
 
-config::Config settle(const Start& start, at::Device device, const ProcessGroup& ranks) {
+config::Config final_config(const Start& start, at::Device device, const ProcessGroup& ranks) {
   config::Options options = start.options;
   for (config::Text* data : {&options.data, &options.unlabeled}) {
     if (*data) *data = data::absolute_data(**data);

@@ -27,7 +27,7 @@ data::Geometry geometry_to_load(const Start& start);
 Start choose_weights(const config::Asked& asked, const data::Dataset& dataset);
 
 // Decides what the options leave to the machine, so that config.json repeats the run from anywhere.
-config::Config settle(const Start& start, at::Device device, const ProcessGroup& ranks = {});
+config::Config final_config(const Start& start, at::Device device, const ProcessGroup& ranks = {});
 
 // Of those that differ from their defaults, and yet cannot act as meant.
 void warn_of_idle_options(const Start& start, const data::Dataset& dataset);

@@ -89,7 +89,7 @@ void Stepper::take(int64_t step, int64_t steps) {
   const at::Tensor decoys =
       config_->decoys > 0 ? data::make_decoys(batch, config_->decoys, random_["decoys"][step]) : at::Tensor();
   const at::Tensor features =
-      is_kept ? plan_.kept_features.of(*plan_.division.train.split, batch.rows, &views) : at::Tensor();
+      is_kept ? plan_.kept_features.of(*plan_.partition.train.split, batch.rows, &views) : at::Tensor();
   optimizer_.set_step(step, steps, lr(step, steps));
   times_.data += loading.seconds();
 

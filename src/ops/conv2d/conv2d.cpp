@@ -16,12 +16,12 @@ thread_local bool fast_allowed = true;
 
 // Whatever else comes, wrong calls included, is LibTorch's to handle.
 bool suits_our_kernels(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
-  const auto suits = [&](const at::Tensor& tensor) {
+  const auto is_supported = [&](const at::Tensor& tensor) {
     return kernels_can_read(tensor) &&
            (tensor.scalar_type() == x.scalar_type() || at::autocast::is_autocast_enabled(at::kCPU));
   };
-  return suits(x) && suits(weight) && (!bias || suits(*bias)) && x.dim() == 4 && weight.dim() == 4 &&
-         weight.size(2) == weight.size(3);
+  return is_supported(x) && is_supported(weight) && (!bias || is_supported(*bias)) && x.dim() == 4 &&
+         weight.dim() == 4 && weight.size(2) == weight.size(3);
 }
 
 }  // namespace

@@ -10,6 +10,12 @@ namespace flashcaps::ops {
 // Shrinks each vector along the last axis to a length below one, keeping its direction.
 at::Tensor squash(const at::Tensor& s);
 
+// The shape of the class capsules in Sabour et al.'s CapsNet, on which the first weights and their learning rate were
+// tuned. Other shapes scale from it.
+inline constexpr double kCapsNetChildren = 1152;
+inline constexpr double kCapsNetParents = 10;
+inline constexpr double kCapsNetDims = 16;
+
 // The standard deviation of the first vote weights, at which parents start neither near zero nor saturated.
 // `few_children` is for a layer that may have fewer children than parents.
 double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims, bool few_children);

@@ -15,14 +15,15 @@ at::Tensor squash(const at::Tensor& s) {
 // and the parents that lose never learn. That sets in beyond as many parents as dimensions, or at once with few
 // children; from there the deviation grows only with the root of the parents.
 double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims, bool few_children) {
-  // The deviations that suit 1,152 children and 10 parents of 16 dimensions.
+  // The deviations that suit CapsNet's shape.
   constexpr double kUsual = 0.05;
   constexpr double kOfFew = 0.03;
   const auto count = static_cast<double>(parents);
   const auto dims = static_cast<double>(out_dims);
-  const double growth = few_children ? std::sqrt(count / 10) : std::min(count, std::sqrt(count * dims)) / 10;
-  return (few_children ? kOfFew : kUsual) * (growth / std::sqrt(dims / 16)) /
-         std::sqrt(static_cast<double>(children) / 1152);
+  const double growth =
+      few_children ? std::sqrt(count / kCapsNetParents) : std::min(count, std::sqrt(count * dims)) / kCapsNetParents;
+  return (few_children ? kOfFew : kUsual) * (growth / std::sqrt(dims / kCapsNetDims)) /
+         std::sqrt(static_cast<double>(children) / kCapsNetChildren);
 }
 
 // Slices, since ONNX has no unfold of a padded map of five axes.

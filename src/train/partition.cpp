@@ -1,4 +1,4 @@
-#include "train/division.h"
+#include "train/partition.h"
 
 #include <set>
 
@@ -9,7 +9,7 @@
 namespace flashcaps::train {
 namespace {
 
-using data::Exposure;
+using data::PriorUse;
 using data::Sample;
 using data::Subset;
 
@@ -94,24 +94,24 @@ data::SplitRule rule_for(const data::Dataset& dataset, const config::Options& op
 }
 
 // `unhindered` is what the rule would give if the run started from no weights.
-void check_held_out(const data::Dataset& dataset, const data::SplitRule& rule, const data::Division& division,
-                    const data::Division& unhindered) {
+void check_held_out(const data::Dataset& dataset, const data::SplitRule& rule, const data::Partition& partition,
+                    const data::Partition& unhindered) {
   const auto shortfall = [](const char* use, const Subset& got, const Subset& wanted) {
     return fmt::format("--weights has learnt from the others, so only {} of {} {} images can be held out", got.size(),
                        wanted.size(), use);
   };
   const std::string advice = dataset.groups.empty() ? "" : fmt::format("; {}", data::kUngroupAdvice);
-  if (division.test.size() == 0 && unhindered.test.size() > 0) {
+  if (partition.test.size() == 0 && unhindered.test.size() > 0) {
     throw Error(
         "no test image can be held out, since --weights has learnt from them all; add new images, or start from other "
         "weights");
   }
-  if (rule.test_fraction > 0 && division.test.size() == 0)
+  if (rule.test_fraction > 0 && partition.test.size() == 0)
     throw Error("test_fraction holds out nothing: the classes have too few images or groups for it{}", advice);
-  if (division.test.size() < unhindered.test.size()) warn(shortfall("test", division.test, unhindered.test));
-  if (division.val.size() < unhindered.val.size()) {
-    warn(shortfall("validation", division.val, unhindered.val));
-  } else if (rule.val_fraction > 0 && division.val.size() == 0) {
+  if (partition.test.size() < unhindered.test.size()) warn(shortfall("test", partition.test, unhindered.test));
+  if (partition.val.size() < unhindered.val.size()) {
+    warn(shortfall("validation", partition.val, unhindered.val));
+  } else if (rule.val_fraction > 0 && partition.val.size() == 0) {
     warn("there are too few images or groups to hold any out for validation" + advice);
   }
 }
@@ -120,24 +120,24 @@ const data::Split* own_validation_split(const data::Dataset& dataset, const conf
   return options.val_fraction > 0 ? dataset.own_split("val") : nullptr;
 }
 
-// Adds what this run will have had to the exposures of its ancestors.
-void expose(const Subset& labelled, const Subset& val, std::span<const int64_t> copy_sets,
-            std::vector<Exposure>& exposures) {
+// Adds what this run will have had to the prior uses of its ancestors.
+void add_prior_uses(const Subset& labelled, const Subset& val, std::span<const int64_t> copy_sets,
+                    std::vector<PriorUse>& prior_uses) {
   // Their relatives are not held out, but --limit may have left some unused.
   Relatives learnt(copy_sets);
   learnt.add(labelled);
   for (const Sample& sample : labelled.split->samples) {
-    if (learnt.has_copy_of(sample) || learnt.has_group_of(sample)) exposures[sample.number] = Exposure::kLearnt;
+    if (learnt.has_copy_of(sample) || learnt.has_group_of(sample)) prior_uses[sample.number] = PriorUse::kLearnt;
   }
   for (const Sample& sample : val.samples())
-    exposures[sample.number] = std::max(exposures[sample.number], Exposure::kChose);
+    prior_uses[sample.number] = std::max(prior_uses[sample.number], PriorUse::kChose);
 }
 
 RunImages with_own_validation(RunImages images, const data::Dataset& dataset, const config::Options& options) {
   const data::Split* own = own_validation_split(dataset, options);
   if (own == nullptr) return images;
-  images.division.val = images.provenance.validation_images(*own);
-  if (const int64_t seen = own->size() - images.division.val.size(); seen > 0)
+  images.partition.val = images.provenance.validation_images(*own);
+  if (const int64_t seen = own->size() - images.partition.val.size(); seen > 0)
     warn(fmt::format("{} validation images are left out, since --weights has learnt from them", seen));
   return images;
 }
@@ -156,40 +156,41 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
   store::Recognition inherited = ancestors.recognise(dataset);
   const Subset images =
       data::stratified_sample(apart_from_own_splits(dataset, copy_sets), options.limit.value_or(0), rule.seed);
-  data::Division division = data::divide(images, rule, copy_sets, inherited.exposures);
-  check_held_out(dataset, rule, division, data::divide(images, rule, copy_sets, std::vector<Exposure>(dataset.size())));
-  if (const auto name = lost_class(dataset, images, division.train); name && !dataset.groups_inferred_from.empty()) {
+  data::Partition partition = data::divide(images, rule, copy_sets, inherited.prior_uses);
+  check_held_out(dataset, rule, partition,
+                 data::divide(images, rule, copy_sets, std::vector<PriorUse>(dataset.size())));
+  if (const auto name = lost_class(dataset, images, partition.train); name && !dataset.groups_inferred_from.empty()) {
     throw Error("keeping the groups from {} whole leaves the class {:?} no training image; {}",
                 dataset.groups_inferred_from, *name, data::kUngroupAdvice);
   }
   // Copies in two groups do not join them, or one blank image would make all patients one.
   Relatives held_out(copy_sets);
-  for (const Subset* part : {&division.val, &division.test}) held_out.add(*part);
-  division.train = without_copies(division.train, held_out);
-  if (fold_validates(dataset, options)) std::swap(division.val, division.test);
+  for (const Subset* part : {&partition.val, &partition.test}) held_out.add(*part);
+  partition.train = without_copies(partition.train, held_out);
+  if (fold_validates(dataset, options)) std::swap(partition.val, partition.test);
 
-  const Subset labelled = data::keep_labels(division.train, options.label_fraction, rule.seed).labelled;
-  if (!models::family_named(options.model).learns_without_labels) division.train = labelled;
+  const Subset labelled = data::keep_labels(partition.train, options.label_fraction, rule.seed).labelled;
+  if (!models::family_named(options.model).learns_without_labels) partition.train = labelled;
   if (labelled.size() > 0) {
     const data::Split* own = own_validation_split(dataset, options);
-    expose(labelled, own != nullptr ? Subset::whole(*own) : division.val, copy_sets, inherited.exposures);
+    add_prior_uses(labelled, own != nullptr ? Subset::whole(*own) : partition.val, copy_sets, inherited.prior_uses);
   }
   const data::Split* own_test = dataset.own_split("test");
-  for (const Subset& tested : {division.test, own_test != nullptr ? Subset::whole(*own_test) : Subset()}) {
+  for (const Subset& tested : {partition.test, own_test != nullptr ? Subset::whole(*own_test) : Subset()}) {
     for (const Sample& sample : tested.samples())
-      inherited.exposures[sample.number] = std::max(inherited.exposures[sample.number], Exposure::kTested);
+      inherited.prior_uses[sample.number] = std::max(inherited.prior_uses[sample.number], PriorUse::kTested);
   }
   return with_own_validation(
-      {division, store::Provenance::of(dataset, division, inherited.exposures, ancestors), inherited.shares_images},
+      {partition, store::Provenance::of(dataset, partition, inherited.prior_uses, ancestors), inherited.shares_images},
       dataset, options);
 }
 
 RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
                            const store::Provenance& stored) {
-  const std::optional<data::Division> division = stored.stored_division(training_split_of(dataset));
-  if (!division)
+  const std::optional<data::Partition> partition = stored.stored_partition(training_split_of(dataset));
+  if (!partition)
     throw Error("the data has changed since the run was saved; put it back, or start a run with this one as --weights");
-  return with_own_validation({*division, stored}, dataset, options);
+  return with_own_validation({*partition, stored}, dataset, options);
 }
 
 }  // namespace flashcaps::train

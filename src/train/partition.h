@@ -7,7 +7,7 @@
 namespace flashcaps::train {
 
 struct RunImages {
-  data::Division division;  // `val` may be of the data's own split; `test` is only what this run held out.
+  data::Partition partition;  // `val` may be of the data's own split; `test` is only what this run held out.
   store::Provenance provenance;
   bool shares_images = false;  // With its ancestors.
 };
