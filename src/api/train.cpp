@@ -73,6 +73,7 @@ std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>&
 data::Dataset load_data_again(const train::Start& start, const store::Classifier& checkpoint) {
   data::LoadOptions options = train::load_options(start.options, start.weights);
   options.geometry = checkpoint.preprocessing.geometry();
+  train::take_patterns(checkpoint, options.reading);
   options.reading.model_classes = checkpoint.classes();
   options.reading.keeps_emnist_turned = !checkpoint.provenance.has_fingerprints();
   const auto load = [&](int literalness) {

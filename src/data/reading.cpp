@@ -30,7 +30,7 @@ std::string files_of(const Reading::Part& part) {
   std::string path;
   for (size_t at = 0; at < part.folders.size(); ++at)
     path += (at == part.label_folder ? "CLASS" : part.folders[at].empty() ? "*" : part.folders[at]) + '/';
-  return path + '*';
+  return path.empty() ? "all folders" : path + '*';
 }
 
 std::string column_or_array(const Reading::Part& part, const std::string& name) {

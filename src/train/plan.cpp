@@ -76,6 +76,12 @@ nn::NamedTensors input_statistics(const Plan& plan) {
 
 }  // namespace
 
+void take_patterns(const store::Classifier& model, data::ReadOptions& reading) {
+  reading.remembered.label_pattern = model.reading.label_pattern;
+  reading.remembered.group_pattern = model.reading.group_pattern;
+  if (!model.reading.label_pattern.empty()) reading.model_classes = model.classes();
+}
+
 data::LoadOptions load_options(const config::Options& options, const std::optional<store::Weights>& weights) {
   const models::Family& family = models::family_named(options.model);
   const ImageSize size = options.image_size ? *options.image_size
@@ -84,8 +90,10 @@ data::LoadOptions load_options(const config::Options& options, const std::option
   if (std::min(size.height, size.width) < models::kSmallestSide) {
     throw UsageError("{} needs an image_size of at least {}", family.schema.name, models::kSmallestSide);
   }
+  data::ReadOptions reading{config::layout_hints(options)};
+  if (weights && weights->model) take_patterns(*weights->model, reading);
   return {.geometry = {size, options.resize},
-          .reading = {config::layout_hints(options)},
+          .reading = reading,
           .strict = options.strict,
           .labels = family.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
 }
@@ -136,6 +144,8 @@ Plan make_plan(const data::Dataset& dataset, const config::Options& options,
       models::family_named(options.model), options,
       tasks::Task::of(labelled ? dataset.classes : std::vector<std::string>(), dataset.has_several_labels()), input);
   classifier.reading = config::layout_hints(options);
+  classifier.reading.label_pattern = dataset.reading.label_pattern;
+  classifier.reading.group_pattern = dataset.reading.group_pattern;
   if (dataset.has_several_labels()) classifier.reading.label_separator = dataset.label_separator;
   const data::ImageFacts& first = partition.train.split->samples.front().facts();
   classifier.reading.image_values = int64_t{first.height} * first.width * first.channels;

@@ -21,6 +21,9 @@ struct Plan {
   int64_t steps_per_epoch() const { return (training.size() + batch_size - 1) / batch_size; }
 };
 
+// A run that goes on from a model finds labels and groups in the paths as that did, if they fit.
+void take_patterns(const store::Classifier& model, data::ReadOptions& reading);
+
 // How a run with these settings reads its data.
 data::LoadOptions load_options(const config::Options& options, const std::optional<store::Weights>& weights = {});
 

@@ -264,6 +264,9 @@ def test_patterns_give_labels_and_groups_and_the_model_remembers_them(tmp_path):
     assert len({(row["group"], row["split"]) for row in listing}) == 10
     scores = succeed("eval", tmp_path / "run", "--data", data)
     assert np.sum(scores["confusion_matrix"]) == sum(row["split"] == "test" for row in listing)
+    succeed("train", "--data", data, "--weights", tmp_path / "run", "--out", tmp_path / "later", "--steps", 1)
+    later = rows(tmp_path / "later/split.csv")
+    assert [(row["label"], row["group"]) for row in later] == [(row["label"], row["group"]) for row in listing]
     folders = write(tmp_path / "folders", "{c}/{i}.png", 6, first=60)
     assert np.sum(succeed("eval", tmp_path / "run", "--data", folders)["confusion_matrix"]) == 6
 

@@ -130,7 +130,8 @@ class ClassChecks {
     return fmt::format(
         "the labels{} are {} numbers from {} to {}, which look measured; flashcaps learns classes and not numbers, so "
         "sort them into a few ranges",
-        origin.empty() ? "" : " of " + origin, values.size(), *values.begin(), *values.rbegin());
+        origin.empty() || names_classes(origin) ? "" : " of " + origin, values.size(), *values.begin(),
+        *values.rbegin());
   }
 
   std::string people_as_classes() const {

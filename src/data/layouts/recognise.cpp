@@ -248,9 +248,10 @@ class Contest {
 
 Guesses guess_all(DataFiles& files, const ReadOptions& options) {
   if (!options.given.label_pattern.empty()) return guess_patterns(files, options, options.given.label_pattern);
-  if (fits_most(options.remembered.label_pattern, files.images())) {
+  if (options.given.labels_key.empty() && fits_most(options.remembered.label_pattern, files.images())) {
     Guesses named = guess_patterns(files, options, options.remembered.label_pattern);
-    if (std::ranges::max(match_labels(named[0].catalog.classes(), options.model_classes)) >= 0) return named;
+    const std::vector<int64_t> known = match_labels(named[0].catalog.classes(), options.model_classes);
+    if (std::ranges::count(known, -1) < std::ssize(known)) return named;
   }
   Guesses all = guess_folders(files, options);
   std::ranges::move(guess_arrays(files, options), std::back_inserter(all));
