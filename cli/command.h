@@ -45,7 +45,9 @@ void print_result(const CLI::Option* json_flag, const Result& result, const Show
 template <class Run, class Show>
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& summary, Run run, Show show) {
   CLI::App* command = app.add_subcommand(name, summary);
-  command->callback([=, json = add_json_flag(*command)] { print_result(json, run(), show); });
+  command->callback([json = add_json_flag(*command), run = std::move(run), show = std::move(show)] {
+    print_result(json, run(), show);
+  });
   return command;
 }
 

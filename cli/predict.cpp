@@ -10,6 +10,7 @@ using Candidate = tasks::Prediction::Candidate;
 
 void print_as_text(const api::ImagePrediction& prediction, bool /*first*/) {
   std::vector<std::string> ranked;
+  ranked.reserve(prediction.best.size());
   for (const auto& [label, score, probability] : prediction.best) {
     ranked.push_back(probability ? fmt::format("{} ({:.1f}%)", label, 100.0 * *probability)
                                  : fmt::format("{} ({:.3f})", label, score));
