@@ -219,7 +219,7 @@ def test_the_owners_split_is_kept(tmp_path, file):
     if file == "a list for each":
         table(tmp_path / "meta/train.txt", "", lambda i, c: f"{c}/{i}", range(45))
         table(tmp_path / "meta/test.txt", "", lambda i, c: f"{c}/{i}", range(45, 60))
-    assert read(tmp_path) == (PETS, {"train": 45, "test": 15})
+    assert read(tmp_path) == read(tmp_path, *settings(layout="folders")) == (PETS, {"train": 45, "test": 15})
 
 
 def test_a_flat_test_folder_takes_its_labels_from_a_table(tmp_path):

@@ -145,48 +145,51 @@ class Contest {
     });
   }
 
-  // The parts of a table for the splits that the class folders lack, as a flat test folder with its list of labels.
-  static std::vector<Reading::Part> further_splits(const Guess& folders, const Guess& table, const Overlap& overlap) {
-    const std::vector<Reading::Part>& own = folders.catalog.reading.parts;
-    std::vector<Reading::Part> parts = table.catalog.reading.parts;
-    std::erase_if(parts, [&](const Reading::Part& part) {
-      return !part.split || part.table.empty() || !own[0].split ||
-             std::ranges::count(own, part.split, &Reading::Part::split) > 0 || overlap.has_any_in(*part.split);
-    });
-    const bool has_their_classes =
-        std::ranges::count(match_labels(table.catalog.classes(), folders.catalog.classes()), -1) == 0;
-    return !table.failure && is_plausible(table) && has_their_classes ? parts : std::vector<Reading::Part>();
+  // Its other columns go with it.
+  void mark_as_merged(const Guess& table) {
+    for (Guess& other : all_) other.is_merged |= &other == &table || are_of_one_table(other, table);
+    std::erase_if(contenders_, [](const Guess* of) { return of->is_merged; });
   }
 
-  // Of those that say the same, only the first stays, and takes what else the others know.
+  // Class folders take a split that they lack from a table with their classes, as a flat test folder has.
+  void take_further_splits(Guess& folders) {
+    std::vector<Reading::Part>& own = folders.catalog.reading.parts;
+    if (!folders.has_class_folders() || folders.failure || !own[0].split || options_.repeats_a_run) return;
+    const auto is_lacking = [&](const Reading::Part& part) {
+      return !part.table.empty() && part.split && std::ranges::count(own, part.split, &Reading::Part::split) == 0;
+    };
+    for (const Guess& table : all_) {
+      const std::vector<Reading::Part>& parts = table.catalog.reading.parts;
+      if (table.failure || table.is_merged || std::ranges::none_of(parts, is_lacking) || !is_plausible(table) ||
+          std::ranges::count(match_labels(table.catalog.classes(), folders.catalog.classes()), -1) > 0)
+        continue;
+      const Overlap overlap(folders, table);
+      if (overlap.size() > 0 && !overlap.agrees()) continue;
+      for (const Reading::Part& part : parts) {
+        if (!is_lacking(part) || overlap.has_any_in(part.split.value_or(Role::kTrain))) continue;
+        own.push_back(part);
+        is_changed_ = true;
+      }
+      if (overlap.size() == 0) mark_as_merged(table);
+    }
+  }
+
+  // Of those that say the same, only the first stays, and takes the others' splits and groups.
   void merge_repeats() {
     for (size_t at = 0; at < contenders_.size(); ++at) {
       Guess& kept = *contenders_[at];
-      Reading& reading = kept.catalog.reading;
-      for (Guess& other : all_) {
-        const bool is_rival = std::find(contenders_.begin() + static_cast<int64_t>(at) + 1, contenders_.end(),
-                                        &other) != contenders_.end();
-        const bool may_add_a_split = kept.has_class_folders() && !reading.parts.empty() && reading.parts[0].split &&
-                                     !other.catalog.reading.parts.empty() &&
-                                     other.catalog.reading.parts.back().split > Role::kTrain;
-        if (kept.failure || other.is_merged || other.has_class_folders() || are_of_one_table(kept, other) ||
-            !(is_rival || may_add_a_split))
-          continue;
-        const Overlap overlap(kept, other);
-        const auto further = may_add_a_split && !options_.repeats_a_run ? further_splits(kept, other, overlap)
-                                                                        : std::vector<Reading::Part>();
-        const bool agrees = is_rival && overlap.agrees();
-        if (!agrees && (further.empty() || overlap.size() > 0)) continue;
-        std::ranges::copy(further, std::back_inserter(reading.parts));
+      take_further_splits(kept);
+      for (Guess* other : Contenders(contenders_.begin() + static_cast<int64_t>(at) + 1, contenders_.end())) {
+        if (kept.failure || other->is_merged || other->has_class_folders() || are_of_one_table(kept, *other)) continue;
+        const Overlap overlap(kept, *other);
+        if (!overlap.agrees()) continue;
         // Its groups must not be lost to a faulty row.
-        if (agrees && other.catalog.faulty_rows > 0 && !other.catalog.groups.all().empty())
-          std::rethrow_exception(other.failure);
-        if (agrees && overlap.size() > 0 && other.catalog.faulty_rows == 0) add_side_tables(other, reading);
-        is_changed_ |= !further.empty();
+        const bool is_faulty = other->catalog.faulty_rows > 0;
+        if (is_faulty && !other->catalog.groups.all().empty()) std::rethrow_exception(other->failure);
+        if (!is_faulty && overlap.size() > 0) add_side_tables(*other, kept.catalog.reading);
         if (kept.has_class_folders()) kept.standing = Standing::kLikely;
-        for (Guess& sibling : all_) sibling.is_merged |= &sibling == &other || are_of_one_table(sibling, other);
-        other.is_merged = overlap.size() > 0 || !further.empty();
-        std::erase_if(contenders_, [&](const Guess* of) { return of == &other || of->is_merged; });
+        mark_as_merged(*other);
+        other->is_merged = overlap.size() > 0;  // A copy in another format is still named as unused.
       }
     }
     // A table has settled which folders are the classes.
@@ -266,6 +269,16 @@ Guesses guess_all(DataFiles& files, const ReadOptions& options) {
   return all;
 }
 
+// Beside the folders that the user names, tables may still give the splits.
+void keep_to_layout(const std::string& layout, Guesses& all) {
+  std::erase_if(all, [&](Guess& guess) {
+    const std::string& own = guess.catalog.reading.layout;
+    const bool is_beside_folders = own == "csv" && layout.ends_with("folders");
+    if (is_beside_folders) guess.standing = Standing::kAside;
+    return own != layout && !is_beside_folders && !(guess.failure && own == "folders" && layout == "subfolders");
+  });
+}
+
 Catalog recognise(const io::Path& path, const ReadOptions& options, int depth) {
   constexpr int kDeepestArchive = 4;
   const bool is_folder = std::filesystem::is_directory(path);
@@ -275,10 +288,7 @@ Catalog recognise(const io::Path& path, const ReadOptions& options, int depth) {
   if (!is_folder && all.empty() && !io::conversion_advice(path.native()) && depth < kDeepestArchive &&
       io::is_archive(path))
     return recognise(io::unpacked(path), options, depth + 1);
-  if (const std::string& layout = options.given.layout; !layout.empty())
-    std::erase_if(all, [&](const Guess& of) {
-      return of.catalog.reading.layout != layout && !(of.failure && of.has_class_folders() && layout == "subfolders");
-    });
+  if (!options.given.layout.empty()) keep_to_layout(options.given.layout, all);
 
   Guess* chosen = nullptr;
   try {
