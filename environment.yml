@@ -33,6 +33,7 @@ dependencies:
   - libcurl=8
   - openssl=3
   - xxhash=0.8
+  - pcre2=10
   - gtest=1
   - pip:
       - onnx>=1.17,<2

@@ -19,6 +19,7 @@ find_c_library(vips HEADERS vips/vips.h)
 find_c_library(glib NAMES glib-2.0 HEADERS glib.h glibconfig.h
   SUFFIXES glib-2.0 lib/glib-2.0/include lib64/glib-2.0/include lib/${CMAKE_LIBRARY_ARCHITECTURE}/glib-2.0/include)
 find_c_library(gobject NAMES gobject-2.0)
+find_c_library(pcre2-8 HEADERS pcre2.h)
 find_c_library(heif HEADERS libheif/heif.h)
 find_c_library(tiff HEADERS tiffio.h)
 find_c_library(xxhash HEADERS xxhash.h)

@@ -18,6 +18,7 @@ dependencies:
   - libcurl=8.20 # Later builds need ICU, which is a third of the wheel's size.
   - openssl=3
   - xxhash=0.8
+  - pcre2=10
 without: [libstdcxx, libstdcxx-ng]
 constraints: [icu<0]
 # These come without their dependencies. Only the headers of the first four are used.

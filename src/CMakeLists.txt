@@ -42,7 +42,7 @@ target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt-header-only> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   PRIVATE dep::vips dep::glib dep::gobject dep::heif dep::tiff dep::xxhash dep::z dep::archive dep::curl dep::crypto
-          dep::matio dep::hdf5 ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
+          dep::matio dep::hdf5 dep::pcre2-8 ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)
 

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+struct pcre2_real_code_8;
+
 namespace flashcaps::data {
 
 // A regular expression, as Perl and Python write them, that finds a label or a group in an image's path.
@@ -17,7 +19,7 @@ class PathPattern {
   std::string find_in(const std::string& path) const;
 
  private:
-  std::shared_ptr<void> regex_;  // GLib's.
+  std::shared_ptr<pcre2_real_code_8> regex_;
 };
 
 // A model's pattern applies only to data that it fits. False for an empty one.
