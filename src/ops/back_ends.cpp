@@ -21,7 +21,8 @@ constexpr bool kHasCpuKernels = true;
 #endif
 
 CudaKernels parse(std::string_view word) {
-  if (word.empty() || word == "off" || word == "0") return CudaKernels::kOff;
+  if (word.empty()) return kHasCudaKernels ? CudaKernels::kOn : CudaKernels::kOff;
+  if (word == "off" || word == "0") return CudaKernels::kOff;
   if (word == "host") return CudaKernels::kOnHost;
   TORCH_CHECK_VALUE(word == "on" || word == "1", "FLASHCAPS_CUDA_KERNELS must be off, on or host, got '", word, "'");
   TORCH_CHECK_VALUE(kHasCudaKernels,
@@ -48,7 +49,7 @@ bool runs_our_kernels([[maybe_unused]] at::Device gpu) {
     const c10::DeviceGuard on_device(gpu);
     found->second = kernels::cuda::try_device(gpu.index());
     if (found->second != nullptr) {
-      TORCH_WARN("routing on ", gpu, " takes slower, plain operators, since the kernels cannot run: ", found->second);
+      TORCH_WARN(gpu, " takes slower, plain operators, since the kernels cannot run: ", found->second);
     }
   }
   return found->second == nullptr;
@@ -61,11 +62,15 @@ bool runs_our_kernels([[maybe_unused]] at::Device gpu) {
 
 CudaKernels cuda_kernels() { return current_choice(); }
 
+bool runs_cuda_kernels(at::Device device) {
+  if (device.is_cpu()) return cuda_kernels() == CudaKernels::kOnHost;
+  return device.is_cuda() && cuda_kernels() == CudaKernels::kOn && runs_our_kernels(device);
+}
+
 bool is_fused(at::TensorList inputs) {
   const at::Tensor& input = inputs.front();
   if (input.scalar_type() != at::kFloat || std::ranges::any_of(inputs, needs_twin)) return false;
-  if (input.is_cpu()) return kHasCpuKernels || cuda_kernels() == CudaKernels::kOnHost;
-  return input.is_cuda() && cuda_kernels() == CudaKernels::kOn && runs_our_kernels(input.device());
+  return (input.is_cpu() && kHasCpuKernels) || runs_cuda_kernels(input.device());
 }
 
 bool is_fused_on_cpu(at::TensorList inputs) {

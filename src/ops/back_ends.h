@@ -8,8 +8,11 @@ namespace flashcaps::ops {
 // With kOnHost, CPU tensors run the CUDA kernels' arithmetic, which is how that is tested without a GPU.
 enum class CudaKernels : uint8_t { kOff, kOn, kOnHost };
 
-// At first, what FLASHCAPS_CUDA_KERNELS says: "off", the default, "on" or "host". For the whole process.
+// At first, what FLASHCAPS_CUDA_KERNELS says: "on", the default if they are in this build, "off" or "host". For the
+// whole process.
 CudaKernels cuda_kernels();
+// Whether they take the tensors of this device.
+bool runs_cuda_kernels(at::Device device);
 
 // Whether fused kernels take these inputs, which have one type and device, rather than the twin.
 bool is_fused(at::TensorList inputs);

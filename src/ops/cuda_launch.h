@@ -33,20 +33,22 @@ void launch(const Kernel& kernel, at::Device device) {
   const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
   failure = kernels::cuda::launch(kernel, device.index(), stream.native_handle());
 #endif
-  TORCH_CHECK(failure == nullptr, "cannot run the CUDA kernels: ", failure, "; unset FLASHCAPS_CUDA_KERNELS");
+  TORCH_CHECK(failure == nullptr, "cannot run the CUDA kernels: ", failure, "; set FLASHCAPS_CUDA_KERNELS=off");
 }
 
-// The values of a contiguous fp32 tensor, in groups; null if it is undefined.
+// The values of a dense tensor, in groups; null if it is undefined.
 template <class Group = float>
 Group* values_of(const at::Tensor& dense) {
-  return dense.defined() ? reinterpret_cast<Group*>(dense.data_ptr<float>()) : nullptr;
+  return dense.defined() ? static_cast<Group*>(dense.data_ptr()) : nullptr;
 }
 
-// Contiguous, and fit for loads of four values. A view may start anywhere.
-inline at::Tensor aligned(const at::Tensor& tensor) {
-  const bool fits = tensor.is_contiguous() &&
-                    reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % alignof(kernels::cuda::Quad) == 0;
-  return fits ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+// Whether it is fit for loads of four values. A view may start anywhere.
+inline bool is_aligned(const at::Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % alignof(kernels::cuda::Quad) == 0;
+}
+
+inline at::Tensor aligned(const at::Tensor& tensor, at::MemoryFormat layout = at::MemoryFormat::Contiguous) {
+  return tensor.is_contiguous(layout) && is_aligned(tensor) ? tensor : tensor.clone(layout);
 }
 
 // The kernels count along each axis in 32 bits.

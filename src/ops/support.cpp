@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/empty.h>
 
 #include <atomic>
 
@@ -30,7 +31,12 @@ void run_in_parallel(int64_t count, const kernels::RangeBody& body) {
 constexpr kernels::ParallelFor parallel_for{run_in_parallel, at::get_num_threads};
 
 at::Tensor upload(const at::Tensor& tensor, at::Device device) {
-  return (device.is_cuda() ? tensor.pin_memory() : tensor).to(device, tensor.scalar_type(), /*non_blocking=*/true);
+  if (!device.is_cuda()) return tensor.to(device, tensor.scalar_type(), /*non_blocking=*/true);
+  // pin_memory() would wake every thread for the copy, which takes longer than a batch's bytes do.
+  const at::Tensor pinned = at::empty(tensor.sizes(), tensor.options().pinned_memory(true));
+  std::copy_n(static_cast<const char*>(tensor.contiguous().const_data_ptr()), tensor.nbytes(),
+              static_cast<char*>(pinned.data_ptr()));
+  return pinned.to(device, tensor.scalar_type(), /*non_blocking=*/true);
 }
 
 RoutingTypes routing_types(const char* name, at::TensorList inputs) {

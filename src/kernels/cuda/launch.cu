@@ -3,6 +3,9 @@
 #include "kernels/cuda/gaussians.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/matrix_sweep.h"
+#include "kernels/cuda/max_pool.h"
+#include "kernels/cuda/norm_gelu.h"
+#include "kernels/cuda/residual_norm.h"
 #include "kernels/cuda/squash.h"
 #include "kernels/cuda/vote_gradients.h"
 #include "kernels/cuda/votes.h"
@@ -60,5 +63,12 @@ template const char* launch(const MatrixSweep<32, true>&, int, void*);
 template const char* launch(const FoldWindows&, int, void*);
 template const char* launch(const GaussianUpdate&, int, void*);
 template const char* launch(const GaussianGradient&, int, void*);
+template const char* launch(const MaxPool&, int, void*);
+template const char* launch(const NormSums<false>&, int, void*);
+template const char* launch(const NormSums<true>&, int, void*);
+template const char* launch(const NormTotals&, int, void*);
+template const char* launch(const NormApply<false>&, int, void*);
+template const char* launch(const NormApply<true>&, int, void*);
+template const char* launch(const ResidualNorm&, int, void*);
 
 }  // namespace flashcaps::kernels::cuda

@@ -6,6 +6,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "kernels/cpu/conv/method.h"
+#include "ops/back_ends.h"
 #include "ops/conv2d/inference.h"
 #include "ops/feature_maps/views.h"
 
@@ -22,6 +23,32 @@ bool suits_our_kernels(const at::Tensor& x, const at::Tensor& weight, const std:
   };
   return is_supported(x) && is_supported(weight) && (!bias || is_supported(*bias)) && x.dim() == 4 &&
          weight.dim() == 4 && weight.size(2) == weight.size(3);
+}
+
+// cuDNN pads the channels of each pixel to eight, and so spends most of an image's first layer on zeros. As rows of a
+// matrix, the windows need that padding only once.
+constexpr int64_t kChannelMultiple = 8;
+
+at::Tensor conv2d_by_windows(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
+                             int64_t stride, int64_t padding, Activation activation) {
+  const at::Tensor padded = padding == 0 ? x : at::constant_pad_nd(x, {padding, padding, padding, padding});
+  const at::Tensor windows =
+      padded.unfold(2, weight.size(2), stride).unfold(3, weight.size(3), stride).permute({0, 2, 3, 4, 5, 1});
+  const at::Tensor matrix = weight.permute({0, 2, 3, 1}).flatten(1);
+  const int64_t depth = matrix.size(1);
+  const at::Tensor rows =
+      x.new_zeros({windows.size(0) * windows.size(1) * windows.size(2), kernels::round_up(depth, kChannelMultiple)},
+                  at::autocast::get_autocast_dtype(x.device().type()));
+  rows.narrow(1, 0, depth).view(windows.sizes()).copy_(windows);
+  return activate_in_place(at::linear(rows, at::constant_pad_nd(matrix, {0, rows.size(1) - depth}), bias), activation)
+      .unflatten(0, windows.sizes().slice(0, 3))
+      .permute({0, 3, 1, 2});
+}
+
+bool suits_windows(const at::Tensor& x, const at::Tensor& weight) {
+  return runs_cuda_kernels(x.device()) && at::autocast::is_autocast_enabled(x.device().type()) && !needs_twin(x) &&
+         !at::isTensorSubclassLike(x) && !x.requires_grad() && x.dim() == 4 && x.numel() > 0 && weight.dim() == 4 &&
+         x.size(1) == weight.size(1) && x.size(1) < kChannelMultiple;
 }
 
 }  // namespace
@@ -53,6 +80,7 @@ at::Tensor conv2d_twin(const at::Tensor& x, const at::Tensor& weight, const std:
 
 at::Tensor conv2d(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,
                   int64_t padding, Activation activation) {
+  if (fast_allowed && suits_windows(x, weight)) return conv2d_by_windows(x, weight, bias, stride, padding, activation);
   if (fast_allowed && suits_inference({x, weight}) && x.dim() == 4 && weight.dim() == 4 &&
       weight.size(2) * weight.size(3) == 1 && stride == 1 && padding == 0) {
     return ops::linear(x.permute({0, 2, 3, 1}), weight.flatten(1), bias, activation).permute({0, 3, 1, 2});

@@ -1,5 +1,5 @@
 // What follows a convolution. Each operator takes our kernels for channels-last maps [B,C,H,W] of fp32 or bf16 on the
-// CPU, and LibTorch's for anything else. All are differentiable.
+// CPU or of bf16 on a GPU, and LibTorch's for anything else. All are differentiable.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -2,6 +2,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/feature_maps/cuda.h"
 #include "ops/feature_maps/feature_maps.h"
 #include "ops/feature_maps/views.h"
 #include "ops/second_order.h"
@@ -26,7 +27,11 @@ struct MaxPool : torch::autograd::Function<MaxPool> {
     const auto half = [&](int64_t axis) { return (x.size(axis) + (keep_edge ? 1 : 0)) / 2; };
     at::Tensor output =
         at::empty({x.size(0), x.size(1), half(2), half(3)}, x.options(), at::MemoryFormat::ChannelsLast);
-    kernels::max_pool_forward(pool_call(x, output), parallel_for);
+    if (suits_cuda_map_kernels(x)) {
+      max_pool_cuda(x, output.sizes(), {}, output);
+    } else {
+      kernels::max_pool_forward(pool_call(x, output), parallel_for);
+    }
     context->save_for_backward({x, output});
     context->saved_data["keep_edge"] = keep_edge;
     return output;
@@ -41,8 +46,12 @@ struct MaxPool : torch::autograd::Function<MaxPool> {
                                       [&](const variable_list& of) { return twin(of[0], keep_edge); });
     const bool covers_all = 2 * output.size(2) >= x.size(2) && 2 * output.size(3) >= x.size(3);
     const at::Tensor grad = covers_all ? at::empty_like(x) : at::zeros_like(x);
-    kernels::max_pool_backward(pool_call(x, output), values(channels_last(grad_outputs[0])), values(grad),
-                               parallel_for);
+    if (x.is_cuda() || suits_cuda_map_kernels(x)) {
+      max_pool_cuda(x, output.sizes(), grad_outputs[0], grad);
+    } else {
+      kernels::max_pool_backward(pool_call(x, output), values(channels_last(grad_outputs[0])), values(grad),
+                                 parallel_for);
+    }
     return {grad, {}};
   }
 };
@@ -50,7 +59,8 @@ struct MaxPool : torch::autograd::Function<MaxPool> {
 }  // namespace
 
 at::Tensor max_pool(const at::Tensor& x, bool keep_edge) {
-  if (!suits_map_kernels(x) || std::min(x.size(2), x.size(3)) < 2) return twin(x, keep_edge);
+  if (!(suits_map_kernels(x) || suits_cuda_map_kernels(x)) || std::min(x.size(2), x.size(3)) < 2)
+    return twin(x, keep_edge);
   return MaxPool::apply(x, keep_edge);
 }
 

@@ -2,6 +2,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/feature_maps/cuda.h"
 #include "ops/feature_maps/feature_maps.h"
 #include "ops/feature_maps/views.h"
 #include "ops/second_order.h"
@@ -36,24 +37,31 @@ std::pair<at::Tensor, at::Tensor> statistics_of(const at::Tensor& x) {
   return {centre + means[0], (means[1] - means[0].square()).clamp_min(0)};
 }
 
-// `mean` and `variance` are those of x, and the gradient of x takes account of that.
+// `mean` and `inverse_deviation` are those of x, and the gradient of x takes account of that.
 struct NormGelu : torch::autograd::Function<NormGelu> {
-  static constexpr size_t kArguments = 6;
+  static constexpr size_t kArguments = 7;
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias, const at::Tensor& mean, const at::Tensor& variance,
-                            double epsilon) {
-    const at::Tensor inverse_deviation = (variance + epsilon).rsqrt();
-    context->save_for_backward({x, weight, bias, mean, inverse_deviation});
+                            const at::Tensor& bias, const at::Tensor& mean, const at::Tensor& inverse_deviation,
+                            double epsilon, bool by_cuda) {
+    const variable_list inputs{x, weight, bias, mean, inverse_deviation};
+    context->save_for_backward(inputs);
     context->saved_data["epsilon"] = epsilon;
-    return activated(norm_call(x, mean, weight * inverse_deviation, bias), x);
+    context->saved_data["by_cuda"] = by_cuda;
+    return by_cuda ? norm_gelu_cuda(inputs) : activated(norm_call(x, mean, weight * inverse_deviation, bias), x);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grad_outputs) {
     const variable_list saved = context->get_saved_variables();
-    variable_list grads = needs_twin_gradients(grad_outputs[0])
-                              ? twin_gradients(saved, grad_outputs[0], context->saved_data["epsilon"].toDouble())
-                              : fused_gradients(saved, channels_last(grad_outputs[0]), context->needs_input_grad(0));
+    const at::Tensor& grad = grad_outputs[0];
+    variable_list grads;
+    if (needs_twin_gradients(grad)) {
+      grads = twin_gradients(saved, grad, context->saved_data["epsilon"].toDouble());
+    } else if (context->saved_data["by_cuda"].toBool()) {
+      grads = norm_gelu_gradients_cuda(saved, grad, context->needs_input_grad(0));
+    } else {
+      grads = fused_gradients(saved, channels_last(grad), context->needs_input_grad(0));
+    }
     grads.resize(kArguments);
     return grads;
   }
@@ -86,6 +94,10 @@ struct NormGelu : torch::autograd::Function<NormGelu> {
 
 at::Tensor norm_gelu(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const at::Tensor& mean,
                      const at::Tensor& variance, std::optional<double> momentum, double epsilon) {
+  if (momentum && suits_cuda_map_kernels(x, {weight, bias, mean, variance}) && values_per_channel(x) > 1) {
+    const auto [batch_mean, inverse_deviation] = statistics_cuda(x, mean, variance, *momentum, epsilon);
+    return NormGelu::apply(x, weight, bias, batch_mean, inverse_deviation, epsilon, true);
+  }
   const auto has_channels = [&](const at::Tensor& one) {
     return kernels_can_read_directly(one) && one.scalar_type() == at::kFloat && one.sizes().equals({x.size(1)}) &&
            one.is_contiguous();
@@ -102,7 +114,7 @@ at::Tensor norm_gelu(const at::Tensor& x, const at::Tensor& weight, const at::Te
   const auto count = static_cast<double>(values_per_channel(x));
   mean.lerp_(batch_mean, *momentum);
   variance.lerp_(batch_variance * (count / (count - 1)), *momentum);
-  return NormGelu::apply(x, weight, bias, batch_mean, batch_variance, epsilon);
+  return NormGelu::apply(x, weight, bias, batch_mean, (batch_variance + epsilon).rsqrt(), epsilon, false);
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
