@@ -17,7 +17,7 @@ struct MuonWeight {
   at::Tensor size;  // Of the step; one number.
 };
 
-// Changes each value and its momentum.
-void muon_step(const std::vector<MuonWeight>& weights);
+// Changes each value and its momentum. The CPU's products are always in fp32.
+void muon_step(const std::vector<MuonWeight>& weights, bool in_bf16);
 
 }  // namespace flashcaps::train

@@ -41,7 +41,7 @@ void Optimizer::set_step(int64_t step, int64_t steps, double lr) {
   rates_.copy_(ops::upload(at::tensor(rates), rates_.device()));
 }
 
-void Optimizer::update() {
+void Optimizer::update(bool in_bf16) {
   const at::NoGradGuard no_grad;
   std::vector<MuonWeight> by_muon;
   for (int64_t at = 0; const Group& group : groups_) {
@@ -53,7 +53,7 @@ void Optimizer::update() {
         by_muon.push_back({parameter->value, gradient, moments_.at("first_moment." + parameter->name), rate});
     }
   }
-  muon_step(by_muon);
+  muon_step(by_muon, in_bf16);
 }
 
 // On LibTorch's fused kernel, which its C++ optimisers do not use. The kernel walks raw memory; autograd gives a

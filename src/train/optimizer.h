@@ -15,7 +15,7 @@ class Optimizer {
   // Tells the device about the next update. `step` counts from 0, towards `steps`.
   void set_step(int64_t step, int64_t steps, double lr);
   // Applies the parameters' gradients and frees them. It queues the same work at every step.
-  void update();
+  void update(bool in_bf16);
 
   // The moments. They are the live tensors: copying into them restores a state.
   const nn::NamedTensors& state() const { return moments_; }

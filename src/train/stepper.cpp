@@ -130,7 +130,7 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
   if (!plan_.ranks.alone()) combine_ranks(fraction);
   lap(times_.backward);
 
-  optimizer_.update();
+  optimizer_.update(config_->precision == config::Precision::kBf16);
   lap(times_.optimiser);
   return sums;
 }

@@ -55,7 +55,7 @@ Divergences learn(double correlation) {
     const auto [views, codes] = pairs.draw(128);
     information_loss(discriminator(views, codes), at::arange(128)).backward();
     optimizer.set_step(step, kSteps, 0.002 * train::schedule(step, kSteps, 0.05));
-    optimizer.update();
+    optimizer.update(false);
   }
   const auto [views, codes] = pairs.draw(1500);
   return {divergence(discriminator(views, codes)), divergence(pairs.log_ratio(views, codes))};
