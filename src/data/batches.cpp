@@ -9,10 +9,17 @@
 namespace flashcaps::data {
 namespace {
 
-// Otherwise this thread would start a team of its own, on the cores that the model is using.
-void work_alone() {
-  at::internal::lazy_init_num_threads();
-  omp_set_num_threads(1);
+// A team of threads pays only for large images, and only on cores that the model is not using.
+int threads_to_load(const Batch& like, at::Device device) {
+  constexpr int64_t kLargeImage = 3 * 96 * 96;
+  const bool is_large = like.images.numel() >= kLargeImage * std::ssize(like.rows);
+  return is_large && !device.is_cpu() ? at::get_num_threads() : 1;
+}
+
+// A GPU takes a step on small images in about the time that a thread needs to start, so one thread loads several.
+int64_t batches_to_load(const Batch& like, at::Device device) {
+  constexpr int64_t kValuesAtOnce = 1 << 23;
+  return device.is_cpu() ? 1 : std::clamp<int64_t>(kValuesAtOnce / std::max<int64_t>(1, like.images.numel()), 1, 16);
 }
 
 Batch packed_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing) {
@@ -51,14 +58,16 @@ at::Tensor packed_images(std::span<const int64_t> rows, const Preprocessing& pre
                          const std::function<Picture(int64_t)>& read) {
   const Geometry geometry = preprocessing.geometry();
   const std::array shape{preprocessing.height, preprocessing.width, preprocessing.channels};
-  std::vector<Picture> pictures;
+  std::vector<Picture> pictures(rows.size());
+  std::ranges::transform(rows, pictures.begin(), read);
+  ops::parallel_for(std::ssize(rows), [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; ++at) pictures[at].pixels = geometry.fit(pictures[at].pixels);
+  });
   std::vector<at::Tensor> bytes;
-  for (const int64_t row : rows) {
-    Picture& picture = pictures.emplace_back(read(row));
-    picture.pixels = geometry.fit(picture.pixels);
+  for (const Picture& picture : pictures) {
     if (picture.facts.depth == Depth::k8Bit && picture.pixels.sizes().equals(shape)) bytes.push_back(picture.pixels);
   }
-  if (!rows.empty() && bytes.size() == rows.size()) return at::stack(bytes);
+  if (!rows.empty() && bytes.size() == rows.size()) return at::cat(bytes).unflatten(0, {-1, shape[0]});
   at::Tensor images =
       at::empty({std::ssize(rows), preprocessing.channels, preprocessing.height, preprocessing.width}, at::kFloat);
   for (int64_t at = 0; at < std::ssize(rows); ++at) images[at].copy_(preprocessing(pictures[at]));
@@ -70,13 +79,20 @@ Batch load_batch(const Split& split, std::span<const int64_t> rows, const Prepro
 }
 
 Batch Prefetcher::take(int64_t number, int64_t count, at::Device device) {
-  Batch batch = next_.valid() ? next_.get() : Batch();
-  if (!batch.images.defined() || number != next_number_) batch = load_(number);
+  if (next_.valid() && (ready_.empty() || number != next_number_)) ready_ = next_.get();
+  if (ready_.empty() || number != next_number_) ready_ = {load_(number)};
+  Batch batch = std::move(ready_.front());
+  ready_.pop_front();
   next_number_ = number + 1;
-  if (next_number_ < count) {
-    next_ = std::async(std::launch::async, [this] {
-      work_alone();
-      return load_(next_number_);
+  const int64_t first = next_number_ + std::ssize(ready_);
+  if (!next_.valid() && first < count) {
+    const int64_t end = std::min(count, first + batches_to_load(batch, device));
+    next_ = std::async(std::launch::async, [=, this, threads = threads_to_load(batch, device)] {
+      at::internal::lazy_init_num_threads();
+      omp_set_num_threads(threads);
+      std::deque<Batch> loaded;
+      for (int64_t at = first; at < end; ++at) loaded.push_back(load_(at));
+      return loaded;
     });
   }
   return on_device(std::move(batch), device);

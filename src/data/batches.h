@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <future>
 #include <span>
 
@@ -22,7 +23,7 @@ at::Tensor packed_images(std::span<const int64_t> rows, const Preprocessing& pre
                          const std::function<Picture(int64_t)>& read);
 Batch load_batch(const Split& split, std::span<const int64_t> rows, const Preprocessing& preprocessing);
 
-// Hands out numbered batches, and prepares the next one on another thread while this one is used.
+// Hands out numbered batches, and prepares the next ones on another thread meanwhile.
 class Prefetcher {
  public:
   // `load` may give packed images, and is never called twice at once.
@@ -34,7 +35,8 @@ class Prefetcher {
  private:
   std::function<Batch(int64_t)> load_;
   int64_t next_number_ = 0;
-  std::future<Batch> next_;
+  std::deque<Batch> ready_;              // From that number on.
+  std::future<std::deque<Batch>> next_;  // Those after them.
 };
 
 // Calls visit(batch) on a subset's images in order.
