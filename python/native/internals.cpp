@@ -1,5 +1,6 @@
 #include "internals.h"
 
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 #include <torch/csrc/utils/pybind.h>
@@ -94,7 +95,11 @@ std::string describe_options() {
 void bind_internals(py::module_& module) {
   bind_metrics(module);
   py::class_<Classifier>(module, "Classifier")
-      .def(py::init([](const io::Path& path) { return Classifier::load(path, at::kCPU); }))
+      .def(py::init([](const io::Path& path, const std::string& device) { return Classifier::load(path, device); }),
+           py::arg("path"), py::arg("device") = "cpu")
+      .def(
+          "features_in_bf16", [](const Classifier& classifier) { return classifier.model->features_in_bf16(); },
+          py::keep_alive<0, 1>())
       .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
       .def("judge",
            [](const Classifier& classifier, const at::Tensor& images) {

@@ -15,6 +15,10 @@ class Chain final : public Model {
   at::Tensor features(const at::Tensor& images, nn::Mode mode) const override {
     return (*backbone)(normalise(images), mode);
   }
+  FeatureFunction features_in_bf16() const override {
+    const FeatureFunction narrow = backbone->in_bf16();
+    return narrow ? [=, this](const at::Tensor& images) { return narrow(normalise(images)); } : narrow;
+  }
   Output from_features(const at::Tensor& features, nn::Mode mode) const override {
     if (!attention) return (*head)(features, mode);
     const nn::Attended attended = (*attention)(features, mode);

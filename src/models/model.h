@@ -45,6 +45,8 @@ struct LayerMass {
 inline constexpr const char* kInputMean = "input.mean";
 inline constexpr const char* kInputStd = "input.std";
 
+using FeatureFunction = std::function<at::Tensor(const at::Tensor& images)>;
+
 class Reconstruction;
 
 // All that training, evaluation and export know of a network. forward() must be traceable with a symbolic batch,
@@ -64,6 +66,9 @@ class Model {
   // The two halves of forward(). The first is the backbone, whose result can be kept while it is frozen.
   virtual at::Tensor features(const at::Tensor& images, nn::Mode mode) const = 0;
   virtual Output from_features(const at::Tensor& features, nn::Mode mode) const = 0;
+  // A faster features() for images of the data's size, with the weights as they are now. Null if this backbone has
+  // none on its device.
+  virtual FeatureFunction features_in_bf16() const { return nullptr; }
   // from_features() in a training step. A model that samples takes each image's noise from its draw; the draws of an
   // image that is in the batch twice are equal.
   virtual Output in_training(const at::Tensor& features, std::span<const Random> /*draws*/) const {

@@ -39,8 +39,11 @@ LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, int64_t ch
       bias_(parameters.declare({.name = name + ".bias", .shape = {channels}})) {}
 
 at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
-  constexpr double kLayerNormEpsilon = 1e-6;
-  return at::layer_norm(x, weight_.shape, weight_.value, bias_.value, kLayerNormEpsilon);
+  return at::layer_norm(x, weight_.shape, weight_.value, bias_.value, kEpsilon);
+}
+
+ops::Affine LayerNorm::fold_into(const ops::Affine& next) const {
+  return {next.weight * weight_.value, next.bias.addmv(next.weight, bias_.value)};
 }
 
 LinearOptions hidden_linear(int64_t inputs) {

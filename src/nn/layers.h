@@ -2,6 +2,7 @@
 
 #include "nn/batch_norm.h"
 #include "ops/conv2d/conv2d.h"
+#include "ops/transformer/transformer.h"
 
 namespace flashcaps::nn {
 
@@ -21,6 +22,7 @@ class Linear {
 
   // [B,inputs] -> [B,outputs]
   at::Tensor operator()(const at::Tensor& x, ops::Activation activation = ops::Activation::kNone) const;
+  ops::Affine affine() const { return {weight_.value, bias_.value}; }
 
  private:
   const Parameter& weight_;
@@ -30,8 +32,13 @@ class Linear {
 // Over the last axis.
 class LayerNorm {
  public:
+  static constexpr double kEpsilon = 1e-6;
+
   LayerNorm(Parameters& parameters, const std::string& name, int64_t channels);
   at::Tensor operator()(const at::Tensor& x) const;
+  ops::Affine affine() const { return {weight_.value, bias_.value}; }  // Both are [channels].
+  // The layer that gives the same on standardised values as `next` does on this one's results.
+  ops::Affine fold_into(const ops::Affine& next) const;
 
  private:
   const Parameter& weight_;
@@ -39,16 +46,14 @@ class LayerNorm {
 };
 
 // Two linear layers with GELU between them, four times as wide there. They are named NAME.fc1 and NAME.fc2.
-class Mlp {
- public:
+struct Mlp {
   Mlp(Parameters& parameters, const std::string& name, int64_t channels)
-      : first_(parameters, name + ".fc1", channels, 4 * channels),
-        second_(parameters, name + ".fc2", 4 * channels, channels) {}
-  at::Tensor operator()(const at::Tensor& x) const { return second_(first_(x, ops::Activation::kGelu)); }
+      : first(parameters, name + ".fc1", channels, 4 * channels),
+        second(parameters, name + ".fc2", 4 * channels, channels) {}
+  at::Tensor operator()(const at::Tensor& x) const { return second(first(x, ops::Activation::kGelu)); }
 
- private:
-  Linear first_;
-  Linear second_;
+  Linear first;
+  Linear second;
 };
 
 // Where a convolution has a 2×2 max-pool. Before the norm, it leaves that a quarter of the work.

@@ -1,4 +1,4 @@
-// The file is a list of records: the hash of an image as the model gets it, the hash of its features, and the features.
+// The file is a list of records: the hash of an image and its view, the hash of its features, and the features.
 #include "train/kept_features.h"
 
 #include <ATen/ATen.h>
@@ -23,13 +23,19 @@ std::string_view bytes_in(const at::Tensor& contiguous) {
 
 // Of all that decides the features of an image.
 uint64_t backbone_digest(const store::Classifier& classifier) {
-  uint64_t digest =
-      hash_bytes(to_text({classifier.settings(), classifier.preprocessing.height, classifier.preprocessing.width}));
+  uint64_t digest = hash_bytes(to_text({classifier.settings(), classifier.preprocessing}));
   for (const auto& [name, tensor] : classifier.model->parameters.tensors()) {
     if (name.starts_with(classifier.model->backbone_group()) || name.starts_with("input."))
       digest = hash_bytes(bytes_in(tensor.cpu().contiguous()), digest);
   }
   return digest;
+}
+
+// Of all else that decides them. The checksum is of the pixels as the cache has shrunk them.
+uint64_t key_of(const data::Sample& sample, const data::Augmentation& augment, int64_t view) {
+  const Random image = Random(
+      sample.facts().digest)[static_cast<int64_t>(sample.image->checksum)][static_cast<int64_t>(sample.facts().depth)];
+  return (view == 0 ? image : image[view][augment.shift][int64_t{augment.flip}][augment.erase]).bits();
 }
 
 // Where the features of each sound record start. What a crash has left of a last one is cut off.
@@ -61,13 +67,15 @@ void KeptFeatures::compute(const store::Classifier& classifier, const Request& r
   device_ = device;
   views_ = request.views;
   offsets_.clear();
+  const models::FeatureFunction in_bf16 = request.may_use_bf16 ? classifier.model->features_in_bf16() : nullptr;
   try {
     const io::CacheUse use;
     const io::Path path =
-        io::cache_folder("features") / fmt::format("{:016x}", hash_bytes(request.data, backbone_digest(classifier)));
+        io::cache_folder("features") /
+        fmt::format("{:016x}", hash_bytes(request.data + (in_bf16 ? " in bf16" : ""), backbone_digest(classifier)));
     use.pin(path);
     const io::CacheLock lock(path);
-    fill(classifier, request, path);
+    fill(classifier, request, in_bf16, path);
     file_ = io::map_file(path);
   } catch (const SystemError& error) {
     offsets_.clear();
@@ -77,49 +85,59 @@ void KeptFeatures::compute(const store::Classifier& classifier, const Request& r
   }
 }
 
-void KeptFeatures::fill(const store::Classifier& classifier, const Request& request, const io::Path& path) {
-  constexpr int64_t kBatchSize = 8;
+void KeptFeatures::fill(const store::Classifier& classifier, const Request& request,
+                        const models::FeatureFunction& in_bf16, const io::Path& path) {
+  const int64_t batch_size = device_.is_cpu() ? 8 : 32;
   constexpr double kLargestHalf = 65'504;
   std::unordered_map<uint64_t, uint64_t> index = read_index(path, like_.nbytes());
   const uint64_t size_before = std::filesystem::exists(path) ? std::filesystem::file_size(path) : 0;
   io::OutputFile file = io::OutputFile::appending(path);
-  const int64_t total = request.train.size() * views_ + request.val.size() + request.fold.size();
-  Progress progress("image", 0, total, 2);
-  int64_t done = 0;
-  const auto add = [&](const data::Split& split, const data::Batch& batch, int64_t view) {
-    const at::Tensor images =
-        (view == 0 ? batch.images : request.augment(batch.images, batch.rows, Random(0)["view"][view])).contiguous();
-    std::vector<uint64_t> keys;
-    std::vector<int64_t> absent;
-    for (const at::Tensor& image : images.unbind()) {
-      if (!index.contains(keys.emplace_back(hash_bytes(bytes_in(image))))) absent.push_back(std::ssize(keys) - 1);
-    }
-    if (!absent.empty()) {
-      if (file.size() == 0)
-        progress.print(fmt::format("computing the frozen backbone's features once, for up to {} images", total - done));
-      at::Tensor features =
-          classifier.model
-              ->features(ops::upload(images.index_select(0, at::tensor(absent)), device_), nn::Mode::kPredict)
-              .cpu();
-      if (like_.scalar_type() == at::kHalf) features = features.clamp(-kLargestHalf, kLargestHalf).to(at::kHalf);
-      for (size_t at = 0; at < absent.size(); ++at) {
-        const at::Tensor one = features[static_cast<int64_t>(at)].contiguous();
-        const uint64_t key = keys[absent[at]];
-        const RecordHead head{key, hash_bytes(bytes_in(one), key)};
-        file.write(bytes_of(head.data(), head.size()));
-        index.try_emplace(key, size_before + file.size());
-        file.write(bytes_in(one));
+  struct Missing {
+    data::Subset images;
+    int64_t view;
+  };
+  const std::array wanted{std::pair(&request.train, views_), std::pair(&request.val, int64_t{1}),
+                          std::pair(&request.fold, int64_t{1})};
+  std::vector<Missing> missing;
+  uint64_t end = size_before;
+  for (const auto& [subset, views] : wanted) {
+    if (subset->size() > 0) offsets_[subset->split].resize(subset->split->size() * views_);
+    for (int64_t view = 0; view < views; ++view) {
+      Missing& part = missing.emplace_back(Missing{{subset->split}, view});
+      for (const int64_t row : subset->rows) {
+        const auto [found, is_new] =
+            index.try_emplace(key_of(subset->split->samples[row], request.augment, view), end + sizeof(RecordHead));
+        offsets_[subset->split][row * views_ + view] = found->second;
+        if (!is_new) continue;
+        part.images.rows.push_back(row);
+        end += sizeof(RecordHead) + like_.nbytes();
       }
     }
-    offsets_[&split].resize(split.size() * views_);
-    for (size_t at = 0; at < keys.size(); ++at) offsets_[&split][batch.rows[at] * views_ + view] = index.at(keys[at]);
-    progress.advance(done += std::ssize(keys));
-  };
-  for (const auto& [subset, views] :
-       {std::pair(&request.train, views_), std::pair(&request.val, int64_t{1}), std::pair(&request.fold, int64_t{1})}) {
-    data::for_each_batch(*subset, kBatchSize, classifier.preprocessing, at::kCPU, [&](const data::Batch& batch) {
-      for (int64_t view = 0; view < views; ++view) add(*subset->split, batch, view);
-      io::release_pages(subset->split->file);
+  }
+
+  const auto total = static_cast<int64_t>((end - size_before) / (sizeof(RecordHead) + like_.nbytes()));
+  Progress progress("image", 0, total, 2);
+  if (total > 0) progress.print(fmt::format("computing the frozen backbone's features once, for {} images", total));
+  int64_t done = 0;
+  for (const Missing& part : missing) {
+    data::for_each_batch(part.images, batch_size, classifier.preprocessing, device_, [&](const data::Batch& batch) {
+      // A view depends on the image's contents, and not on its row, which changes as the data grows.
+      std::vector<int64_t> keys(batch.rows.size());
+      std::ranges::transform(batch.rows, keys.begin(), [&](int64_t row) {
+        return key_of(part.images.split->samples[row], request.augment, part.view);
+      });
+      const at::Tensor images = part.view == 0 ? batch.images : request.augment(batch.images, keys, Random(0));
+      at::Tensor features = in_bf16 ? in_bf16(images) : classifier.model->features(images, nn::Mode::kPredict);
+      if (like_.scalar_type() == at::kHalf) features = features.clamp(-kLargestHalf, kLargestHalf).to(at::kHalf);
+      features = features.contiguous().cpu();
+      for (int64_t at = 0; const uint64_t key : keys) {
+        const std::string_view values = bytes_in(features[at++]);
+        const RecordHead head{key, hash_bytes(values, key)};
+        file.write(bytes_of(head.data(), head.size()));
+        file.write(values);
+      }
+      progress.advance(done += std::ssize(keys));
+      io::release_pages(part.images.split->file);
     });
   }
   file.close();

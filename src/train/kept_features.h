@@ -15,6 +15,7 @@ class KeptFeatures {
     data::Subset train, val, fold;
     int64_t views;  // Of each training image. All but the first are augmented.
     data::Augmentation augment;
+    bool may_use_bf16;
   };
 
   void compute(const store::Classifier& classifier, const Request& request, at::Device device);
@@ -26,7 +27,8 @@ class KeptFeatures {
   std::function<at::Tensor(const data::Split&, const data::Batch&)> lookup() const;
 
  private:
-  void fill(const store::Classifier& classifier, const Request& request, const io::Path& path);
+  void fill(const store::Classifier& classifier, const Request& request, const models::FeatureFunction& in_bf16,
+            const io::Path& path);
 
   at::Tensor like_;  // One image's, [C,H,W] in the type of the file.
   at::Device device_ = at::kCPU;

@@ -260,7 +260,7 @@ void keep_features(Plan& plan, const config::Options& options, at::Device device
       plan.classifier,
       {options.data.value_or(""), plan.partition.train, plan.partition.val,
        options.fold ? plan.partition.test : data::Subset(), has_views ? options.views.value_or(1) : 1,
-       augmentation(options, plan.classifier.preprocessing)},
+       augmentation(options, plan.classifier.preprocessing), options.precision == config::Precision::kBf16},
       device);
 }
 

@@ -20,6 +20,8 @@ class Backbone {
 
   // Normalised images [B,channels,height,width] -> [B, ...shape]
   virtual at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const = 0;
+  // As Model::features_in_bf16(), on normalised images.
+  virtual FeatureFunction in_bf16() const { return nullptr; }
 
   std::string group;  // Of its parameters.
   MapShape shape;

@@ -1,6 +1,8 @@
 // The vision transformer of DINOv2, with its tensors named as `transformers` names them.
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 
+#include "devices/compute.h"
 #include "models/backbones/backbone.h"
 
 namespace flashcaps::models {
@@ -35,6 +37,17 @@ class TransformerBlock {
     return at::addcmul(y, mlp_(second_norm_(y)), second_scale_.value);
   }
 
+  ops::FoldedBlock folded() const {
+    const auto scaled = [](const nn::Linear& layer, const nn::Parameter& scale) {
+      return ops::Affine{layer.affine().weight * scale.value.unsqueeze(1), layer.affine().bias * scale.value};
+    };
+    const auto [query, key, value] = std::tuple(query_.affine(), key_.affine(), value_.affine());
+    return {first_norm_.fold_into(
+                {at::cat({query.weight, key.weight, value.weight}), at::cat({query.bias, key.bias, value.bias})}),
+            scaled(output_, first_scale_), second_norm_.fold_into(mlp_.first.affine()),
+            scaled(mlp_.second, second_scale_)};
+  }
+
  private:
   nn::LayerNorm first_norm_;
   nn::Linear query_, key_, value_, output_;
@@ -55,7 +68,7 @@ class Dinov2 final : public Backbone {
         patches_(
             parameters, "dinov2.embeddings.patch_embeddings.projection",
             {.inputs = data_shape.channels, .outputs = options.width, .kernel = kPatchSide, .stride = kPatchSide}) {
-    const ImageSize grid{data_shape.size.height / kPatchSide, data_shape.size.width / kPatchSide};
+    const ImageSize grid = grid_ = {data_shape.size.height / kPatchSide, data_shape.size.width / kPatchSide};
     if (grid.height * grid.width == 0 || options.width % kHeadDims != 0)
       throw UsageError("dinov2 needs an image_size of at least {}, and a width that {} divides", kPatchSide, kHeadDims);
     for (int64_t block = 0; block < options.blocks; ++block)
@@ -70,22 +83,56 @@ class Dinov2 final : public Backbone {
 
   at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override {
     const at::Tensor patches = patches_(images, mode);
-    const std::vector grid{patches.sym_size(2).guard_int(__FILE__, __LINE__),
-                           patches.sym_size(3).guard_int(__FILE__, __LINE__)};
-    const auto as_map = [](const at::Tensor& tokens, at::IntArrayRef size) {
-      return tokens.slice(1, 1).transpose(1, 2).unflatten(2, size);
-    };
-    const at::Tensor positions =
-        at::upsample_bicubic2d(as_map(positions_.value, {kLearntGridSide, kLearntGridSide}), grid, false);
-    at::Tensor x = (patches + positions).flatten(2).transpose(1, 2);
-    x = at::cat({at::zeros_like(x.slice(1, 0, 1)) + class_token_.value + positions_.value.slice(1, 0, 1), x}, 1);
+    const ImageSize grid{patches.sym_size(2).guard_int(__FILE__, __LINE__),
+                         patches.sym_size(3).guard_int(__FILE__, __LINE__)};
+    at::Tensor x = tokens_of(patches, embeddings(grid));
     for (const TransformerBlock& layer : layers_) x = layer(x);
-    x = norm_.value()(x);
+    return map_of(norm_.value()(x), grid);
+  }
+
+  FeatureFunction in_bf16() const override {
+    const at::Device device = class_token_.value.device();
+    if (!ops::FrozenTransformer::suits(device, global_channels)) return nullptr;
+    const at::NoGradGuard no_grad;
+    std::vector<ops::FoldedBlock> folded(layers_.size());
+    std::ranges::transform(layers_, folded.begin(), &TransformerBlock::folded);
+    const ops::FrozenTransformer transformer(folded, kHeadDims, nn::LayerNorm::kEpsilon);
+    const at::Tensor weight = norm_.value().affine().weight.repeat(2).view({-1, 1, 1});
+    const at::Tensor bias = norm_.value().affine().bias.repeat(2).view({-1, 1, 1});
+    return [=, this, added = embeddings(grid_).contiguous()](const at::Tensor& images) {
+      const at::Tensor patches = [&] {
+        const devices::Autocast autocast(device, true);
+        return patches_(images, nn::Mode::kPredict);
+      }();
+      // The last norm's weight and bias can follow the averaging, which leaves a quarter of the values.
+      return at::addcmul(bias, map_of(transformer(tokens_of(patches, added)), grid_), weight);
+    };
+  }
+
+ private:
+  // The patches' tokens, of [B,1 + patches,width] -> [B,width,grid.height,grid.width]
+  static at::Tensor as_map(const at::Tensor& tokens, const ImageSize& grid) {
+    return tokens.slice(1, 1).transpose(1, 2).unflatten(2, {grid.height, grid.width});
+  }
+
+  // The class token, and what each position adds to its patch. -> [1,1 + patches,width]
+  at::Tensor embeddings(const ImageSize& grid) const {
+    const at::Tensor learnt = as_map(positions_.value, {kLearntGridSide, kLearntGridSide});
+    return at::cat({class_token_.value + positions_.value.slice(1, 0, 1),
+                    at::upsample_bicubic2d(learnt, {grid.height, grid.width}, false).flatten(2).transpose(1, 2)},
+                   1);
+  }
+
+  static at::Tensor tokens_of(const at::Tensor& patches, const at::Tensor& embeddings) {
+    return at::constant_pad_nd(patches.flatten(2).transpose(1, 2), {0, 0, 1, 0}) + embeddings;
+  }
+
+  static at::Tensor map_of(const at::Tensor& x, const ImageSize& grid) {
     const at::Tensor map = at::avg_pool2d(as_map(x, grid), {2, 2}, {2, 2}, {0, 0}, true);
     return at::cat({map, x.select(1, 0).unsqueeze(2).unsqueeze(3).expand_as(map)}, 1);
   }
 
- private:
+  ImageSize grid_;  // Of patches, in images of the data's size.
   const nn::Parameter& class_token_;
   const nn::Parameter& positions_;
   nn::Conv patches_;
