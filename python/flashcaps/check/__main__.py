@@ -7,9 +7,16 @@ import time
 
 import torch
 
-from flashcaps.check import commands, operators, speed
+from flashcaps.check import backbone, commands, layers, operators, speed
 
-PARTS = {"commands": commands.check, "operators": operators.check, "routing": speed.routing, "training": speed.training}
+PARTS = {
+    "commands": commands.check,
+    "operators": operators.check,
+    "layers": layers.check,
+    "backbone": backbone.check,
+    "training": speed.training,
+    "routing": speed.routing,  # Last, since launches are slower once its profiler has run.
+}
 
 
 def main() -> None:
@@ -27,7 +34,7 @@ def main() -> None:
     os.environ["FLASHCAPS_CUDA_KERNELS"] = "host" if args.device == "cpu" else "on"
     start = time.perf_counter()
     failures = []
-    for part in args.only:
+    for part in filter(args.only.__contains__, PARTS):
         print(f"\n## {part}\n", flush=True)
         failures += PARTS[part](args.device)
     print(f"\n{len(failures)} checks failed, in {time.perf_counter() - start:.0f} s")

@@ -24,11 +24,12 @@ class ComputePath(NamedTuple):
     training_tolerance: float
 
 
-# What a run takes without being asked, and then the exact form with the fused kernels. In training, a difference of
+# What a run takes without being asked, the exact form, and the plain operators. In training, a difference of
 # rounding grows with every step, and a GPU's own precision may be bf16. The other commands are always in fp32.
 PATHS = {
-    "default": ComputePath(precision="auto", kernels="off", training_tolerance=1e-1),
-    "fp32, fused": ComputePath(precision="fp32", kernels="on", training_tolerance=1e-2),
+    "default": ComputePath(precision="auto", kernels="", training_tolerance=1e-1),
+    "fp32": ComputePath(precision="fp32", kernels="", training_tolerance=1e-2),
+    "without the kernels": ComputePath(precision="auto", kernels="off", training_tolerance=1e-1),
 }
 TOLERANCE = 1e-3
 IMAGES = 100

@@ -71,10 +71,16 @@ def launches(step: Step) -> int:
     return sum(event.device_type.name == "CUDA" for event in profile.events())
 
 
+def can_compile() -> bool:
+    has_compiler = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+    if not has_compiler:
+        print("Skipped: torch.compile needs a C compiler on CUDA. Install gcc, or name one in CC.")
+    return has_compiler
+
+
 def routing(_device: str) -> list[str]:
     """Against torch.compile of the oracle. Returns what failed."""
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        print("Skipped: torch.compile needs a C compiler on CUDA. Install gcc, or name one in CC.")
+    if not can_compile():
         return []
     rows = {}
     for name, (rule, _, _) in WORKLOADS.items():
