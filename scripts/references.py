@@ -51,7 +51,7 @@ def settings_page() -> str:
 # Settings
 
 Give a setting as `--set KEY=VALUE`, as its flag if it has one, as a key of a `--config` file, or as a keyword of
-`flashcaps.train`. [First weights](transfer.md) change some of the defaults.
+`flashcaps.train`. [Initial weights](photographs.md#other-weights) change some of the defaults.
 
 ## Of a run
 
