@@ -99,13 +99,9 @@ def page(recipes: dict[str, Recipe]) -> str:
 # The README's rows: the recipe, and what it is.
 HEADLINES = {
     "deep-capsnet-cifar10": "`deep-capsnet` on CIFAR-10, with mirrored predictions",
-    "deep-capsnet-cifar10-long": "The same, wider and for longer",
     "deep-capsnet-cifar100": "`deep-capsnet` on CIFAR-100, with mirrored predictions",
-    "deep-capsnet-fashion-mnist": "`deep-capsnet` on Fashion-MNIST, with mirrored predictions",
     "capsnet-fashion-mnist": "`capsnet` on Fashion-MNIST",
     "vb-capsnet-deep-mnist": "`vb-capsnet` on MNIST, with a deeper stem",
-    "attention-capsnet-cifar10": "`attention-capsnet` on CIFAR-10, from the shipped weights",
-    "infomax-capsnet-cifar10": "`infomax-capsnet` on CIFAR-10",
 }
 
 
