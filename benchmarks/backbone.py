@@ -32,7 +32,7 @@ def source_of(run: Path) -> str:
 
 def ours(run: Path, _exported: bytes) -> Forward:
     keep_freed_pages()  # As the command does.
-    judge: Forward = native().Classifier(run).judge
+    judge: Forward = native().Model(run).judge
     return judge
 
 

@@ -88,7 +88,7 @@ def capsnet_step() -> Step:
     with tempfile.TemporaryDirectory() as run:
         command = ["flashcaps", "train", "--model", "capsnet", "--data", str(SAMPLE), "--out", run, "--steps", "1"]
         subprocess.run(command, check=True, capture_output=True)
-        classifier = _native.Classifier(run)
+        classifier = _native.Model(run)
     images, labels = torch.rand(128, 1, 28, 28), torch.randint(10, (128,))
     return lambda: torch.stack(list(classifier.losses(images, labels).values())).sum().backward()
 

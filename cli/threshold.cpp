@@ -19,7 +19,7 @@ void add_threshold(CLI::App& app) {
   command->add_option("--sensitivity", request->sensitivity,
                       "The share of the class's new images to find, such as 0.95");
   command->add_option("--specificity", request->specificity, "The share of the other new images to clear");
-  command->add_option("--label", request->label, "The class; by default the second of two, or each of several labels");
+  command->add_option("--label", request->label, "The positive one of two classes; of several labels, by default each");
   command->add_option("--out", request->out, "A new model file; by default the model itself is changed");
   add_reading_options(*command, request->reading);
   add_compute_options(*command, request->compute);

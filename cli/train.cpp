@@ -37,7 +37,7 @@ void print_best_epoch(const store::EpochMetrics& best) {
 void print_training(const api::TrainResult& result) {
   print("trained {} steps into {}\n", result.steps, result.run.string());
   if (result.best) print_best_epoch(*result.best);
-  if (result.record) print("test accuracy {}\n", percent(result.record->at("accuracy").get<double>()));
+  if (result.record) print("test accuracy {}\n", percent(result.recorded_accuracy));
   print("report: {}\n", result.report.string());
 }
 
@@ -55,7 +55,6 @@ std::string describe_settings() {
     for (const config::Key key : keys) {
       const config::Option& option = config::option(key);
       const Json value = option.get(defaults);
-      if (option.is(config::kHidden)) continue;
       text += fmt::format("  {:<28}  {}{}\n",
                           fmt::format("{}={}", option.key, value.is_null() ? "" : config::as_typed(value)), option.help,
                           option.choices.empty() ? "" : fmt::format(" ({})", fmt::join(option.choices, "|")));

@@ -62,6 +62,11 @@ def fail(*arguments, code=1, **options):
     return lines[-1]
 
 
+def parameters_of(model):
+    """The live tensors of a `_native.Model`, by name."""
+    return {name: values for name, values, *_ in model.parameters}
+
+
 def idx_bytes(array):
     code = {"uint8": 0x08, "int32": 0x0C, "float32": 0x0D}[array.dtype.name]
     header = struct.pack(f">4B{array.ndim}I", 0, 0, code, array.ndim, *array.shape)

@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -67,14 +65,6 @@ def _pieces(images: Any) -> Iterator[tuple[list[NativeInput], int | None]]:
             piece, size = [], 0
 
 
-def _renumbered(text: str, first: int | None, is_alone: bool) -> str:
-    """The library counts from the start of a piece, and gives no number to an input that is alone in it."""
-    if first is None:
-        return text
-    pattern = r"^input()(?=$|[\s\[])" if is_alone else r"^input\[(\d+)\]"
-    return re.sub(pattern, lambda found: f"input[{first + int(found[1] or 0)}]", text)
-
-
 class Model:
     """What `load` gives. Several threads may use one at once.
 
@@ -90,41 +80,29 @@ class Model:
 
     def __init__(self, source: str | os.PathLike[str] | Contents, device: str, batch_size: int) -> None:
         with torch.inference_mode(False):
-            self._loaded = native().LoadedModel(source, device, batch_size)
+            self._loaded = native().Model(source, device, batch_size)
         self._device, self._batch_size = device, batch_size
-        self.classes: list[str] = json.loads(self._loaded.describe())["classes"]
+        self.classes: list[str] = self._loaded.classes
 
     def __reduce__(self) -> tuple[type, tuple[Contents, str, int]]:
-        return Model, (self._loaded.contents(), self._device, self._batch_size)
-
-    def _in_pieces(
-        self, method: str, images: Inputs, axes: str | None, last: object
-    ) -> Iterator[tuple[Any, Callable[[str], str]]]:
-        """The result of each piece, and what gives its inputs their numbers among all."""
-        for piece, first in _pieces(images):
-            renumbered = partial(_renumbered, first=first, is_alone=len(piece) == 1)
-            try:
-                yield getattr(self._loaded, method)(piece, as_texts({"axes": axes}), last), renumbered
-            except ValueError as error:
-                raise ValueError(renumbered(str(error))) from None
+        return Model, (self._loaded.contents, self._device, self._batch_size)
 
     def module(self) -> Network:
         """A copy of it as a `torch.nn.Module`, on the CPU and in eval mode."""
         with torch.inference_mode(False):
-            return Network(self._loaded.contents()).eval()
+            return Network(self._loaded.contents).eval()
 
     def predict(self, images: Inputs, topk: int = 5, *, axes: str | None = None) -> list[Prediction]:
         """A prediction for each image, in order, with its `topk` best scores."""
         if topk < 1:
             raise ValueError(f"topk must be at least 1, got {topk}")
-        predictions: list[Prediction] = []
-        for text, renumbered in self._in_pieces("predict", images, axes, topk):
-            predictions += [row | {"path": renumbered(row["path"])} for row in json.loads(text)]
-        return predictions
+        reading = as_texts({"axes": axes})
+        return [row for piece in _pieces(images) for row in json.loads(self._loaded.predict(*piece, reading, topk))]
 
     def embed(self, images: Inputs, features: str | None = None, *, axes: str | None = None) -> npt.NDArray[np.float32]:
         """A row for each image, as `flashcaps embed` writes it. `features` is "capsules" or "global"."""
-        return as_numpy(torch.cat([rows for rows, _ in self._in_pieces("embed", images, axes, features)]))
+        reading = as_texts({"axes": axes})
+        return as_numpy(torch.cat([self._loaded.embed(*piece, reading, features) for piece in _pieces(images)]))
 
 
 def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", batch_size: int = 128) -> Model:
@@ -173,18 +151,10 @@ def evaluate(
     elif isinstance(model, torch.nn.Module):
         raise TypeError(f"expected a flashcaps.Network, got {type(model).__name__}; give the network inside it")
     loaded = (model if isinstance(model, Model) else load(model))._loaded
-    stored = store(data, "data", reading, loaded.geometry_to_keep)
-    asked = {
-        "split": split,
-        "limit": limit or 0,
-        "pairs": pairs,
-        "robustness": robustness,
-        "probes": probes,
-        "strict": strict,
-    }
-    asked |= {"predictions": predictions, "curves": curves}
+    stored = store(data, "data", reading, lambda: loaded.geometry_to_keep)
+    asked = split, limit or 0, pairs, robustness, probes, strict, predictions, curves
     with in_float32(), naming(stored):
-        scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(stored.reading(reading)), asked))
+        scores: dict[str, Any] = json.loads(loaded.evaluate(stored.path, as_texts(stored.reading(reading)), *asked))
     if predictions:
         scores["predictions"]["path"] = [stored.in_users_words(path) for path in scores["predictions"]["path"]]
     return scores

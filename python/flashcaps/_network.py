@@ -1,7 +1,6 @@
 """A model as a torch.nn.Module. The module owns the tensors, and lends them to the C++ network for each call."""
 
 import hashlib
-import json
 import operator
 import os
 import threading
@@ -48,8 +47,8 @@ class _Definition:
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
-        self.network = native().Network(contents)
-        self.layout = [_Entry(*entry) for entry in self.network.layout()]
+        self.network = native().Model(contents, with_weights=False)
+        self.layout = [_Entry(name, *rest) for name, _, *rest in self.network.parameters]
         self.lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[Contents]]:
@@ -133,7 +132,10 @@ class _Half(nn.Module):
                 weights[position] = weights[position].clone()
 
         def run(weights: list[Tensor], x: Tensor, *arguments: object) -> Tensor:
-            call = partial(getattr(self._definition.network, method), weights, controls, x, self.training, *arguments)
+            network = self._definition.network
+            call = partial(
+                network.with_weights, weights, controls, partial(getattr(network, method), x, self.training, *arguments)
+            )
             with self._definition.lock:
                 result: Tensor = plainly(call) if torch.onnx.is_in_onnx_export() or torch._C._is_tracing() else call()
             return result
@@ -154,7 +156,7 @@ class _Half(nn.Module):
 
 class _Backbone(_Half):
     def forward(self, images: Tensor) -> Tensor:
-        channels = json.loads(self._definition.contents[1]["preprocessing"])["channels"]
+        channels = self._definition.network.input_shape[0]
         if images.dim() != 4 or images.shape[1] != channels or not images.is_floating_point():
             raise ValueError(
                 f"expected images [batch, {channels}, height, width] in 0..1, "
@@ -172,10 +174,9 @@ class _Head(_Half):
         return self._run("head", features, wanted, None if labels is None else labels.long(), images)
 
     def _check(self, labels: Tensor, batch: int) -> None:
-        metadata = self._definition.contents[1]
-        classes = len(json.loads(metadata["classes"]))
-        several = metadata.get("several_labels") == "true"
-        shape, least, most = ([batch, classes], 0, 1) if several else ([batch], -1, classes - 1)
+        network = self._definition.network
+        classes = len(network.classes)
+        shape, least, most = ([batch], -1, classes - 1) if network.classes_compete else ([batch, classes], 0, 1)
         if list(labels.shape) != shape:
             raise ValueError(f"expected labels of the shape {shape}, got {list(labels.shape)}")
         has_values = classes and not labels.is_meta and not torch._C._are_functorch_transforms_active()
@@ -202,15 +203,14 @@ class Network(nn.Module):
             raise ValueError(f"{min(unknown)} belongs to a routing rule that this program has not registered")
         self.backbone: nn.Module = _Backbone(self._definition, True, tensors)
         self.head: nn.Module = _Head(self._definition, False, tensors)
-        taken = json.loads(metadata["preprocessing"])
-        self.input_shape: tuple[int, int, int] = taken["channels"], taken["height"], taken["width"]
-        self.input_range: tuple[float, ...] | None = tuple(taken.get("range") or ()) or None
+        self.input_shape: tuple[int, int, int] = self._definition.network.input_shape
+        self.input_range: tuple[float, ...] | None = tuple(self._definition.network.input_range) or None
         self._first_digest = _digest(self._weights().values())
 
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of the scores."""
-        names: list[str] = json.loads(self._definition.contents[1]["classes"])
+        names: list[str] = self._definition.network.classes
         return names
 
     def _weights(self) -> dict[str, Tensor]:

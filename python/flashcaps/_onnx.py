@@ -16,28 +16,27 @@ OPSET = 18
 MOST_BYTES = 2**31 - 2**24  # One message of Protocol Buffers holds 2 GiB, and the graph needs some of that.
 
 
-class _Scores(torch.nn.Module):
-    def __init__(self, classifier: Any) -> None:
+class _Outputs(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.classifier = classifier
+        self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.classifier.judge(images))
+        return tuple(values for _, values in self.model.judge(images))
 
 
-def _trace(model: Path, shape: list[int]) -> Any:
-    scores = _Scores(native().Classifier(model)).eval()
-    if (size := sum(x.nbytes for x in scores.classifier.parameters().values())) > MOST_BYTES:
+def _trace(model: Any) -> Any:
+    if (size := sum(values.nbytes for _, values, *_ in model.parameters)) > MOST_BYTES:
         raise ValueError(
             f"the model has {size / 2**30:.1f} GiB of weights, and an ONNX file holds 2; train a smaller one"
         )
     # A batch of one would be taken for a constant.
-    example, batch = (torch.zeros(2, *shape),), {"images": {0: torch.export.Dim("batch")}}
-    program = native().with_twins(lambda: torch.export.export(scores, example, dynamic_shapes=batch))
+    example, batch = (torch.zeros(2, *model.input_shape),), {"images": {0: torch.export.Dim("batch")}}
+    program = native().with_twins(lambda: torch.export.export(_Outputs(model).eval(), example, dynamic_shapes=batch))
     exported: Any = torch.onnx.export(
         program,
         input_names=["images"],
-        output_names=scores.classifier.outputs,
+        output_names=[name for name, _ in model.judge(*example)],
         dynamic_shapes=batch,
         opset_version=OPSET,
         verbose=False,
@@ -45,22 +44,23 @@ def _trace(model: Path, shape: list[int]) -> Any:
     return exported.model_proto
 
 
-def export_onnx(model: Path) -> bytes:
-    about = json.loads(native().LoadedModel(model, "cpu", 1).describe())
-    if not about["classes"]:
+def export_onnx(path: Path) -> bytes:
+    model = native().Model(path)
+    if not model.classes:
         raise ValueError("export needs classes, and this model was trained without labels")
     if importlib.util.find_spec("onnxscript") is None:
         raise ImportError("export needs ONNX's Python packages: pip install onnx onnxscript")
-    preprocessing = about["preprocessing"]
     # The exporter talks of packages that we do not use, and of weights that become constants, as they should.
     logging.disable(logging.WARNING)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        proto = _trace(model, [preprocessing[side] for side in ("channels", "height", "width")])
+        proto = _trace(model)
 
     # It also notes the paths of this machine's files.
     for part in (proto, proto.graph, *proto.graph.node):
         part.ClearField("metadata_props")
-    for key, value in (about | {"resize": preprocessing["resize"]}).items():
+    preprocessing = json.loads(model.contents[1]["preprocessing"])
+    about = {"model": model.name, "classes": model.classes, "preprocessing": preprocessing}
+    for key, value in (about | {"score_kind": model.score_kind, "resize": model.resize}).items():
         proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
     contents: bytes = proto.SerializeToString()
     return contents

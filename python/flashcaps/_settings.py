@@ -36,6 +36,7 @@ class Settings(TypedDict, total=False):
     val_fraction: float | None
     test_fraction: float | None
     fold: str | tuple[int, int] | None
+    fold_tests: bool | None
     split_seed: int | None
     limit: int | None
     balance: bool | None

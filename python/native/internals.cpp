@@ -1,37 +1,15 @@
-#include "internals.h"
-
-#include <pybind11/functional.h>
-#include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
-#include <torch/csrc/utils/pybind.h>
-
-#include "eval/evaluate.h"
+#include "bindings.h"
 #include "io/download.h"
 #include "io/image.h"
 #include "kernels/cpu/simd_targets.h"
-#include "nn/capsules.h"
+#include "models/presets.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
+#include "tasks/metrics.h"
 #include "tasks/paired_test.h"
 
 namespace flashcaps {
 namespace {
-
-namespace py = pybind11;
-using store::Classifier;
-
-nn::NamedTensors forward(const Classifier& classifier, const at::Tensor& images, bool with_intermediates) {
-  const models::Output output =
-      classifier.model->forward(images, with_intermediates ? nn::Mode::kInspect : nn::Mode::kPredict);
-  nn::NamedTensors named = output.intermediates;
-  named.insert({{"scores", output.scores}, {"capsules", output.capsules}});
-  return named;
-}
-
-// Whether its answer is more than its best score.
-bool gives_labels(const Classifier& classifier) {
-  return classifier.task->has_several_labels() || classifier.has_thresholds();
-}
 
 // Of scores [images,classes], and labels as Outcomes::add() takes them.
 tasks::Outcomes outcomes_of(const at::Tensor& scores, const at::Tensor& truth, const at::Tensor& predicted,
@@ -60,20 +38,12 @@ void bind_metrics(py::module_& module) {
   });
 }
 
-nn::NamedTensors losses(const Classifier& classifier, const at::Tensor& images, const at::Tensor& labels) {
-  nn::NamedTensors named;
-  const models::Output output = classifier.model->forward(images);
-  for (const auto& [name, value] : classifier.model->losses(output, images, labels, 1)) named[name] = value;
-  return named;
-}
-
-// For the manual and the typed keywords: each option that users set, with its default in each model that takes it.
+// For the manual and the typed keywords: each option, with its default in each model that takes it.
 std::string describe_options() {
   std::map<config::Key, Json> rows;
   for (const config::ModelSchema& model : models::schemas()) {
     for (const config::Key key : config::run_keys(model.keys)) {
       const config::Option& option = config::option(key);
-      if (option.is(config::kHidden)) continue;
       rows[key].update({{"key", option.key},
                         {"type", option.type},
                         {"help", option.help},
@@ -81,7 +51,7 @@ std::string describe_options() {
                         {"least", option.least},
                         {"most", option.most},
                         {"has_flag", option.flag != nullptr},
-                        {"of_model", std::ranges::count(model.keys, key) > 0}});
+                        {"of_model", model.takes(key)}});
       rows[key]["defaults"][model.name] = key == config::Key::model ? option.get({}) : option.get(model.defaults());
     }
   }
@@ -94,45 +64,6 @@ std::string describe_options() {
 
 void bind_internals(py::module_& module) {
   bind_metrics(module);
-  py::class_<Classifier>(module, "Classifier")
-      .def(py::init([](const io::Path& path, const std::string& device) { return Classifier::load(path, device); }),
-           py::arg("path"), py::arg("device") = "cpu")
-      .def(
-          "features_in_bf16", [](const Classifier& classifier) { return classifier.model->features_in_bf16(); },
-          py::keep_alive<0, 1>())
-      .def("forward", &forward, py::arg("images"), py::arg("intermediates") = false)
-      .def("judge",
-           [](const Classifier& classifier, const at::Tensor& images) {
-             const store::Verdict verdict =
-                 classifier.judge(classifier.model->features(images, nn::Mode::kPredict), images);
-             std::vector outputs{verdict.output.scores};
-             if (classifier.calibration) outputs.insert(outputs.end(), {verdict.probabilities, verdict.unknown});
-             if (gives_labels(classifier))
-               outputs.push_back(verdict.predicted.dim() == 2 ? verdict.predicted
-                                                              : nn::indicators(verdict.predicted, 2).gt(0));
-             return outputs;
-           })
-      .def_property_readonly("outputs",
-                             [](const Classifier& classifier) {
-                               std::vector<std::string> names{"scores"};
-                               if (classifier.calibration) names.insert(names.end(), {"probabilities", "unknown"});
-                               if (gives_labels(classifier)) names.emplace_back("labels");
-                               return names;
-                             })
-      .def("features", [](const Classifier& classifier,
-                          const at::Tensor& images) { return classifier.model->features(images, nn::Mode::kPredict); })
-      .def("from_features",
-           [](const Classifier& classifier, const at::Tensor& features, bool training) {
-             return classifier.model->from_features(features, training ? nn::Mode::kTrain : nn::Mode::kPredict).scores;
-           })
-      .def("parameters",
-           [](const Classifier& classifier) {
-             nn::NamedTensors live;
-             for (const nn::Parameter& parameter : classifier.model->parameters.all())
-               live[parameter.name] = parameter.value;
-             return live;
-           })
-      .def("losses", &losses);
   module.def("with_twins", [](const py::function& call) {
     const ops::UseTwins twins;
     return call();

@@ -1,34 +1,18 @@
 // flashcaps._native: what the package's functions call. The operators need no bindings; they register with PyTorch.
 #include <ATen/core/grad_mode.h>
-#include <pybind11/functional.h>
-#include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 #include <torch/csrc/Exceptions.h>
-#include <torch/csrc/utils/pybind.h>
 
-#include "api/loaded_model.h"
-#include "api/shrink.h"
 #include "base/host.h"
+#include "bindings.h"
 #include "devices/replay.h"
-#include "internals.h"
 #include "io/cache.h"
 #include "json.h"
-#include "network.h"
 #include "run.h"
 
 namespace flashcaps {
 namespace {
 
-namespace py = pybind11;
-using api::LoadedModel;
 using api::Path;
-using TextSettings = std::map<std::string, std::string>;
-
-using Geometry = std::tuple<int64_t, int64_t, std::string>;  // Height, width and resize.
-
-Geometry as_tuple(const data::Geometry& geometry) {
-  return {geometry.size.height, geometry.size.width, geometry.resize};
-}
 
 // Messages hold file names, which need not be UTF-8.
 py::str as_str(std::string_view text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
@@ -78,91 +62,6 @@ void print_to_python(std::string_view line) {
   }
 }
 
-// Lets other Python threads run meanwhile.
-template <class Work>
-auto unlocked(const Work& work) {
-  try {
-    const py::gil_scoped_release released;
-    return work();
-  } catch (const std::exception& error) {
-    if (!interruption) throw;
-    if (dynamic_cast<const Error*>(&error) != nullptr) print_line(error.what());  // It says how to resume.
-    std::rethrow_exception(std::exchange(interruption, {}));
-  }
-}
-
-// Each is a path, a file's contents, or an array as NumPy's notation of its type, its shape and its bytes.
-std::vector<api::Input> as_inputs(const py::list& given) {
-  std::vector<api::Input> inputs;
-  for (const py::handle item : given) {
-    if (py::isinstance<py::bytes>(item)) {
-      inputs.emplace_back(io::Bytes::own(item.cast<std::string>()));
-    } else if (py::isinstance<py::tuple>(item)) {
-      auto [type, shape, values] = item.cast<std::tuple<std::string, std::vector<int64_t>, std::string>>();
-      inputs.emplace_back(
-          io::dense_array(io::parse_element_type(type), shape, io::Bytes::own(std::move(values)), "input"));
-    } else {
-      inputs.emplace_back(item.cast<Path>());
-    }
-  }
-  return inputs;
-}
-
-void bind_model(py::module_& module) {
-  // Strict, since a skipped image would shift the rows after it.
-  const auto reading = [](const TextSettings& settings) { return api::DataOptions{settings, true}; };
-  py::class_<LoadedModel>(module, "LoadedModel")
-      .def(py::init([](const Path& path, const std::string& device, int64_t batch_size) {
-        return std::make_unique<LoadedModel>(path, api::Compute{device, 0, batch_size});
-      }))
-      .def(py::init([](const FileContents& file, const std::string& device, int64_t batch_size) {
-        return std::make_unique<LoadedModel>(io::TensorFile{file.first, file.second},
-                                             api::Compute{device, 0, batch_size});
-      }))
-      .def("contents", [](const LoadedModel& model) { return contents_of(model.classifier()); })
-      .def("geometry_to_keep",
-           [](const LoadedModel& model) {
-             return as_tuple(api::geometry_to_keep(model.classifier().preprocessing.geometry()));
-           })
-      .def("evaluate",
-           [](const LoadedModel& model, const Path& data, const TextSettings& settings, const py::dict& asked) {
-             const api::EvalRequest request{.data = data,
-                                            .split = asked["split"].cast<std::optional<std::string>>(),
-                                            .limit = asked["limit"].cast<int64_t>(),
-                                            .pairs = asked["pairs"].cast<bool>(),
-                                            .robustness = asked["robustness"].cast<bool>(),
-                                            .probes = asked["probes"].cast<bool>(),
-                                            .gives_predictions = asked["predictions"].cast<bool>(),
-                                            .gives_curves = asked["curves"].cast<bool>(),
-                                            .reading = {settings, asked["strict"].cast<bool>()}};
-             const c10::InferenceMode learning(false);  // Probes learn.
-             return unlocked([&] { return to_text(model.evaluate(request)); });
-           })
-      .def("describe",
-           [](const LoadedModel& model) {
-             const store::Classifier& classifier = model.classifier();
-             return to_text({{"model", classifier.family->schema.name},
-                             {"classes", classifier.classes()},
-                             {"preprocessing", data::InputFormat(classifier.preprocessing)},
-                             {"score_kind", classifier.model->score_kind()}});
-           })
-      .def("predict",
-           [=](const LoadedModel& model, const py::list& given, const TextSettings& settings, int64_t topk) {
-             const std::vector<api::Input> inputs = as_inputs(given);
-             return unlocked([&] {
-               Json all = Json::array();
-               model.predict(inputs, reading(settings), topk,
-                             [&](const Json& prediction) { all.push_back(prediction); });
-               return to_text(all);
-             });
-           })
-      .def("embed", [=](const LoadedModel& model, const py::list& given, const TextSettings& settings,
-                        const std::optional<std::string>& features) {
-        const std::vector<api::Input> inputs = as_inputs(given);
-        return unlocked([&] { return model.embed(inputs, reading(settings), features); });
-      });
-}
-
 std::string run_training(const TextSettings& settings, const std::optional<Path>& config,
                          const std::optional<Path>& out, const std::optional<Path>& resume,
                          const std::optional<Path>& result, bool quiet, std::optional<int64_t> folds,
@@ -205,20 +104,28 @@ int run_command(const std::vector<std::string>& arguments, const py::function& e
 
 std::function<void()> record_cuda_graph(at::Device device, const std::function<void()>& work) {
   const py::gil_scoped_acquire locked;
-  const py::cpp_function without_lock([&] { work(); }, py::call_guard<py::gil_scoped_release>());
-  return py::module_::import("flashcaps._graphs")
-      .attr("record")(device.str(), without_lock)
-      .cast<std::function<void()>>();
+  const py::cpp_function lockless([&] { work(); }, py::call_guard<py::gil_scoped_release>());
+  return py::module_::import("flashcaps._graphs").attr("record")(device.str(), lockless).cast<std::function<void()>>();
 }
 
 }  // namespace
+
+void without_lock(const std::function<void()>& work) {
+  try {
+    const py::gil_scoped_release released;
+    work();
+  } catch (const std::exception& error) {
+    if (!interruption) throw;
+    if (dynamic_cast<const Error*>(&error) != nullptr) print_line(error.what());  // It says how to resume.
+    std::rethrow_exception(std::exchange(interruption, {}));
+  }
+}
 
 PYBIND11_MODULE(_native, module) {
   py::register_local_exception_translator(translate);
   set_host({print_to_python, is_interrupted});
   devices::set_recorder(at::kCUDA, record_cuda_graph);
   bind_model(module);
-  bind_network(module);
   bind_internals(module);
   module.def("train", &run_training);
   module.def("run_command", &run_command);
@@ -226,7 +133,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("geometry_to_keep", [](const TextSettings& settings, const std::optional<Path>& config) {
     return as_tuple(unlocked([&] { return api::geometry_to_keep(api::TrainRequest{config, settings}); }));
   });
-  module.def("shrunk_image", [](std::string_view file, const std::string& axes, const Geometry& geometry) {
+  module.def("shrunk_image", [](std::string_view file, const std::string& axes,
+                                const std::tuple<int64_t, int64_t, std::string>& geometry) {
     const auto& [height, width, resize] = geometry;
     return unlocked([&] { return api::shrunk_image({file}, axes, {{height, width}, resize}); });
   });

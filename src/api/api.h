@@ -23,6 +23,8 @@ struct Compute {
 struct DataOptions {
   Json settings = Json::object();  // The keys and axes of arrays and tables.
   bool strict = false;             // An unreadable image among many is an error, not a warning.
+  std::optional<int64_t>
+      first_input;  // If the inputs are a piece of a longer list, the number that their names start at.
 };
 
 struct TrainRequest {

@@ -30,11 +30,11 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   });
   note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.reading.kind(),
                    plan.partition.train.size(), plan.partition.val.size(), plan.classifier.classes().size(),
-                   dataset.has_several_labels() ? ", of which an image may have several" : "",
+                   plan.classifier.task->kind.classes_compete ? "" : ", of which an image may have several",
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
   note(fmt::format("       {}\n       For example, {}.", describe(dataset.reading),
                    fmt::join(dataset.examples(), "; ")));
-  if (plan.classifier.task->is_supervised()) note("       " + list_classes(dataset, plan.partition.train));
+  if (!plan.classifier.classes().empty()) note("       " + list_classes(dataset, plan.partition.train));
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));

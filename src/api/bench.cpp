@@ -150,13 +150,13 @@ void time_training(const Workload& workload, at::Device device, Measurement& row
     images[row].facts.digest = row;
     split.samples.push_back({.image = &images[row], .label = row % 10, .number = row});
   }
-  config::Options options = models::family_named(workload.name).schema.defaults();
+  config::Options options = models::preset_named(workload.name).defaults();
   options.batch_size = batch_size;
   options.precision = row.precision;
   options.val_fraction = 0;
-  train::Plan plan = train::make_plan(dataset, options);
+  train::Plan plan = train::make_plan({{std::shared_ptr<void>(), &dataset}}, options);
   train::require_memory(plan, device);
-  train::Stepper stepper(plan, train::final_config({options}, device), device);
+  train::Stepper stepper(plan, options, device);
   eval::Tally tally;
   int64_t step = 0;
   const auto take = [&] {

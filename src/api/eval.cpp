@@ -68,15 +68,15 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
   const ops::NoAutocast in_fp32;
   const store::Classifier& classifier = classifier_;
   if (request.pairs || request.robustness)
-    classifier.task->require_one_label(request.pairs ? "--pairs" : "--robustness");
+    classifier.task->require(tasks::Need::kOneAnswer, request.pairs ? "--pairs" : "--robustness");
   if (request.predictions || request.curves || request.gives_predictions || request.gives_curves)
-    classifier.task->require_supervised("a table of predictions or curves");
+    classifier.task->require(tasks::Need::kAnswers, "a table of predictions or curves");
   const search::Embedder embedder(classifier, request.features, batch_size_, device_);
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
   const eval::Selection selection =
       eval::Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
-  const bool labelled = classifier.task->is_supervised();
+  const bool labelled = !classifier.task->kind.is_judged_by_probes;
   EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, batch_size_, device_)
                                : EvalResult{selection, dataset.classes};
   if (labelled && !request.probes && !request.features) return result;

@@ -7,6 +7,7 @@
 #include "io/output.h"
 #include "report/pictures.h"
 #include "search/grid.h"
+#include "tasks/losses.h"
 
 namespace flashcaps::api {
 namespace {
@@ -33,10 +34,9 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
                         {"a picture that flashcaps drew", search::is_grid_file});
   const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
   const auto classifier = store::Classifier::load(request.model, device);
-  classifier.task->require_supervised("explain");
+  classifier.task->require(tasks::Need::kAnswers, "explain");
   const std::vector<std::string>& classes = classifier.classes();
-  const int64_t asked = std::ranges::find(classes, request.label) - classes.begin();
-  if (request.label && asked == std::ssize(classes)) throw unknown_name("class", *request.label, classes);
+  const int64_t asked = request.label ? classifier.task->class_named(*request.label) : -1;
 
   const at::NoGradGuard no_grad;
   std::vector<Explanation> explanations;
@@ -45,11 +45,11 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
     const at::Tensor features = classifier.model->features(images.to(device), nn::Mode::kPredict);
     const store::Verdict verdict = classifier.judge(features);
     const at::Tensor& scores = verdict.output.scores;
-    at::Tensor wanted = verdict.predicted;
-    if (request.label) wanted = at::full_like(scores.argmax(1), asked);
+    const at::Tensor leading = classifier.task->leading(scores, verdict.predicted);
+    const at::Tensor found =
+        tasks::indicators(request.label ? at::full_like(leading, asked) : verdict.predicted, scores.size(1));
     // An image without any of several labels shows its best.
-    wanted = wanted.dim() == 1 ? at::one_hot(wanted, scores.size(1))
-                               : wanted | ((scores == scores.amax(1, true)) & ~wanted.any(1, true));
+    const at::Tensor wanted = at::where(found.any(1, true), found, tasks::indicators(leading, scores.size(1)));
     const at::Tensor pairs = wanted.nonzero();
     const at::Tensor maps =
         eval::evidence_maps(classifier, features.index_select(0, pairs.select(1, 0)), pairs.select(1, 1));

@@ -17,23 +17,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+using store::FoldPlan;
 using store::kFoldsFile;
-
-constexpr int64_t kMostFolds = 1000;
 
 constexpr std::array kLengths{"epochs", "steps", "time"};
 
-// What folds.json holds.
-struct FoldPlan {
-  int64_t count;
-  Json settings;
-  Json weights_digest;  // Null without weights, and in format 1.
-};
-
 // Checks what can be checked without the data.
 FoldPlan asked_plan(const TrainRequest& request) {
-  FoldPlan plan{request.folds.value_or(0), request.config ? store::read_config(*request.config) : Json::object()};
-  if (plan.count < 2 || plan.count > kMostFolds) throw UsageError("--folds must be from 2 to {}", kMostFolds);
+  FoldPlan plan{request.folds.value_or(0), store::settings_in(config_of(request))};
+  if (plan.count < 2 || plan.count > FoldPlan::kMostFolds)
+    throw UsageError("--folds must be from 2 to {}", FoldPlan::kMostFolds);
   if (std::ranges::any_of(kLengths, [&](const char* length) { return request.settings.contains(length); })) {
     for (const char* length : kLengths) plan.settings.erase(length);
   }
@@ -48,15 +41,6 @@ FoldPlan asked_plan(const TrainRequest& request) {
   return plan;
 }
 
-FoldPlan stored_plan(const Path& folder) {
-  Json stored = io::read_json_object(folder / kFoldsFile);
-  io::require_format_version(folder / kFoldsFile, stored["format_version"], store::kFoldsFormat);
-  if (!stored["folds"].is_number_integer() || stored["folds"] < 2 || stored["folds"] > kMostFolds ||
-      !stored["settings"].is_object())
-    throw Error("{} is damaged", (folder / kFoldsFile).string());
-  return {stored["folds"], stored["settings"], stored["weights_digest"]};
-}
-
 Json digest_of(const std::optional<store::Weights>& weights) {
   return weights ? Json(fmt::format("{:016x}", weights->digest())) : Json();
 }
@@ -66,7 +50,8 @@ void fix_plan(FoldPlan& plan, const train::Start& start) {
   for (const char* key : {"data", "unlabeled"}) {
     if (plan.settings.value(key, Json()).is_string()) plan.settings[key] = data::absolute_data(plan.settings[key]);
   }
-  if (plan.settings.contains("width")) plan.settings["width"] = start.options.width;
+  if (plan.settings.contains("width"))
+    plan.settings["width"] = train::resolve(config::Asked(plan.settings), start).width;
   plan.settings["weights"] = start.weights ? start.weights->name : config::kNoWeights;
   plan.weights_digest = digest_of(start.weights);
 }
@@ -75,7 +60,7 @@ void fix_plan(FoldPlan& plan, const train::Start& start) {
 Json settings_of_new_fold(const TrainRequest& whole, const FoldPlan& plan, const Path& folder, int64_t number) {
   Json settings = plan.settings;
   if (const Path first = store::folder_of_fold(folder, 1) / store::kConfigFile; !folder.empty() && fs::exists(first)) {
-    settings = store::read_config(first);
+    settings = store::settings_in(store::read_config(first));
     const bool has_its_steps = !plan.settings.value("time", Json()).is_null() && settings["time"].is_null();
     for (const char* length : kLengths) {
       if (!has_its_steps) settings[length] = plan.settings.value(length, Json());
@@ -92,7 +77,7 @@ std::vector<int64_t> started_folds_of(const FoldPlan& plan, const Path& folder, 
   if (split == nullptr) return {};
   std::vector<int64_t> folds(split->size());
   for (int64_t number = 1; number <= plan.count; ++number) {
-    const std::optional<Path> checkpoint = checkpoint_of(store::folder_of_fold(folder, number));
+    const std::optional<Path> checkpoint = store::checkpoint_of(store::folder_of_fold(folder, number));
     if (!checkpoint) continue;
     const auto partition = store::Classifier::load(*checkpoint, at::kCPU).provenance.stored_partition(*split);
     if (!partition) throw Error("the data has changed since fold {} began; put it back, or start new folds", number);
@@ -102,17 +87,15 @@ std::vector<int64_t> started_folds_of(const FoldPlan& plan, const Path& folder, 
 }
 
 // Plans every fold, so that hours are not spent on the first ones before a later one is refused.
-void require_feasible(const FoldPlan& plan, const RunInputs& inputs, at::Device device) {
+void require_feasible(const FoldPlan& plan, const train::Start& start, config::Options options, at::Device device) {
   const Silence each_fold_warns_for_itself(true);
-  config::Options options = inputs.start.options;
   std::set<bool> validates;
   for (int64_t number = 1; number <= plan.count; ++number) {
     check_interrupt();
     options.fold = {number, plan.count};
     try {
-      const train::Plan fold =
-          train::make_plan(inputs.dataset, options, inputs.start.weights, {}, inputs.started_folds);
-      if (!fold.classifier.task->is_supervised()) throw Error("--folds needs data with labels");
+      const train::Plan fold = train::make_plan(start, options);
+      if (fold.classifier.task->kind.is_judged_by_probes) throw Error("--folds needs data with labels");
       if (fold.partition.test.size() == 0) throw Error("the other folds have taken all the images");
       train::require_memory(fold, device);
       validates.insert(fold.partition.val.size() > 0);
@@ -129,18 +112,18 @@ void require_feasible(const FoldPlan& plan, const RunInputs& inputs, at::Device 
 
 // The data, the weights and the partition of all folds that have no checkpoint yet. `folder` is empty if it is still to
 // be made.
-RunInputs shared_inputs(const TrainRequest& whole, const FoldPlan& plan, const Path& folder) {
+train::Start shared_start(const TrainRequest& whole, const FoldPlan& plan, const Path& folder) {
   const config::Asked asked(settings_of_new_fold(whole, plan, folder, 1));
   const at::Device device = devices::start_compute(asked.of_run().device, asked.of_run().threads.value_or(0));
-  RunInputs inputs = open_inputs(asked, train::resolve_start(asked));
-  if (!plan.weights_digest.is_null() && plan.weights_digest != digest_of(inputs.start.weights))
+  train::Start start = train::open_start(asked);
+  if (!plan.weights_digest.is_null() && plan.weights_digest != digest_of(start.weights))
     throw Error("the weights have changed since the folds began; give the first ones as --weights, or start new folds");
-  if (!folder.empty()) inputs.started_folds = started_folds_of(plan, folder, inputs.dataset);
-  require_feasible(plan, inputs, device);
-  return inputs;
+  if (!folder.empty()) start.started_folds = started_folds_of(plan, folder, *start.dataset);
+  require_feasible(plan, start, train::resolve(asked, start), device);
+  return start;
 }
 
-TrainResult train_fold(const TrainRequest& whole, const FoldPlan& plan, const RunInputs* shared, const Path& folder,
+TrainResult train_fold(const TrainRequest& whole, const FoldPlan& plan, const train::Start* shared, const Path& folder,
                        int64_t number) {
   TrainRequest request{
       .quiet = whole.quiet, .on_epoch = whole.on_epoch, .on_start = whole.on_start, .should_stop = whole.should_stop};
@@ -200,25 +183,21 @@ FoldsResult train_folds(const TrainRequest& request) {
     throw UsageError("--resume takes its folder and settings from the run");
   const Quiet quiet(request.quiet);
   const io::CacheUse cache;
-  FoldPlan plan = request.resume ? stored_plan(*request.resume) : asked_plan(request);
+  FoldPlan plan = request.resume ? FoldPlan::read(*request.resume) : asked_plan(request);
   std::optional<store::RunFolder> locked;
-  std::optional<RunInputs> shared;
+  std::optional<train::Start> shared;
   if (request.resume) {
     locked.emplace(store::RunFolder::open(*request.resume, kFoldsFile));
-    config::Asked::resuming(plan.settings, request.settings,
-                            models::schemas());  // It refuses flags that would change them.
+    config::require_resumable(request.settings);
     for (int64_t number = 1; number <= plan.count && !shared; ++number) {
-      if (!checkpoint_of(store::folder_of_fold(locked->path(), number)))
-        shared = shared_inputs(request, plan, locked->path());
+      if (!store::checkpoint_of(store::folder_of_fold(locked->path(), number)))
+        shared = shared_start(request, plan, locked->path());
     }
   } else {
-    shared = shared_inputs(request, plan, {});
+    shared = shared_start(request, plan, {});
     locked.emplace(store::RunFolder::create(request.out, config::Asked(plan.settings).of_run().model));
-    fix_plan(plan, shared->start);
-    io::write_json(locked->path() / kFoldsFile, {{"format_version", store::kFoldsFormat},
-                                                 {"folds", plan.count},
-                                                 {"settings", plan.settings},
-                                                 {"weights_digest", plan.weights_digest}});
+    fix_plan(plan, *shared);
+    plan.write(locked->path());
   }
   const store::RunFolder& folder = *locked;
   FoldsResult result{folder.path()};

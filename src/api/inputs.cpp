@@ -38,11 +38,12 @@ data::ImageSource source_of(const io::Bytes& file, const std::string& name) {
           .read = [=](int64_t /*index*/, int64_t wanted_side) { return io::decode_image(file, name, wanted_side); }};
 }
 
-std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, const data::LoadOptions& options) {
+std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, const data::LoadOptions& options,
+                                          std::optional<int64_t> first) {
   std::vector<data::ImageSource> sources;
-  const bool alone = inputs.size() == 1;
+  const bool alone = inputs.size() == 1 && !first;
   for (size_t at = 0; at < inputs.size(); ++at) {
-    std::string name = alone ? "input" : fmt::format("input[{}]", at);
+    std::string name = alone ? "input" : fmt::format("input[{}]", first.value_or(0) + at);
     if (const auto* path = std::get_if<Path>(&inputs[at])) {
       std::ranges::move(sources_of(*path, options, alone), std::back_inserter(sources));
     } else if (const auto* array = std::get_if<io::Array>(&inputs[at])) {
@@ -83,7 +84,7 @@ void decode(std::span<Item> items, const data::Preprocessing& preprocessing) {
 void for_each_input_batch(const std::vector<Input>& inputs, const store::Classifier& classifier,
                           const DataOptions& reading, int64_t batch_size, const InputVisitor& visit) {
   const std::vector<data::ImageSource> sources =
-      sources_of(inputs, classifier.load_options(reading.settings, reading.strict));
+      sources_of(inputs, classifier.load_options(reading.settings, reading.strict), reading.first_input);
   auto source = sources.begin();
   int64_t index = 0;
   const auto next_batch = [&] {

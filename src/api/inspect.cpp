@@ -2,7 +2,6 @@
 #include "data/as_table.h"
 #include "devices/compute.h"
 #include "store/run_folder.h"
-#include "train/plan.h"
 #include "train/start.h"
 
 namespace flashcaps::api {
@@ -12,10 +11,14 @@ ModelSummary inspect_model(const Path& path) {
   const auto classifier = store::Classifier::load(path, at::kCPU);
   Json thresholds;
   for (const auto& [label, threshold] : classifier.thresholds()) thresholds[label] = threshold;
-  return {classifier.family->schema.name, static_cast<int64_t>(classifier.model->parameters.count()),
-          classifier.classes(),           classifier.preprocessing,
-          classifier.model->score_kind(), classifier.step,
-          classifier.settings(),          thresholds};
+  return {classifier.preset->name,
+          static_cast<int64_t>(classifier.model->parameters.count()),
+          classifier.classes(),
+          classifier.preprocessing,
+          classifier.model->head->score_kind,
+          classifier.step,
+          classifier.settings(),
+          thresholds};
 }
 
 auto shape_counts(const data::Dataset& dataset) {
@@ -51,9 +54,7 @@ std::vector<std::vector<DataSummary::Place>> duplicates(const data::Dataset& dat
 
 DataSummary inspect_data(const InspectRequest& request) {
   // As `train` would load it, so that one fills the cache for the other.
-  const train::Start start = train::resolve_start(config::Asked(Json::object()));
-  data::LoadOptions options = train::load_options(start.options);
-  options.geometry = train::geometry_to_load(start);
+  data::LoadOptions options = train::reading_for(config::Asked(Json::object()), {});
   options.reading.given = config::parse_layout_hints(request.reading.settings);
   options.strict = request.reading.strict;
   options.reading.is_draft = request.table.has_value();

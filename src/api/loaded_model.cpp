@@ -14,10 +14,10 @@ LoadedModel::LoadedModel(const Path& path, const Compute& compute)
       batch_size_(compute.batch_size),
       classifier_(store::Classifier::load(path, device_)) {}
 
-LoadedModel::LoadedModel(const io::TensorFile& file, const Compute& compute)
+LoadedModel::LoadedModel(const io::TensorFile& file, const Compute& compute, bool with_weights)
     : device_(devices::start_compute(compute.device, compute.threads)),
       batch_size_(compute.batch_size),
-      classifier_(store::Classifier::from_file(file, device_)) {}
+      classifier_(store::Classifier::from_file(file, device_, with_weights)) {}
 
 void LoadedModel::enlarge(const ImageSize& size) {
   constexpr int64_t kMostGrowth = 8;
@@ -33,7 +33,7 @@ void LoadedModel::enlarge(const ImageSize& size) {
 }
 
 void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const {
-  classifier_.task->require_supervised("predict");
+  classifier_.task->require(tasks::Need::kAnswers, "predict");
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
   const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
@@ -42,26 +42,27 @@ void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& rea
     const auto on_host = [](const at::Tensor& values) { return values.defined() ? values.cpu().contiguous() : values; };
     const store::Verdict verdict =
         is_enlarged_ ? classifier_.judge_windows(features) : classifier_.judge(features, on_device);
-    visit(names, {on_host(verdict.output.scores), on_host(verdict.probabilities), on_host(verdict.unknown),
-                  on_host(verdict.predicted)});
+    visit(names, {{{}, on_host(verdict.predicted), on_host(verdict.probabilities)},
+                  {on_host(verdict.output.scores)},
+                  on_host(verdict.unknown)});
   };
   for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
 }
 
-tasks::Prediction LoadedModel::prediction_of(const BatchScores& batch, int64_t row, int64_t topk) const {
+tasks::Prediction LoadedModel::prediction_of(const store::Verdict& batch, int64_t row, int64_t topk) const {
   const auto of_image = [&](const at::Tensor& values) {
     return values.defined() ? std::span(values.const_data_ptr<float>() + row * values.size(1), values.size(1))
                             : std::span<const float>();
   };
-  tasks::Prediction prediction =
-      classifier_.task->predict(of_image(batch.scores), of_image(batch.probabilities), batch.predicted[row], topk);
+  tasks::Prediction prediction = classifier_.task->predict(of_image(batch.output.scores), of_image(batch.probabilities),
+                                                           batch.predicted[row], topk);
   if (batch.unknown.defined()) prediction.unknown = batch.unknown[row].item<bool>();
   return prediction;
 }
 
 void LoadedModel::predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                           const PredictionVisitor& visit) const {
-  score(inputs, reading, [&](const std::vector<std::string>& names, const BatchScores& batch) {
+  score(inputs, reading, [&](const std::vector<std::string>& names, const store::Verdict& batch) {
     for (int64_t row = 0; row < std::ssize(names); ++row) visit({prediction_of(batch, row, topk), names[row]});
   });
 }

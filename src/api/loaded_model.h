@@ -4,21 +4,16 @@
 
 namespace flashcaps::api {
 
-// Of a batch, on the CPU. The probabilities and `unknown` are undefined if the model has no calibration, or the images
-// are enlarged.
-struct BatchScores {
-  at::Tensor scores;         // [B,classes]
-  at::Tensor probabilities;  // [B,classes]
-  at::Tensor unknown;        // [B]
-  at::Tensor predicted;      // As in store::Verdict.
-};
-using ScoreVisitor = std::function<void(const std::vector<std::string>& names, const BatchScores& batch)>;
+// Of a batch, on the CPU. Its `output` has only the scores. The probabilities and `unknown` are undefined if the model
+// has no calibration, or the images are enlarged.
+using ScoreVisitor = std::function<void(const std::vector<std::string>& names, const store::Verdict& batch)>;
 
 // A model on its device, ready for images. Its const functions may run on several threads at once.
 class LoadedModel {
  public:
   LoadedModel(const Path& path, const Compute& compute);
-  LoadedModel(const io::TensorFile& file, const Compute& compute);
+  // Unless `with_weights`, its caller lends it those for each call.
+  LoadedModel(const io::TensorFile& file, const Compute& compute, bool with_weights);
 
   const store::Classifier& classifier() const { return classifier_; }
   // The model's head then slides over the image.
@@ -28,7 +23,7 @@ class LoadedModel {
   void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
   // Of one row of what score() gives.
-  tasks::Prediction prediction_of(const BatchScores& batch, int64_t row, int64_t topk) const;
+  tasks::Prediction prediction_of(const store::Verdict& batch, int64_t row, int64_t topk) const;
   // -> [images,dims], on the CPU
   at::Tensor embed(const std::vector<Input>& inputs, const DataOptions& reading,
                    const std::optional<std::string>& features) const;

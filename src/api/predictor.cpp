@@ -11,9 +11,9 @@ struct Predictor::State {
   api::LoadedModel model;
 
   Prediction predict(const api::Input& input, const api::DataOptions& reading = {}) const {
-    api::BatchScores found;
+    store::Verdict found;
     size_t images = 0;
-    model.score({input}, reading, [&](const std::vector<std::string>& names, const api::BatchScores& batch) {
+    model.score({input}, reading, [&](const std::vector<std::string>& names, const store::Verdict& batch) {
       images += names.size();
       found = batch;
     });
@@ -24,14 +24,14 @@ struct Predictor::State {
                  : std::vector<float>();
     };
     const tasks::Prediction decided = model.prediction_of(found, 0, 1);
-    return {decided.label, as_vector(found.scores), as_vector(found.probabilities), decided.unknown,
+    return {decided.label, as_vector(found.output.scores), as_vector(found.probabilities), decided.unknown,
             decided.labels.value_or(std::vector{decided.label})};
   }
 };
 
 Predictor::Predictor(const std::filesystem::path& model, const std::string& device)
     : state_(std::make_shared<State>(State{{model, {.device = device}}})) {
-  state_->model.classifier().task->require_supervised("a Predictor");
+  state_->model.classifier().task->require(tasks::Need::kAnswers, "a Predictor");
 }
 
 const std::vector<std::string>& Predictor::classes() const { return state_->model.classifier().classes(); }

@@ -4,7 +4,6 @@
 
 #include "base/errors.h"
 #include "io/shipped.h"
-#include "store/run_folder.h"
 #include "train/start.h"
 
 namespace flashcaps::api {
@@ -43,7 +42,10 @@ void naming(const fs::path& file, const Work& work) {
 
 Recipe read_recipe(const fs::path& file) {
   Recipe recipe{file.stem(), file, store::read_config(file)};
-  naming(file, [&] { recipe.run = config::Asked(recipe.given).of_run(); });
+  naming(file, [&] {
+    recipe.run = config::Asked(recipe.given).of_run();
+    recipe.notes = store::notes_in(recipe.given);
+  });
   return recipe;
 }
 
@@ -59,7 +61,10 @@ bool is_sound(const Json& record) {
 
 void check_settings(const Recipe& recipe) {
   try {
-    naming(recipe.file, [&] { train::resolve_start(config::Asked(recipe.given)); });
+    naming(recipe.file, [&] {
+      const config::Asked asked(store::settings_in(recipe.given));
+      train::reading_for(asked, train::named_weights(asked));
+    });
   } catch (const SystemError& error) {
     if (error.code != ENOENT) throw;  // Missing weights may be those that an earlier recipe is about to train.
   }

@@ -1,8 +1,7 @@
 // A recipe is a config file that names its data, and its results are the records that carry its name.
 #pragma once
 
-#include "config/options.h"
-#include "io/files.h"
+#include "store/run_folder.h"
 
 namespace flashcaps::api {
 
@@ -11,6 +10,7 @@ struct Recipe {
   io::Path file;
   Json given;           // As in the file.
   config::Options run;  // As Asked::of_run().
+  store::Notes notes;
 };
 
 // Throws unless `train --config` would take it. It opens the recipe's weights, which decide what settings there are.

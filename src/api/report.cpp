@@ -23,7 +23,7 @@ struct OpenRun {
         best(store::Classifier::load(record.folder, device)),
         dataset([&] {
           data::LoadOptions options = best.load_options(Json::object(), false);
-          if (!best.task->is_supervised()) options.labels = data::Labels::kOptional;
+          if (best.task->kind.is_judged_by_probes) options.labels = data::Labels::kOptional;
           return data::load_dataset(request.data.value_or(record.options.data.value_or("")), options);
         }()),
         selector(dataset, best.provenance) {}
@@ -56,7 +56,7 @@ report::Page report_one(const ReportRequest& request, const report::Record& reco
 // Replaces the record's score, and keeps what a paired test needs.
 void score_anew(const ReportRequest& request, const std::string& metric, report::Record& record) {
   const OpenRun run(request, record);
-  run.best.task->require_supervised("--split");
+  run.best.task->require(tasks::Need::kAnswers, "--split");
   const eval::Selection images = run.selector.to_score(request.split, 0);
   const auto found =
       eval::Predictions::of(run.best, run.dataset, images.subsets, {request.compute.batch_size, run.device});

@@ -115,10 +115,11 @@ RecipeSummary summarise(const Recipe& recipe, const Path& results) {
     return Figure{std::ssize(accuracies), mean_of(accuracies), deviation_of(accuracies), published};
   };
   const bool is_ranked = !records.empty() && records.front().contains("ranked_accuracy");
-  RecipeSummary summary{recipe.name, recipe.run.short_run,
-                        figure(Json::json_pointer(is_ranked ? "/ranked_accuracy" : "/accuracy"), recipe.run.published)};
-  if (recipe.run.published_pairs)
-    summary.pairs = figure(Json::json_pointer("/pairs/accuracy"), recipe.run.published_pairs);
+  RecipeSummary summary{
+      recipe.name, recipe.notes.short_run,
+      figure(Json::json_pointer(is_ranked ? "/ranked_accuracy" : "/accuracy"), recipe.notes.published)};
+  if (recipe.notes.published_pairs)
+    summary.pairs = figure(Json::json_pointer("/pairs/accuracy"), recipe.notes.published_pairs);
   return summary;
 }
 

@@ -8,7 +8,6 @@
 #include "eval/probes.h"
 #include "eval/stress_tests.h"
 #include "kernels/cpu/simd_targets.h"
-#include "store/run_folder.h"
 
 namespace flashcaps::api {
 namespace {
@@ -23,8 +22,8 @@ std::string describe_hardware(const config::Options& options, const Plan& plan) 
                      plan.ranks.alone() ? "" : fmt::format(", on each of {} ranks", plan.ranks.size()));
 }
 
-Json usual_fields(const TrainRequest& request, const config::Options& options, const Plan& plan,
-                  const tasks::Metrics& test, double seconds) {
+Json usual_fields(const TrainRequest& request, const store::Notes& notes, const config::Options& options,
+                  const Plan& plan, const tasks::Metrics& test, double seconds) {
   const std::vector<std::string>& classes = plan.classifier.classes();
   const bool batch_norm = std::ranges::any_of(plan.classifier.model->parameters.all(),
                                               [](const nn::Parameter& parameter) { return parameter.is_statistic; });
@@ -38,8 +37,8 @@ Json usual_fields(const TrainRequest& request, const config::Options& options, c
           {"accuracy", test.accuracy},
           {"count", test.count},
           {"calibration_error", test.calibration_error},
-          {"published", options.published},
-          {"short_run", options.short_run},
+          {"published", notes.published},
+          {"short_run", notes.short_run},
           {"mirror", options.mirror},
           {"steps", options.steps},
           {"seconds", std::round(seconds)},
@@ -74,29 +73,29 @@ eval::Selection images_to_record(const TrainRequest& request, const data::Datase
   throw UsageError("a result needs data with a test split, or --test-fraction");
 }
 
-Json result_record(const TrainRequest& request, const config::Options& options, const Plan& plan,
-                   const store::Classifier& best, const data::Dataset& dataset, const eval::Selection& scored,
-                   const std::function<double()>& seconds) {
+Json result_record(const TrainRequest& request, const store::Notes& notes, const config::Options& options,
+                   const Plan& plan, const store::Classifier& best, const data::Dataset& dataset,
+                   const eval::Selection& scored, const std::function<double()>& seconds) {
   const at::Device device = best.model->parameters.all().front().value.device();
   const int64_t batch_size = plan.rank_batch_size();
   Json record;
-  if (!best.task->is_supervised()) {
+  if (best.task->kind.is_judged_by_probes) {
     const search::Embedder embedder(best, {}, batch_size, device);
     const eval::Probes probes = eval::score_probes(embedder, dataset, scored, 0);
-    record = usual_fields(request, options, plan, probes.linear, seconds());
+    record = usual_fields(request, notes, options, plan, probes.linear, seconds());
     record["probes"] = probes.scores;
   } else {
     const tasks::Metrics metrics = tasks::measure(
         eval::evaluate(best, scored.subsets.front(), {batch_size, device, {}, check_interrupt}).outcomes(), false);
-    record = usual_fields(request, options, plan, metrics, seconds());
-    if (best.task->has_several_labels()) {
+    record = usual_fields(request, notes, options, plan, metrics, seconds());
+    if (metrics.mean_average_precision) {
       record["mean_average_precision"] = metrics.mean_average_precision;
       record["ranked_accuracy"] = metrics.ranked_accuracy;
     }
-    if (options.published_pairs) {
+    if (notes.published_pairs) {
       record["pairs"] = eval::score_pairs(
           {best, scored.subsets, eval::match_classes(dataset, scored.subsets, best.classes()), batch_size, device});
-      record["pairs"]["published"] = options.published_pairs;
+      record["pairs"]["published"] = notes.published_pairs;
     }
   }
   record.update(Json(eval::Caveats(scored)));

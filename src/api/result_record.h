@@ -4,6 +4,7 @@
 #include "api/api.h"
 #include "eval/selection.h"
 #include "io/output.h"
+#include "store/run_folder.h"
 #include "train/plan.h"
 
 namespace flashcaps::api {
@@ -15,8 +16,8 @@ eval::Selection images_to_record(const TrainRequest& request, const data::Datase
                                  const eval::Selector& selector);
 
 // Scores `best` on those images. `seconds` tells how long the run has taken.
-Json result_record(const TrainRequest& request, const config::Options& options, const train::Plan& plan,
-                   const store::Classifier& best, const data::Dataset& dataset, const eval::Selection& scored,
-                   const std::function<double()>& seconds);
+Json result_record(const TrainRequest& request, const store::Notes& notes, const config::Options& options,
+                   const train::Plan& plan, const store::Classifier& best, const data::Dataset& dataset,
+                   const eval::Selection& scored, const std::function<double()>& seconds);
 
 }  // namespace flashcaps::api

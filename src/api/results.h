@@ -27,6 +27,7 @@ struct TrainResult {
   std::optional<store::EpochMetrics> best;
   std::optional<store::TransferredLayers> weights;
   std::optional<Json> record;  // As the file that `result` names holds it.
+  std::optional<double> recorded_accuracy;
   Path report;
   std::shared_ptr<const eval::Predictions> reported;  // On the images of the report.
 };

@@ -1,11 +1,10 @@
 #include "api/shrink.h"
 
+#include "api/train.h"
 #include "data/image_axes.h"
 #include "data/source.h"
 #include "io/npy.h"
 #include "store/run_folder.h"
-#include "train/plan.h"
-#include "train/start.h"
 
 namespace flashcaps::api {
 
@@ -15,8 +14,8 @@ data::Geometry geometry_to_keep(const data::Geometry& of_model) {
 }
 
 data::Geometry geometry_to_keep(const TrainRequest& request) {
-  const config::Asked asked(request.settings, request.config ? store::read_config(*request.config) : Json::object());
-  return geometry_to_keep(train::geometry_to_load(train::resolve_start(asked)));
+  const config::Asked asked(request.settings, store::settings_in(config_of(request)));
+  return geometry_to_keep(train::reading_for(asked, train::named_weights(asked)).geometry);
 }
 
 std::optional<at::Tensor> shrunk_image(const io::Bytes& file, const std::string& axes, const data::Geometry& geometry) {

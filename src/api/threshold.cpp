@@ -4,35 +4,14 @@
 
 #include "api/api.h"
 #include "api/run_report.h"
-#include "base/text.h"
 #include "devices/compute.h"
 #include "eval/predictions.h"
 #include "eval/selection.h"
-#include "eval/thresholds.h"
 #include "store/run_folder.h"
+#include "tasks/thresholds.h"
 
 namespace flashcaps::api {
 namespace {
-
-std::vector<int64_t> labels_to_choose_for(const store::Classifier& classifier,
-                                          const std::optional<std::string>& asked) {
-  const std::vector<std::string>& classes = classifier.classes();
-  if (!classifier.task->has_several_labels() && classes.size() != 2)
-    throw Error("a threshold needs a model of two classes or of several labels, and this one has {} classes",
-                classes.size());
-  if (!classifier.calibration)
-    throw Error("a threshold needs probabilities, which only a run with validation images has");
-  if (!asked && !classifier.task->has_several_labels()) {
-    if (std::set<std::string>{"1", "true", "yes", "positive"}.contains(lower_case(classes[1]))) return {1};
-    throw UsageError("say which class is the positive one, {:?} or {:?}, with --label", classes[0], classes[1]);
-  }
-  std::vector<int64_t> labels;
-  for (int64_t label = 0; label < std::ssize(classes); ++label) {
-    if (!asked || classes[label] == *asked) labels.push_back(label);
-  }
-  if (labels.empty()) throw unknown_name("class", asked.value_or(""), classes);
-  return labels;
-}
 
 ChosenThreshold describe_threshold(const eval::Predictions& held_out, int64_t label, double threshold) {
   std::array<std::array<double, 2>, 2> counts{};  // By truth and by prediction.
@@ -75,7 +54,9 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   // Until the model and its run's score are written, so that another threshold starts from this one.
   const io::UpdateLock lock(source);
   auto classifier = store::Classifier::load(source, device);
-  const std::vector<int64_t> labels = labels_to_choose_for(classifier, request.label);
+  if (!classifier.calibration)
+    throw Error("a threshold needs probabilities, which only a run with validation images has");
+  const std::vector<int64_t> labels = classifier.task->start_thresholds(*classifier.calibration, request.label);
   const Path out = request.out.value_or(source);
   store::require_room_for_model(out);
 
@@ -85,21 +66,19 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   const eval::EvalOptions scoring{request.compute.batch_size, device};
   const auto held_out = eval::Predictions::of(classifier, dataset, {images}, scoring);
 
-  at::Tensor& thresholds = classifier.calibration.value().thresholds;
-  if (!classifier.task->has_several_labels()) thresholds = at::full({2}, store::Calibration::kNoThreshold, device);
   ThresholdResult result{out, held_out.outcomes.size()};
   std::vector<std::string> shortfalls;
   for (const int64_t label : labels) {
     const int64_t units = count_independent(dataset, images, held_out.outcomes, label, is_sensitivity);
-    if (units < eval::images_needed_for(wanted)) {
+    if (units < tasks::images_needed_for(wanted)) {
       shortfalls.push_back(fmt::format("a {} of {} needs {} validation {} {} the class {:?}, and there are {}",
                                        is_sensitivity ? "sensitivity" : "specificity", wanted,
-                                       eval::images_needed_for(wanted), dataset.groups.empty() ? "images" : "groups",
+                                       tasks::images_needed_for(wanted), dataset.groups.empty() ? "images" : "groups",
                                        is_sensitivity ? "with" : "without", held_out.classes[label], units));
       continue;
     }
-    const double threshold = eval::threshold_for(held_out.outcomes, label, is_sensitivity, wanted, units);
-    thresholds[label].fill_(threshold);
+    const double threshold = tasks::threshold_for(held_out.outcomes, label, is_sensitivity, wanted, units);
+    classifier.calibration->thresholds[label].fill_(threshold);
     result.thresholds.push_back(describe_threshold(held_out, label, threshold));
   }
   if (result.thresholds.empty())

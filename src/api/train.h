@@ -1,4 +1,4 @@
-// One run, for `train` and for the folds that share its inputs.
+// One run, for `train` and for the folds that share its start.
 #pragma once
 
 #include "api/api.h"
@@ -6,20 +6,10 @@
 
 namespace flashcaps::api {
 
-// What a new run starts from.
-struct RunInputs {
-  train::Start start;
-  data::Dataset dataset;
-  std::vector<int64_t> started_folds;  // As in data::SplitRule.
-};
-
-// Reads the data, which may choose the weights.
-RunInputs open_inputs(const config::Asked& asked, train::Start start);
-
-// The last model of a run, if it has saved one.
-std::optional<Path> checkpoint_of(const Path& folder);
+// The request's config file; an empty object without one.
+Json config_of(const TrainRequest& request);
 
 // A run without a checkpoint takes its data and its weights from `shared`, unless that is null.
-std::optional<TrainResult> train(const TrainRequest& request, const RunInputs* shared);
+std::optional<TrainResult> train(const TrainRequest& request, const train::Start* shared);
 
 }  // namespace flashcaps::api

@@ -1,4 +1,4 @@
-// The options that shape a network, declared as in run_options.inc. A family of models lists those that it takes, and may
+// The options that shape a network, declared as in run_options.inc. A preset lists those that it takes, and may
 // give them other defaults.
 
 // Backbones
@@ -17,7 +17,7 @@ OPTION(bool, mirror, false, "Predict from each image and its mirror image", .nee
 
 // Heads
 OPTION(Attention, attention, Attention::kCbam, "Between the backbone and the head")
-OPTION(HeadKind, head, HeadKind::kCapsules, "positions and tokens route every position to the classes with shared matrices, and linear shows what capsules add")
+OPTION(std::string, head, "capsules", "capsules; positions or tokens, which route every position to the classes with shared matrices; or linear, which shows what capsules add", .marks = kAnyCase)
 OPTION(int64_t, grid, 8, "A larger feature map is pooled down to this side", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(PoolingKind, pooling, PoolingKind::kMean, "rms, the root mean square, favours small objects")
 OPTION(int64_t, primary_types, 32, "Primary capsules at each position", .least = 1, .most = 1e5, .needs = {kCapsuleHead})

@@ -19,7 +19,6 @@ FLASHCAPS_CHOICES(BestMetric, kAccuracy, kBalancedAccuracy, kF1, kAuc, kLoss, kA
 FLASHCAPS_CHOICES(Activation, kRelu, kElu)
 FLASHCAPS_CHOICES(ResnetStem, kAuto, kSmall, kImagenet)
 FLASHCAPS_CHOICES(Attention, kCbam, kBam, kNone)
-FLASHCAPS_CHOICES(HeadKind, kCapsules, kLinear, kTokens, kPositions)
 FLASHCAPS_CHOICES(PoolingKind, kMean, kRms)
 FLASHCAPS_CHOICES(MatrixStem, kPaper, kDeep)
 FLASHCAPS_CHOICES(HiddenLayer, kPlain, kRouted)

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
-#include "config/released.h"
 #include "data/known.h"
 #include "data/path_pattern.h"
 
@@ -16,12 +15,16 @@ Keys keys_marked(int marks) {
   return keys;
 }
 
+void forget_length(Options& options) {
+  for (const Key key : keys_marked(kLength)) option(key).set(options, nullptr);
+}
+
 void apply_layer(Options& options, const Json& layer, std::span<const Key> keys) {
   const Keys lengths = keys_marked(kLength);
   const auto given =
       std::ranges::count_if(lengths, [&](Key key) { return !layer.value(option(key).key, Json()).is_null(); });
   if (given > 1) throw UsageError("give only one of epochs, steps and time");
-  if (given == 1) copy_options({}, options, lengths);
+  if (given == 1) forget_length(options);
   assign(options, layer, keys);
 }
 
@@ -39,32 +42,15 @@ void refuse_options_of_others(const Json& layer, const ModelSchema& model, std::
   }
 }
 
-Json with_released_values(const Json& stored, const ModelSchema& model) {
-  const Keys keys = run_keys(model.keys);
-  const Json released = released_values(model.name);
-  Json values = Json::object();
-  for (const auto& [name, value] : released.items()) {
-    if (find_option(name, keys) != nullptr) values[name] = value;
-  }
-  values.update(stored);
-  return values;
-}
-
 }  // namespace
 
-Options ModelSchema::defaults(const Defaults& suggestion) const {
+Options ModelSchema::defaults(const Values& suggested) const {
   Options options;
-  set_defaults(options);
-  Options suggested = options;
-  if (suggestion) suggestion(suggested);
-  copy_options(suggested, options, run_keys(keys));
+  for (const auto& [key, value] : own_defaults) option(key).set(options, value);
+  for (const Key key : run_keys(keys)) {
+    if (suggested.contains(key)) option(key).set(options, suggested.at(key));
+  }
   options.model = name;
-  return options;
-}
-
-Options ModelSchema::stored(const Json& values) const {
-  Options options = defaults();
-  assign(options, with_released_values(values, *this), run_keys(keys));
   return options;
 }
 
@@ -72,30 +58,10 @@ Asked::Asked(const Json& flags, const Json& file) : layers_{file, flags} {
   layers_.insert(layers_.begin(), defaults_of_data(of_run().data));
 }
 
-Asked Asked::resuming(const Json& stored, const Json& flags, std::span<const ModelSchema> models) {
-  for (const auto& [name, value] : flags.items()) {
-    if (find_option(name, keys_marked(kLocal | kMayChange)) != nullptr) continue;
-    throw UsageError(
-        "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device, precision and "
-        "threads",
-        name);
-  }
-  if (flags.value(option(Key::weights).key, Json()) == kNoWeights ||
-      flags.value(option(Key::weights).key, Json()) == kAutoWeights)
-    throw UsageError("--resume goes on as the run began; for --weights none or auto, start a new run");
-  return Asked(flags, with_released_values(stored, find_named("model", Asked(stored).of_run().model, models)));
-}
-
 Json Asked::value_of(Key key) const {
   Json value;
   for (const Json& layer : layers_) value = layer.value(option(key).key, value);
   return value;
-}
-
-Asked Asked::without(Key key) const {
-  Asked rest = *this;
-  for (Json& layer : rest.layers_) layer.erase(option(key).key);
-  return rest;
 }
 
 bool Asked::names(Key key) const {
@@ -115,9 +81,8 @@ Options Asked::of_run() const {
   return options;
 }
 
-Options Asked::resolve(const ModelSchema& model, const Defaults& suggestion,
-                       std::span<const ModelSchema> others) const {
-  Options options = model.defaults(suggestion);
+Options Asked::resolve(const ModelSchema& model, const Values& suggested, std::span<const ModelSchema> others) const {
+  Options options = model.defaults(suggested);
   for (const Json& layer : layers_) {
     refuse_options_of_others(layer, model, others);
     apply_layer(options, layer, run_keys(model.keys));
@@ -131,17 +96,23 @@ Options Asked::resolve(const ModelSchema& model, const Defaults& suggestion,
   return options;
 }
 
-Config::Config(Options options, const ModelSchema& model, int64_t threads, Precision precision)
-    : options_(std::move(options)), keys_(run_keys(model.keys)) {
-  options_.threads = threads;
-  options_.precision = precision;
+void require_resumable(const Json& flags) {
+  for (const auto& [name, value] : flags.items()) {
+    if (find_option(name, keys_marked(kLocal | kMayChange)) != nullptr) continue;
+    throw UsageError(
+        "--resume cannot change {}; only data, unlabeled and weights (if they have moved), device, precision and "
+        "threads",
+        name);
+  }
+  if (flags.value(option(Key::weights).key, Json()) == kNoWeights ||
+      flags.value(option(Key::weights).key, Json()) == kAutoWeights)
+    throw UsageError("--resume goes on as the run began; for --weights none or auto, start a new run");
 }
 
-Config Config::with_steps(int64_t steps) const {
-  Config counted = *this;
-  copy_options({}, counted.options_, keys_marked(kLength));
-  counted.options_.steps = steps;
-  return counted;
+Options with_steps(Options options, int64_t steps) {
+  forget_length(options);
+  options.steps = steps;
+  return options;
 }
 
 Json defaults_of_data(const Text& data) {

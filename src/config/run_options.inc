@@ -17,7 +17,7 @@ OPTION(int64_t, unfreeze, 0, "The last blocks of a frozen backbone that learn al
 OPTION(int64_t, head_steps, 0, "Steps that train the head alone, before those blocks join in", .most = 1e12, .needs = {unless(Key::unfreeze, 0)})
 
 // Training
-OPTION(Count, epochs, {}, "Passes over the data; by default 10, and at least 200 steps", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
+OPTION(Count, epochs, {}, "Passes over the data; by default 10, or more where there are few images", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
 OPTION(Count, steps, {}, "Steps of the optimiser, in place of epochs", .least = 1, .most = 1e12, .flag = "N", .marks = kLength)
 OPTION(std::optional<Duration>, time, {}, "A budget for the whole command, in place of epochs", .flag = "20m", .marks = kCommon | kLength)
 OPTION(Count, patience, {}, "End early after this many epochs without a better validation score", .least = 1, .most = 1e6, .flag = "N")
@@ -41,7 +41,7 @@ OPTION(double, decoys, 0, "Fraction of the images that are cut in two and must g
 OPTION(double, val_fraction, 0.1, "Fraction held out to choose the best epoch", .most = 0.99, .flag = "X")
 OPTION(double, test_fraction, 0, "Fraction held out for eval, if the data has no test split", .most = 0.99, .flag = "X", .marks = kCommon)
 OPTION(std::optional<Fold>, fold, {}, "Hold out the Ith of K folds, in place of test_fraction", .flag = "I/K")
-OPTION(bool, fold_tests, false, "The fold is for testing, even if the data has a test split", .marks = kHidden)
+OPTION(bool, fold_tests, false, "The fold is for testing, even if the data has a test split", .needs = {unless(Key::fold, nullptr)})
 OPTION(int64_t, split_seed, 0, "Seed of the held-out images and of limit", .most = 1e15, .marks = kIncidental)
 OPTION(Count, limit, {}, "Use a seeded sample of this many training images", .least = 1, .most = 1e12, .flag = "N")
 OPTION(bool, balance, false, "Draw every class equally often")
@@ -50,11 +50,6 @@ OPTION(BestMetric, best_metric, BestMetric::kAccuracy, "What chooses the best ep
 // The machine
 OPTION(std::string, device, "auto", "auto, cpu or cuda[:N]", .flag = "NAME", .marks = kCommon | kLocal | kIncidental)
 OPTION(Count, threads, {}, "CPU threads; by default all cores", .least = 1, .most = 1024, .flag = "N", .marks = kLocal | kIncidental)
-
-// What a recipe notes for the results page
-OPTION(std::optional<double>, published, {}, "A paper's accuracy, copied into the result", .most = 1, .marks = kHidden | kIncidental)
-OPTION(std::optional<double>, published_pairs, {}, "The same for pairs, which the result then scores too", .most = 1, .marks = kHidden | kIncidental)
-OPTION(bool, short_run, false, "The run is too short to finish learning", .marks = kHidden | kIncidental)
 
 // Where things are in the data. Every command that reads data takes these.
 OPTION(Text, images_key, {}, "The array of images, or the column of paths", .marks = kLayoutHint)

@@ -149,15 +149,15 @@ void assign(Options& options, const Json& values, std::span<const Key> keys) {
       continue;
     }
     std::vector<std::string> known;
-    for (const Key key : keys) {
-      if (!option(key).is(kHidden)) known.emplace_back(option(key).key);
-    }
+    for (const Key key : keys) known.emplace_back(option(key).key);
     throw unknown_name("setting", name, known);
   }
 }
 
-void copy_options(const Options& from, Options& to, std::span<const Key> keys) {
-  assign(to, to_json(from, keys), keys);
+Values values_of(const Options& options, std::span<const Key> keys) {
+  Values values;
+  for (const Key key : keys) values[key] = option(key).get(options);
+  return values;
 }
 
 std::string as_typed(const Json& value) {

@@ -1,6 +1,7 @@
 // What is known of each option besides its type: for the parser, the help and the stored files.
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "base/json.h"
@@ -9,10 +10,11 @@
 namespace flashcaps::config {
 
 using Keys = std::vector<Key>;
+// Some options, as a user would give them.
+using Values = std::map<Key, Json>;
 
 enum Mark : uint8_t {
   kCommon = 1,       // Its flag is in the short help.
-  kHidden = 2,       // It is in no help.
   kLength = 4,       // It sets the run's length, in place of the others that do.
   kLocal = 8,        // It may differ between ranks, and when a run resumes.
   kMayChange = 16,   // It may differ when a run resumes.
@@ -62,7 +64,7 @@ Keys run_keys(std::span<const Key> model_keys = {});
 Json to_json(const Options& options, std::span<const Key> keys);
 // Sets the options that a JSON object names, which must be among `keys`.
 void assign(Options& options, const Json& values, std::span<const Key> keys);
-void copy_options(const Options& from, Options& to, std::span<const Key> keys);
+Values values_of(const Options& options, std::span<const Key> keys);
 
 // A value as the user would type it.
 std::string as_typed(const Json& value);

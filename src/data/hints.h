@@ -37,11 +37,11 @@ struct ReadOptions {
   int64_t model_channels = 0;
   std::vector<std::string> model_classes;
   bool ignores_groups = false;
-  // For models of format 1, which learnt from EMNIST as it is stored, on its side.
+  // Leaves EMNIST as it is stored, on its side, for a model that learnt it so.
   bool keeps_emnist_turned = false;
   // To resume a run whose reading kept masks that have no mark, or missed the splits that a table gives.
   bool repeats_a_run = false;
-  // For runs of format 1, which took all masks and any other folder for classes.
+  // To resume a run that took all masks and any other folder for classes.
   bool takes_every_folder = false;
   // The reading is only wanted as a draft, for the user to correct.
   bool is_draft = false;

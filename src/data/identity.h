@@ -19,7 +19,7 @@ uint32_t hash_of_name(std::string_view name);
 
 struct Identity {
   uint64_t digest;  // As ImageFacts'.
-  // Both are zeros in a model of format 1, and for the later ones of many savings of a picture.
+  // Both are zeros where only the digest was recorded, and for the later ones of many savings of a picture.
   uint32_t name = 0;
   Fingerprint fingerprint{};
 };

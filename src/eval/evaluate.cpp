@@ -3,16 +3,15 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
-#include "nn/capsules.h"
+#include "tasks/losses.h"
 
 namespace flashcaps::eval {
 
-at::Tensor Tally::sums_of(const at::Tensor& scores, const at::Tensor& labels,
+at::Tensor Tally::sums_of(const tasks::Task& task, const at::Tensor& scores, const at::Tensor& labels,
                           const std::vector<models::LossTerm>& terms) {
   const int64_t count = labels.size(0);
-  std::vector<at::Tensor> sums{
-      labels.new_full({}, count, at::kDouble), (~nn::is_labelled(labels)).sum(at::kDouble),
-      (labels.dim() == 1 ? scores.argmax(1) == labels : ((scores >= 0.5) == labels).all(1)).sum(at::kDouble)};
+  std::vector<at::Tensor> sums{labels.new_full({}, count, at::kDouble), (~tasks::is_labelled(labels)).sum(at::kDouble),
+                               (task.decide(scores) == labels).view({count, -1}).all(1).sum(at::kDouble)};
   for (const models::LossTerm& term : terms) sums.push_back(term.value.detach().to(at::kDouble) * count);
   return at::stack(sums);
 }
@@ -60,11 +59,7 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
                        const EvalOptions& options) {
   const at::NoGradGuard no_grad;
   const tasks::Task& task = *classifier.task;
-  outcomes_ = {.classes = std::ssize(task.classes()),
-               .has_several_labels = task.has_several_labels(),
-               .is_calibrated = classifier.calibration.has_value(),
-               .groups = data::groups_of(subsets)};
-  outcomes_.ranking.reserve(outcomes_.groups.size() * outcomes_.classes);
+  outcomes_ = task.outcomes(classifier.calibration.has_value(), data::groups_of(subsets));
   const at::Tensor class_map =
       options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
   for (const data::Subset& subset : subsets) {
@@ -74,8 +69,8 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
                            const store::Verdict verdict =
                                classifier.judge(features_of(*classifier.model, *subset.split, batch, options));
                            const auto terms = classifier.model->losses(verdict.output, batch.images, labels, 1);
-                           tally_.add(Tally::sums_of(verdict.output.scores, labels, terms), terms);
-                           if (task.is_supervised()) outcomes_.add(verdict.ranking, labels, verdict.predicted);
+                           tally_.add(Tally::sums_of(task, verdict.output.scores, labels, terms), terms);
+                           outcomes_.add(verdict.ranking, labels, verdict.predicted);
                            if (options.on_verdict) options.on_verdict(verdict);
                            options.after_batch();
                          });

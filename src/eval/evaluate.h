@@ -11,7 +11,7 @@ namespace flashcaps::eval {
 class Tally {
  public:
   // A batch's sums, still on its device. Those of several batches add up. scores [B,classes]
-  static at::Tensor sums_of(const at::Tensor& scores, const at::Tensor& labels,
+  static at::Tensor sums_of(const tasks::Task& task, const at::Tensor& scores, const at::Tensor& labels,
                             const std::vector<models::LossTerm>& terms);
   // `terms` give the names.
   void add(const at::Tensor& sums, const std::vector<models::LossTerm>& terms);

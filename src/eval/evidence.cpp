@@ -12,7 +12,7 @@ at::Tensor gradient_maps(const models::Model& model, const at::Tensor& features,
                          bool is_alone) {
   const at::AutoGradMode with_gradients(true);
   const at::Tensor leaf = features.detach().requires_grad_();
-  const at::Tensor logits = store::Calibration::logits_of(model.from_features(leaf, nn::Mode::kPredict));
+  const at::Tensor logits = model.from_features(leaf, nn::Mode::kPredict).own_logits();
   const at::Tensor lead = (is_alone ? logits : logits - logits.mean(1, true)).gather(1, classes.unsqueeze(1)).sum();
   return (torch::autograd::grad({lead}, {leaf}).front() * features).sum(1).relu().detach();
 }
@@ -24,7 +24,7 @@ at::Tensor evidence_maps(const store::Classifier& classifier, const at::Tensor& 
   const nn::NamedTensors shown = model.from_features(features, nn::Mode::kInspect).intermediates;
   const at::Tensor maps = shown.contains("evidence")
                               ? shown.at("evidence").index({at::arange(classes.size(0), classes.options()), classes})
-                              : gradient_maps(model, features, classes, classifier.task->has_several_labels());
+                              : gradient_maps(model, features, classes, !classifier.task->kind.classes_compete);
   // A single position is often an accident of the backbone, and a patch of them is not.
   const at::Tensor taps = at::tensor({1.0F, 2.0F, 1.0F});
   const at::Tensor smooth =

@@ -30,7 +30,7 @@ std::string first_cells(const Predictions& of, int64_t image) {
 Predictions Predictions::of(const store::Classifier& classifier, const data::Dataset& dataset,
                             const std::vector<data::Subset>& subsets, EvalOptions options) {
   for (const data::Subset& subset : subsets) classifier.preprocessing.require_channels(dataset, subset);
-  if (classifier.task->is_supervised()) options.class_map = match_classes(dataset, subsets, classifier.classes());
+  options.class_map = match_classes(dataset, subsets, classifier.classes());
   Predictions all{classifier.classes(), Evaluation(classifier, subsets, options).outcomes()};
   for (const data::Subset& subset : subsets) {
     for (const data::Sample& sample : subset.samples()) {

@@ -29,7 +29,7 @@ int64_t Selection::size() const {
 }
 
 Selector::Selector(const data::Dataset& dataset, const store::Provenance& provenance)
-    : dataset_(dataset), recognition_(provenance.recognise(dataset)), knows_own_splits_(provenance.has_fingerprints()) {
+    : dataset_(dataset), recognition_(provenance.recognise(dataset)) {
   const std::optional<data::Partition>& partition = recognition_.partition;
   for (const auto& [name, split] : dataset.splits) {
     if (!partition || &split != dataset.training_split()) splits_[name] = data::Subset::whole(split);
@@ -63,10 +63,9 @@ Selection Selector::finish(Selection selection, int64_t limit) const {
   apply_limit(selection.subsets, limit);
   if (splits_.contains("train")) selection.training = splits_.at("train");
   for (const data::Subset& subset : selection.subsets) {
-    const bool validated = !knows_own_splits_ && recognition_.partition && subset.split == dataset_.own_split("val");
     for (const data::Sample& sample : subset.samples()) {
       selection.learnt += recognition_.of(sample) == PriorUse::kLearnt ? 1 : 0;
-      selection.chose_epoch += validated || recognition_.of(sample) == PriorUse::kChose ? 1 : 0;
+      selection.chose_epoch += recognition_.of(sample) == PriorUse::kChose ? 1 : 0;
       selection.unchecked += recognition_.of(sample) == PriorUse::kMayBeLearnt ? 1 : 0;
     }
     selection.skipped += std::ranges::count_if(dataset_.unreadable, [&](const data::Dataset::Unreadable& image) {
@@ -134,6 +133,7 @@ void Selector::warn_of_shared_groups(const Selection& selection) const {
 
 std::vector<int64_t> match_classes(const data::Dataset& dataset, const std::vector<data::Subset>& subsets,
                                    const std::vector<std::string>& classes) {
+  if (classes.empty()) return {};
   std::vector<int64_t> class_map = data::match_labels(dataset.classes, classes);
   for (const data::Subset& subset : subsets) {
     for (const int64_t row : subset.rows) {

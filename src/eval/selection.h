@@ -40,7 +40,6 @@ class Selector {
 
   const data::Dataset& dataset_;
   store::Recognition recognition_;
-  bool knows_own_splits_;
   std::map<std::string, data::Subset> splits_;
 };
 

@@ -94,7 +94,7 @@ PairScores score_pairs(const Subject& subject) {
       const at::Tensor labels = at::stack({model_labels(subject, upper), model_labels(subject, lower)}, 1);
       const at::Tensor features =
           model.features(at::cat({upper.images, lower.images.to(subject.device)}, 2), nn::Mode::kPredict);
-      windows.add(model.best_window_scores(features), labels);
+      windows.add(subject.classifier.judge_windows(features).output.scores, labels);
       whole_map.add(model.from_features(features, nn::Mode::kPredict).scores, labels);
       progress.advance(count += labels.size(0), "");
     });
@@ -133,8 +133,7 @@ std::vector<WarpScore> score_robustness(const Subject& subject) {
 std::vector<CarryingParents> count_carrying_parents(const Subject& subject) {
   const at::NoGradGuard no_grad;
   const data::Preprocessing& input = subject.classifier.preprocessing;
-  const at::Tensor blank = at::zeros({1, input.channels, input.height, input.width}, subject.device);
-  if (subject.classifier.model->mass(blank).empty()) return {};
+  if (!subject.classifier.preset->takes(config::Key::hidden_types)) return {};
   std::vector<std::pair<std::string, std::vector<at::Tensor>>> carrying;  // Each [windows,parents].
   const data::Subset& largest = *std::ranges::max_element(subject.subsets, {}, &data::Subset::size);
   data::for_each_batch(data::sample(largest, kMassImages, 0), subject.batch_size, input, subject.device,

@@ -1,8 +1,8 @@
-#include "io/bmp.h"
-
 #include <array>
 #include <bit>
 #include <span>
+
+#include "io/raster.h"
 
 namespace flashcaps::io {
 namespace {

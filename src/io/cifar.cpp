@@ -1,5 +1,5 @@
 // A record is a label, or a coarse and a fine one, then three planes of 32×32 bytes.
-#include "io/cifar.h"
+#include "io/array_formats.h"
 
 namespace flashcaps::io {
 

@@ -1,10 +1,9 @@
-#include "io/hdf5.h"
-
 #include <hdf5.h>
 
 #include <array>
 #include <mutex>
 
+#include "io/array_formats.h"
 #include "io/cache.h"
 #include "io/npy.h"
 

@@ -1,11 +1,10 @@
-#include "io/heic.h"
-
 #include <libheif/heif.h>
 
 #include <cstring>
 #include <span>
 
 #include "base/text.h"
+#include "io/raster.h"
 
 namespace flashcaps::io {
 

@@ -1,6 +1,6 @@
 // The format: two zero bytes, a byte for the type, one for the rank, each side in four bytes, then the values.
 // All of it is big-endian.
-#include "io/idx.h"
+#include "io/array_formats.h"
 
 namespace flashcaps::io {
 

@@ -10,10 +10,8 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "io/bmp.h"
-#include "io/heic.h"
 #include "io/listing.h"
-#include "io/pnm.h"
+#include "io/raster.h"
 #include "io/tiff.h"
 
 namespace flashcaps::io {

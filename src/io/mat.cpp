@@ -1,8 +1,7 @@
-#include "io/mat.h"
-
 #include <matio.h>
 
 #include "base/machine.h"
+#include "io/array_formats.h"
 #include "io/cache.h"
 #include "io/npy.h"
 

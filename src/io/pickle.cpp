@@ -1,13 +1,13 @@
 // A pickle is a program for a stack machine; Python's pickletools module documents the opcodes. This machine only
 // records what the program would call, and arrays are then recognised in that record.
-#include "io/pickle.h"
-
 #include <algorithm>
 #include <bit>
 #include <deque>
 #include <optional>
 #include <ranges>
 #include <set>
+
+#include "io/array_formats.h"
 
 namespace flashcaps::io {
 namespace {

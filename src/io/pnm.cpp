@@ -1,7 +1,7 @@
-#include "io/pnm.h"
-
 #include <charconv>
 #include <cstring>
+
+#include "io/raster.h"
 
 namespace flashcaps::io {
 namespace {

@@ -1,10 +1,9 @@
-#include <ATen/ATen.h>
-
-#include "base/errors.h"
+// Matrix capsules, by variational or EM routing: the layers that stay a map, and the head.
 #include "models/backbones/conv_stack.h"
-#include "models/families.h"
-#include "models/reconstruction.h"
+#include "models/heads/head.h"
+#include "nn/capsules.h"
 #include "nn/matrix_capsules.h"
+#include "tasks/losses.h"
 
 namespace flashcaps::models {
 namespace {
@@ -45,118 +44,93 @@ std::unique_ptr<Backbone> make_stem(nn::Parameters& parameters, const DataShape&
   return stem;
 }
 
-class MatrixCapsnet final : public Model {
+nn::MatrixRoutingOptions matrix_routing(const ModelOptions& options, int64_t types, int64_t parents) {
+  return {options.routing == "em" ? MatrixRouting::kEm : MatrixRouting::kVariational, types, parents,
+          options.iterations};
+}
+
+class MatrixBackbone final : public Backbone {
  public:
-  MatrixCapsnet(const DataShape& data_shape, const ModelOptions& options, MatrixRouting routing)
-      : Model(data_shape),
-        routing_(routing),
-        stem_(make_stem(parameters, data_shape, options)),
+  MatrixBackbone(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options)
+      : stem_(make_stem(parameters, data_shape, options)),
         primary_(parameters, "matrix.primary", options.channels, options.primary_types, 1, 1) {
-    if (data_shape.several_labels && routing == MatrixRouting::kVariational)
-      throw Error("vb-capsnet's scores sum to one, so it cannot give an image several labels; try --model em-capsnet");
-    const int64_t children = options.primary_types;
-    const int64_t types = options.hidden_types;
-    const int64_t iterations = options.iterations;
-    const ImageSize primary_size = stem_->shape.size;
-    const int64_t kernel = std::min({kKernel, primary_size.height, primary_size.width});
-    hidden_size_ = after_windows(primary_size, kernel);
+    const MapShape primary{options.primary_types * nn::kMatrixCapsuleChannels, stem_->shape.size};
+    const int64_t kernel = std::min({kKernel, primary.size.height, primary.size.width});
     if (options.hidden == config::HiddenLayer::kRouted) {
-      routed_ = std::make_unique<nn::RoutedConvCapsules>(
-          parameters, "matrix.hidden", nn::MatrixRoutingOptions{routing, children, types, iterations}, kernel, kStride);
+      routed_.emplace(parameters, "matrix.hidden", matrix_routing(options, options.primary_types, options.hidden_types),
+                      kernel, kStride);
     } else {
-      plain_ = std::make_unique<nn::ConvCapsules>(parameters, "matrix.hidden", children * nn::kMatrixCapsuleChannels,
-                                                  types, kernel, kStride);
+      plain_.emplace(parameters, "matrix.hidden", primary.channels, options.hidden_types, kernel, kStride);
     }
-    classes_ = std::make_unique<nn::ClassCapsules>(
-        parameters, "classes", nn::MatrixRoutingOptions{routing, types, data_shape.classes, iterations},
-        options.coordinates);
-    if (options.decoder) reconstruction_.emplace(parameters, data_shape, options, 16);
-
+    group = "matrix";
+    shape = {options.hidden_types * nn::kMatrixCapsuleChannels, after_windows(primary.size, kernel)};
     // An iteration keeps about a dozen values for each of a parent's dimensions.
-    const auto floats = [](const ImageSize& size, int64_t capsules) {
-      return static_cast<double>(size.height * size.width) * static_cast<double>(capsules * nn::kMatrixCapsuleChannels);
-    };
-    floats_per_image_ =
-        2 * stem_->floats_per_image + 8 * floats(primary_size, children) +
-        12 * static_cast<double>(iterations) * (floats(hidden_size_, types) + floats({1, 1}, data_shape.classes));
+    floats_per_image = 2 * stem_->floats_per_image +
+                       static_cast<double>(8 * primary.count() + 12 * options.iterations * shape.count());
   }
 
-  at::Tensor features(const at::Tensor& images, nn::Mode mode) const override { return hidden(images, mode).as_map(); }
-
-  Output from_features(const at::Tensor& features, nn::Mode mode) const override {
-    const MatrixCapsules children = MatrixCapsules::from_map(features);
-    const MatrixCapsules classes = (*classes_)(children, mode);
-    Output output{classes.activation.flatten(1), classes.pose.flatten(1, 3)};
-    if (mode == nn::Mode::kInspect) {
-      nn::show_couplings(output.intermediates, classes.couplings.flatten(1, 3), children.activation);
-      if (reconstruction_) reconstruction_->show(output);
-    }
-    return output;
+  at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const override {
+    return hidden(images, mode).as_map();
   }
-
   std::vector<LayerMass> mass(const at::Tensor& images) const override {
-    const MatrixCapsules children = hidden(images, nn::Mode::kPredict);
-    std::vector<LayerMass> layers;
-    if (routed_) layers.push_back({"hidden", children.mass.flatten(0, 2)});
-    layers.push_back({"classes", (*classes_)(children, nn::Mode::kPredict).mass.flatten(0, 2)});
-    return layers;
+    if (!routed_) return {};
+    return {{"hidden", hidden(images, nn::Mode::kPredict).mass.flatten(0, 2)}};
   }
-
-  std::vector<LossTerm> losses(const Output& output, const at::Tensor& images, const at::Tensor& labels,
-                               double progress) const override {
-    std::vector<LossTerm> terms{labels.dim() == 2
-                                    ? LossTerm{"margin", nn::margin_loss(output.scores, labels)}
-                                    : LossTerm{"spread", nn::spread_loss(output.scores, labels, progress)}};
-    if (reconstruction_) terms.push_back(reconstruction_->loss(output, images, labels));
-    return terms;
-  }
-
-  const Reconstruction* reconstruction() const override { return reconstruction_ ? &*reconstruction_ : nullptr; }
-  std::string backbone_group() const override { return "matrix"; }
-  ImageSize feature_size() const override { return hidden_size_; }
-  std::string score_kind() const override { return routing_ == MatrixRouting::kEm ? "activation" : "share"; }
-  double floats_per_image() const override { return floats_per_image_; }
 
  private:
   MatrixCapsules hidden(const at::Tensor& images, nn::Mode mode) const {
-    const MatrixCapsules primary = primary_(at::leaky_relu((*stem_)(normalise(images), mode), kLeak), mode);
-    return routed_ ? (*routed_)(primary, mode) : (*plain_)(primary, mode);
+    const MatrixCapsules primary = primary_(at::leaky_relu((*stem_)(images, mode), kLeak), mode);
+    return routed_ ? (*routed_)(primary, mode) : plain_.value()(primary, mode);
   }
 
-  MatrixRouting routing_;
   std::unique_ptr<Backbone> stem_;
   nn::ConvCapsules primary_;
-  std::unique_ptr<nn::ConvCapsules> plain_;
-  std::unique_ptr<nn::RoutedConvCapsules> routed_;
-  std::unique_ptr<nn::ClassCapsules> classes_;
-  std::optional<Reconstruction> reconstruction_;
-  ImageSize hidden_size_;
-  double floats_per_image_;
+  std::optional<nn::ConvCapsules> plain_;
+  std::optional<nn::RoutedConvCapsules> routed_;
 };
 
-template <MatrixRouting kRouting>
-Family matrix_family(const char* name, config::HiddenLayer hidden) {
-  const auto defaults = [=](config::Options& options) {
-    options.channels = 32;
-    options.hidden = hidden;
-    options.iterations = 2;
-    options.decoder = false;
-  };
-  return {.schema = {name,
-                     {Key::matrix_stem, Key::channels, Key::primary_types, Key::hidden, Key::hidden_types,
-                      Key::iterations, Key::coordinates, Key::decoder, Key::reconstruction_weight},
-                     defaults},
-          .size_settings = "primary_types or hidden_types",
-          .build = [](const DataShape& data_shape, const ModelOptions& options) -> std::unique_ptr<Model> {
-            return std::make_unique<MatrixCapsnet>(data_shape, options, kRouting);
-          }};
-}
+class MatrixHead final : public Head {
+ public:
+  explicit MatrixHead(const Blueprint& blueprint)
+      : Head(blueprint),
+        classes_(blueprint.parameters, "classes",
+                 matrix_routing(blueprint.options, blueprint.options.hidden_types, blueprint.outputs()),
+                 blueprint.options.coordinates) {
+    score_kind = blueprint.options.routing == "em" ? "activation" : "share";
+    if (score_kind == "share" && !task.kind.classes_compete)
+      throw Error("vb-capsnet's scores sum to one, so it cannot give an image several labels; try --model em-capsnet");
+    add_decoder(blueprint, 16);
+    has_unchanging_step = false;
+    floats_per_image =
+        static_cast<double>(12 * blueprint.options.iterations * blueprint.outputs() * nn::kMatrixCapsuleChannels);
+  }
+
+  Output operator()(const at::Tensor& features, nn::Mode mode) const override {
+    const MatrixCapsules children = MatrixCapsules::from_map(features);
+    const MatrixCapsules classes = classes_(children, mode);
+    Output output{classes.activation.flatten(1), classes.pose.flatten(1, 3)};
+    if (mode == nn::Mode::kInspect)
+      nn::show_couplings(output.intermediates, classes.couplings.flatten(1, 3), children.activation);
+    return output;
+  }
+  std::vector<LayerMass> mass(const at::Tensor& features) const override {
+    return {{"classes", classes_(MatrixCapsules::from_map(features), nn::Mode::kPredict).mass.flatten(0, 2)}};
+  }
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& targets, double progress) const override {
+    if (task.kind.classes_compete) return {{"spread", tasks::spread_loss(output.scores, targets, progress)}};
+    return {{"margin", tasks::margin_loss(output.scores, targets)}};
+  }
+
+ private:
+  nn::ClassCapsules classes_;
+};
 
 }  // namespace
 
-Family vb_capsnet_family() {
-  return matrix_family<MatrixRouting::kVariational>("vb-capsnet", config::HiddenLayer::kPlain);
+std::unique_ptr<Backbone> make_matrix_backbone(nn::Parameters& parameters, const DataShape& data_shape,
+                                               const ModelOptions& options) {
+  return std::make_unique<MatrixBackbone>(parameters, data_shape, options);
 }
-Family em_capsnet_family() { return matrix_family<MatrixRouting::kEm>("em-capsnet", config::HiddenLayer::kRouted); }
+std::unique_ptr<Head> matrix_head(const Blueprint& blueprint) { return std::make_unique<MatrixHead>(blueprint); }
 
 }  // namespace flashcaps::models

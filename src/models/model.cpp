@@ -2,11 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <ranges>
-
-#include "base/errors.h"
-#include "models/families.h"
-
 namespace flashcaps::models {
 namespace {
 
@@ -18,26 +13,22 @@ std::vector<int64_t> window_starts(int64_t side, int64_t window) {
   return starts;
 }
 
-const std::vector<Family>& families() {
-  static const std::vector<Family> all{deep_capsnet_family(), capsnet_family(),    attention_capsnet_family(),
-                                       vb_capsnet_family(),   em_capsnet_family(), infomax_capsnet_family(),
-                                       extractor_family(),    cnn_family(),        resnet18_family(),
-                                       inception_v3_family()};
-  return all;
-}
-
 }  // namespace
 
-Model::Model(const DataShape& data_shape)
-    : input_mean_(parameters.declare({.name = kInputMean, .shape = {data_shape.channels}, .lr_scale = 0})),
-      input_std_(parameters.declare({.name = kInputStd, .shape = {data_shape.channels}, .lr_scale = 0})) {}
+Model::Model(const Preset& preset, const DataShape& input, const tasks::Task& task, const ModelOptions& options)
+    : input_mean_(parameters.declare({.name = kInputMean, .shape = {input.channels}, .lr_scale = 0})),
+      input_std_(parameters.declare({.name = kInputStd, .shape = {input.channels}, .lr_scale = 0})) {
+  backbone = preset.backbone(parameters, input, options);
+  attention = nn::make_attention(options.attention, parameters, backbone->shape.channels, activation_of(options));
+  head = preset.head_named(options.head)({parameters, input, options, task, *backbone});
+}
 
 at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
 }
 
 std::vector<at::Tensor> Model::windows_of(const at::Tensor& features) const {
-  const auto [height, width] = feature_size();
+  const auto [height, width] = backbone->shape.size;
   std::vector<at::Tensor> windows;
   for (const int64_t top : window_starts(features.size(2), height)) {
     for (const int64_t left : window_starts(features.size(3), width))
@@ -46,21 +37,48 @@ std::vector<at::Tensor> Model::windows_of(const at::Tensor& features) const {
   return windows;
 }
 
-at::Tensor Model::best_window_scores(const at::Tensor& features) const {
-  std::vector<at::Tensor> scores;
-  for (const at::Tensor& window : windows_of(features))
-    scores.push_back(from_features(window, nn::Mode::kPredict).scores);
-  return at::stack(scores).amax(0);
+Output Model::from_features(const at::Tensor& features, nn::Mode mode, std::span<const Random> draws) const {
+  const nn::Attended attended = attention ? (*attention)(features, mode) : nn::Attended{features};
+  Output output = draws.empty() ? (*head)(attended.features, mode) : head->in_training(attended.features, draws);
+  if (mode != nn::Mode::kInspect) return output;
+  if (attention) output.intermediates["attention"] = attended.gate.mean(1);
+  if (head->reconstruction) head->reconstruction->show(output);
+  return output;
 }
 
-const std::vector<config::ModelSchema>& schemas() {
-  const auto of_each = std::views::transform(families(), &Family::schema);
-  static const std::vector<config::ModelSchema> all(of_each.begin(), of_each.end());
-  return all;
+FeatureFunction Model::features_in_bf16() const {
+  const FeatureFunction narrow = backbone->in_bf16();
+  if (!narrow) return nullptr;
+  const at::Tensor scale = input_std_.value.reciprocal().view({-1, 1, 1});
+  const at::Tensor shift = -input_mean_.value.view({-1, 1, 1}) * scale;
+  return [=](const at::Tensor& images) { return narrow(at::addcmul(shift, images, scale)); };
 }
 
-const Family& family_named(std::string_view name) {
-  return families()[&find_named("model", name, schemas()) - schemas().data()];
+at::Tensor Model::direction(const at::Tensor& features) const {
+  const at::Tensor mean = features.mean({2, 3});
+  if (backbone->global_channels == 0) return nn::unit_vectors(mean);
+  const int64_t local = backbone->shape.channels - backbone->global_channels;
+  return nn::unit_vectors(
+      at::cat({nn::unit_vectors(mean.slice(1, 0, local)), nn::unit_vectors(mean.slice(1, local))}, 1));
+}
+
+std::vector<LayerMass> Model::mass(const at::Tensor& images) const {
+  std::vector<LayerMass> layers = backbone->mass(normalise(images));
+  std::ranges::copy(head->mass(features(images, nn::Mode::kPredict)), std::back_inserter(layers));
+  return layers;
+}
+
+std::vector<LossTerm> Model::losses(const Output& output, const at::Tensor& images, const at::Tensor& targets,
+                                    double progress) const {
+  std::vector<LossTerm> terms = head->losses(output, targets, progress);
+  if (head->reconstruction) terms.push_back(head->reconstruction->loss(output, images, targets));
+  return terms;
+}
+
+// The backward holds the gradients of about two layers at a time.
+double Model::floats_per_image() const {
+  return backbone->floats_per_image + (attention ? 6 : 2) * static_cast<double>(backbone->shape.count()) +
+         head->floats_per_image;
 }
 
 }  // namespace flashcaps::models

@@ -118,11 +118,4 @@ MatrixCapsules ClassCapsules::operator()(const MatrixCapsules& children, Mode mo
   return classes;
 }
 
-at::Tensor spread_loss(const at::Tensor& scores, const at::Tensor& labels, double progress) {
-  const double margin = std::lerp(0.2, 0.9, std::min(1.0, 2 * progress));
-  const at::Tensor present = indicators(labels, scores.size(1));
-  const at::Tensor shortfall = (margin - (scores * present).sum(1, true) + scores).relu();
-  return ((shortfall.square() * (1 - present)).sum(1) * (labels >= 0)).mean();
-}
-
 }  // namespace flashcaps::nn

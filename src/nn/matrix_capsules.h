@@ -1,4 +1,4 @@
-// Layers and the loss of matrix capsules, each a 4×4 pose and an activation.
+// Layers of matrix capsules, each a 4×4 pose and an activation.
 #pragma once
 
 #include "nn/layers.h"
@@ -91,9 +91,5 @@ class ClassCapsules {
   bool coordinates_;
   MatrixRouter router_;
 };
-
-// scores [B,classes], labels [B] -> the mean over the batch, to which unlabelled images add nothing. The margin rises
-// from 0.2 to 0.9 over the first half of training.
-at::Tensor spread_loss(const at::Tensor& scores, const at::Tensor& labels, double progress);
 
 }  // namespace flashcaps::nn

@@ -147,6 +147,65 @@ class VariationalRouting final : public Routing {
   const Parameter& bias_;
 };
 
+// The first child gives the parents their first poses. The others compete for them, and for a further parent that takes
+// the background. As they share a matrix, no vote is formed: the matrix meets their weighted mean, and its transpose
+// the parent.
+class BackgroundRouting final : public Routing {
+ public:
+  BackgroundRouting(Parameters& parameters, const std::string& name, const RoutingOptions& options)
+      : iterations_(options.iterations),
+        weight_(parameters.declare(matrices(name + ".weight", options))),
+        whole_weight_(parameters.declare(matrices(name + ".whole_weight", options))),
+        prior_(parameters.declare({.name = name + ".prior",
+                                   .shape = {options.parents, options.out_dims},
+                                   .lr_scale = weight_.lr_scale,
+                                   .initial_mean = kPriorLength / std::sqrt(options.out_dims),
+                                   .per_class = true})) {}
+
+  at::Tensor operator()(const at::Tensor& children, Mode /*mode*/) const override { return route(children).first; }
+  // Of all children but the first.
+  at::Tensor couplings(const at::Tensor& children) const override { return route(children).second; }
+
+ private:
+  // These were chosen on held-out photographs of five data sets.
+  static constexpr double kAgreementScale = 8;
+  static constexpr double kLrScale = 2.5;
+  // A parent starts this long. Evidence against it can then shorten it, and not only turn it.
+  static constexpr double kPriorLength = 2;
+
+  // Adam moves every dimension alike, so a capsule's length changes with the root of their number.
+  static Parameter matrices(std::string name, const RoutingOptions& options) {
+    return {.name = std::move(name),
+            .shape = {options.parents, options.out_dims, options.in_dims},
+            .initial_std = 0.01,
+            .lr_scale = kLrScale * std::sqrt(8 / static_cast<double>(options.out_dims)),
+            .per_class = true};
+  }
+
+  std::pair<at::Tensor, at::Tensor> route(const at::Tensor& children) const {
+    const at::Tensor others = children.slice(1, 1).clone();
+    const at::Tensor first =
+        at::einsum("kdc,bc->bkd", {whole_weight_.value, children.select(1, 0).contiguous()}) + prior_.value;
+    at::Tensor parents = first;
+    at::Tensor couplings;
+    for (int64_t iteration = 0; iteration < iterations_; ++iteration) {
+      const at::Tensor queries = at::einsum("bkd,kdc->bkc", {unit_vectors(parents), weight_.value});
+      // The background's logit is zero.
+      couplings = at::constant_pad_nd(kAgreementScale * at::matmul(queries, others.transpose(1, 2)), {0, 0, 0, 1})
+                      .softmax(1)
+                      .slice(1, 0, -1);
+      const at::Tensor gathered = at::matmul(couplings, others) / (couplings.sum(2, true) + 1);
+      parents = first + at::einsum("bkc,kdc->bkd", {gathered, weight_.value});
+    }
+    return {parents, couplings};
+  }
+
+  int64_t iterations_;
+  const Parameter& weight_;
+  const Parameter& whole_weight_;
+  const Parameter& prior_;
+};
+
 template <class Rule>
 std::unique_ptr<Routing> make(Parameters& parameters, const std::string& name, const RoutingOptions& options) {
   return std::make_unique<Rule>(parameters, name, options);
@@ -156,7 +215,8 @@ const std::map<std::string, decltype(&make<DynamicRouting>)>& built_in_rules() {
   static const std::map<std::string, decltype(&make<DynamicRouting>)> rules{{"dynamic", make<DynamicRouting>},
                                                                             {"self", make<SelfRouting>},
                                                                             {"inverted", make<InvertedRouting>},
-                                                                            {"variational", make<VariationalRouting>}};
+                                                                            {"variational", make<VariationalRouting>},
+                                                                            {kBackgroundRule, make<BackgroundRouting>}};
   return rules;
 }
 
@@ -180,8 +240,9 @@ std::unique_ptr<Routing> make_routing(Parameters& parameters, const std::string&
 bool is_built_in_rule(const std::string& rule) { return built_in_rules().contains(rule); }
 
 void require_routing_rule(const std::string& rule) {
-  const auto names = std::views::keys(built_in_rules());
-  if (!is_built_in_rule(rule)) require_registered_rule(rule, {names.begin(), names.end()});
+  auto names =
+      std::views::keys(built_in_rules()) | std::views::filter([](const auto& name) { return name != kBackgroundRule; });
+  if (std::ranges::count(names, rule) == 0) require_registered_rule(rule, {names.begin(), names.end()});
 }
 
 }  // namespace flashcaps::nn

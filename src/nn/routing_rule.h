@@ -22,6 +22,9 @@ struct RoutingOptions {
   int64_t sets() const { return children / positions; }
 };
 
+// A rule whose first child stands for the whole image, so that only a head that has such a child can take it.
+inline constexpr const char* kBackgroundRule = "background";
+
 // A layer of parents. It declares its own parameters.
 class Routing {
  public:

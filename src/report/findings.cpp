@@ -32,9 +32,9 @@ class Examination {
     int64_t done = 0;
     Progress progress("report image", 0, count(), 3);
     subject_.options.on_verdict = [&](const store::Verdict& verdict) {
-      const auto [scores, outputs] = verdict.output.scores.cpu().max(1);
+      const at::Tensor scores = verdict.output.scores.amax(1).cpu();
       best_scores.push_back(scores);
-      best_outputs.push_back(verdict.predicted.dim() == 1 ? verdict.predicted.cpu() : outputs);
+      best_outputs.push_back(subject.classifier.task->leading(verdict.output.scores, verdict.predicted).cpu());
       const at::Tensor all = embedder.vectors_of(verdict.output);
       for (int64_t row = 0; row < scores.size(0); ++row) {
         if (std::ranges::binary_search(searched_, done + row)) vectors.push_back(all[row].clone());
@@ -64,7 +64,7 @@ class Examination {
 
  private:
   int64_t count() const { return subject_.images.size(); }
-  bool labelled() const { return subject_.classifier.task->is_supervised(); }
+  bool labelled() const { return predictions_.outcomes.size() > 0; }
   const data::Sample& sample(int64_t at) const { return subject_.images.split->samples[subject_.images.rows[at]]; }
   int64_t predicted(int64_t at) const { return predicted_.const_data_ptr<int64_t>()[at]; }
   at::Tensor image(int64_t at) const {
@@ -160,7 +160,7 @@ Json describe_predictions(const eval::Predictions& predictions, const tasks::Met
   Json found{{"scores", metrics.to_json(predictions.classes)},
              {"suspects", predictions.likely_wrong_labels(kSuspects)}};
   found["scores"].erase("confusion_matrix");
-  if (!predictions.outcomes.has_several_labels) found["confusion"] = describe_confusion(metrics, predictions.classes);
+  if (!metrics.confusion.empty()) found["confusion"] = describe_confusion(metrics, predictions.classes);
   std::vector<tasks::Curves> curves = tasks::curves_of(predictions.outcomes, predictions.classes, kMostCuts);
   found["has_more_curves"] = curves.size() > kMostCurves;
   curves.resize(std::min(curves.size(), kMostCurves));

@@ -4,7 +4,7 @@
 
 #include "io/csv.h"
 #include "io/safetensors.h"
-#include "models/model.h"
+#include "models/presets.h"
 #include "store/run_folder.h"
 
 namespace flashcaps::report {
@@ -39,7 +39,7 @@ void read_columns(const io::Path& path, Record& record) {
   }
 }
 
-// For a run that was stopped, or is older than score.json.
+// For a run that has no score.json, as when it was stopped.
 Score validation_score(const Record& record) {
   const std::vector<double> accuracies = record.column("val_accuracy");
   if (accuracies.empty()) return {};
@@ -87,8 +87,8 @@ Record Record::read(const io::Path& folder) {
   const Json stored = store::read_config(folder / store::kConfigFile);
   const config::Options run = config::Asked(stored).of_run();
   if (!run.data) throw Error("{} names no data", (folder / store::kConfigFile).string());
-  const config::ModelSchema& schema = models::family_named(run.model).schema;
-  Record record{folder, schema.stored(stored), config::run_keys(schema.keys)};
+  const models::Preset& preset = models::preset_named(run.model);
+  Record record{folder, store::stored_options(stored, preset), config::run_keys(preset.keys)};
   if (fs::exists(folder / store::kMetricsFile)) read_columns(folder / store::kMetricsFile, record);
   record.has_ended = has_score(folder);
   record.score = record.has_ended ? read_score(folder / kScoreFile) : validation_score(record);

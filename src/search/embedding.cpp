@@ -66,14 +66,13 @@ io::Path lock_of(const io::Path& output) {
 Embedder::Embedder(const store::Classifier& classifier, const std::optional<std::string>& features, int64_t batch_size,
                    at::Device device)
     : classifier_(classifier),
-      features_(features.value_or(classifier.task->is_supervised() ? "capsules" : "global")),
+      features_(features.value_or(classifier.task->kind.is_judged_by_probes ? "global" : "capsules")),
       batch_size_(batch_size),
       device_(device) {
   if (features_ != "capsules" && features_ != "global")
     throw unknown_name("features", features_, {"capsules", "global"});
-  if (features_ == "global" && !classifier.model->has_global_code())
-    throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet",
-                     classifier.family->schema.name);
+  if (features_ == "global" && !classifier.model->head->has_global_code)
+    throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet", classifier.preset->name);
 }
 
 at::Tensor Embedder::operator()(const at::Tensor& images) const {

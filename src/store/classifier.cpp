@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "base/errors.h"
+#include "base/host.h"
 #include "io/output.h"
-#include "models/backbones/backbone.h"
 #include "store/run_folder.h"
 
 namespace flashcaps::store {
@@ -13,7 +13,7 @@ namespace {
 // Formats 1 and 2 did not say. A published ResNet-18 is the only one that names ImageNet's stem by default.
 bool seems_pretrained(const Classifier& classifier) {
   const config::ModelOptions& options = classifier.options;
-  if (classifier.family->schema.name != "attention-capsnet") return false;
+  if (classifier.preset->name != "attention-capsnet") return false;
   if (options.backbone == "resnet18") return options.resnet_stem == config::ResnetStem::kImagenet;
   return classifier.transferred && find_named("backbone", options.backbone, models::backbones()).recognise != nullptr;
 }
@@ -25,7 +25,7 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
     if (!file.metadata.contains(key)) throw Error("its metadata has no {}", key);
     return file.metadata.at(key);
   };
-  const models::Family& family = models::family_named(field("model"));
+  const models::Preset& preset = models::preset_named(field("model"));
   const data::Preprocessing preprocessing = Json::parse(field("preprocessing"));
   const std::vector<double>& range = preprocessing.range;
   const auto [shorter, longer] = std::minmax(preprocessing.height, preprocessing.width);
@@ -33,17 +33,18 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
       preprocessing.channels > 99'999 || !(range.empty() || (range.size() == 2 && range[0] < range[1]))) {
     throw Error("its input is impossible");
   }
-  Classifier classifier(family, family.schema.stored(Json::parse(field("settings"))),
-                        tasks::Task::of(Json::parse(field("classes")), file.metadata["several_labels"] == "true"),
-                        preprocessing);
-  if (!classifier.task->is_supervised() && !family.learns_without_labels) throw Error("it has no classes");
+  const tasks::TaskKind& kind =
+      file.metadata["several_labels"] == "true" ? tasks::several_labels_task() : tasks::one_label_task();
+  Classifier classifier(preset, stored_options(Json::parse(field("settings")), preset),
+                        tasks::make_task(kind, Json::parse(field("classes"))), preprocessing);
+  if (classifier.classes().empty() && !preset.learns_without_labels) throw Error("it has no classes");
   classifier.reading = Json::parse(field("reading"));
   classifier.reading.axes = config::parse_layout_hints({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
   classifier.provenance = Provenance::take_from(file);
-  classifier.calibration = Calibration::take_from(file, device);
+  classifier.calibration = tasks::Calibration::take_from(file, device);
   if (classifier.calibration)
-    classifier.calibration->require_fit(std::ssize(classifier.classes()), classifier.task->has_several_labels());
+    classifier.calibration->require_fit(std::ssize(classifier.classes()), !kind.classes_compete);
   classifier.learnt_deep_images = !range.empty() || file.metadata["deep_images"] == "true";
   if (file.metadata.contains("transferred")) {
     const Json layers = Json::parse(field("transferred"));
@@ -59,13 +60,15 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
   return classifier;
 }
 
-Classifier::Classifier(const models::Family& family, config::ModelOptions options,
-                       std::shared_ptr<const tasks::Task> task, data::Preprocessing preprocessing)
-    : family(&family), options(std::move(options)), task(std::move(task)), preprocessing(std::move(preprocessing)) {
-  const data::Preprocessing& input = this->preprocessing;
-  model = family.build(
-      {input.channels, {input.height, input.width}, std::ssize(classes()), this->task->has_several_labels()},
-      this->options);
+Classifier::Classifier(const models::Preset& preset, config::ModelOptions options,
+                       std::shared_ptr<const tasks::Task> task, data::Preprocessing preprocessing, Lineage lineage)
+    : Lineage(std::move(lineage)),
+      preset(&preset),
+      options(std::move(options)),
+      task(std::move(task)),
+      preprocessing(std::move(preprocessing)) {
+  const models::DataShape input{this->preprocessing.channels, this->preprocessing.geometry().size};
+  model = std::make_unique<models::Model>(preset, input, *this->task, this->options);
 }
 
 io::Path model_file_of(const io::Path& path) {
@@ -93,16 +96,16 @@ Classifier Classifier::parse(const io::Bytes& contents, const std::string& name,
 
 io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t steps_taken) const {
   io::TensorFile file{weights, file_stamp("model", kModelFormat)};
-  file.metadata.insert({{"model", family->schema.name},
+  file.metadata.insert({{"model", preset->name},
                         {"settings", to_text(settings())},
                         {"classes", to_text(classes())},
                         {"preprocessing", to_text(preprocessing)},
-                        {"score_kind", model->score_kind()},
+                        {"score_kind", model->head->score_kind},
                         {"reading", to_text(reading)},
                         {"deep_images", to_text(learnt_deep_images)},
                         {"pretrained", to_text(has_pretrained_backbone)},
                         {"step", std::to_string(steps_taken)}});
-  if (task->has_several_labels()) file.metadata["several_labels"] = "true";
+  if (!task->kind.classes_compete) file.metadata["several_labels"] = "true";
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
   if (transfer_rates) file.metadata["transfer_rates"] = to_text(*transfer_rates);
   provenance.add_to(file);
@@ -124,23 +127,16 @@ void Classifier::save(const io::Path& path) const {
 }
 
 Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images) const {
-  Verdict verdict{model->from_features(features, nn::Mode::kPredict)};
-  const at::Tensor& scores = verdict.output.scores;
-  verdict.ranking = scores;
-  verdict.predicted = task->decide(scores);
-  if (!calibration) return verdict;
-  const at::Tensor directions = nn::unit_vectors(model->summary(features));
-  const at::Tensor own_logits = Calibration::logits_of(verdict.output);
-  if (images.defined()) verdict.unknown = calibration->is_unknown(directions, images);
-  if (task->has_several_labels()) {
-    verdict.ranking = calibration->label_logits(own_logits);
-    verdict.probabilities = verdict.ranking.sigmoid();
-  } else {
-    const at::Tensor logits = calibration->logits(own_logits, calibration->discriminant_logits(directions));
-    verdict.ranking = logits.to(at::kDouble).log_softmax(1).to(at::kFloat);
-    verdict.probabilities = logits.softmax(1);
-  }
-  if (has_thresholds()) verdict.predicted = decide_by_thresholds(verdict.probabilities >= calibration->thresholds);
+  const models::Output output = model->from_features(features, nn::Mode::kPredict);
+  if (!calibration) return {{output.scores, task->decide(output.scores)}, output};
+  tasks::Examples examples{output.own_logits(), model->direction(features)};
+  Verdict verdict{task->calibrated(*calibration, examples), output};
+  verdict.predicted = has_thresholds()
+                          ? task->decide_by_thresholds(verdict.probabilities >= calibration->thresholds, *calibration)
+                          : task->decide(output.scores);
+  if (!images.defined()) return verdict;
+  examples.texture = tasks::texture_of(images);
+  verdict.unknown = calibration->is_unknown(examples);
   return verdict;
 }
 
@@ -151,24 +147,18 @@ Verdict Classifier::judge_windows(const at::Tensor& features) const {
     scores.push_back(verdict.output.scores);
     if (calibration && has_thresholds()) passes.push_back(verdict.probabilities >= calibration->thresholds);
   }
-  Verdict verdict{{at::stack(scores).amax(0)}};
-  verdict.predicted =
-      has_thresholds() ? decide_by_thresholds(at::stack(passes).any(0)) : task->decide(verdict.output.scores);
-  return verdict;
-}
-
-// Of two exclusive classes, the one with a threshold wins if it passes, and the other takes the rest.
-at::Tensor Classifier::decide_by_thresholds(const at::Tensor& passes) const {
-  if (task->has_several_labels()) return passes;
-  const at::Tensor has_none = calibration.value().thresholds == Calibration::kNoThreshold;
-  return (2 * passes.to(at::kFloat) + has_none).argmax(1);
+  const at::Tensor best = at::stack(scores).amax(0);
+  return {
+      {.predicted = calibration && has_thresholds() ? task->decide_by_thresholds(at::stack(passes).any(0), *calibration)
+                                                    : task->decide(best)},
+      {best}};
 }
 
 std::vector<std::pair<std::string, double>> Classifier::thresholds() const {
   std::vector<std::pair<std::string, double>> named;
   for (int64_t label = 0; calibration && has_thresholds() && label < std::ssize(classes()); ++label) {
     const auto threshold = calibration->thresholds[label].item<double>();
-    if (threshold != Calibration::kNoThreshold) named.emplace_back(classes()[label], threshold);
+    if (threshold != tasks::Calibration::kNoThreshold) named.emplace_back(classes()[label], threshold);
   }
   return named;
 }
@@ -182,6 +172,43 @@ data::LoadOptions Classifier::load_options(const Json& settings, bool strict) co
            .model_classes = classes(),
            .keeps_emnist_turned = !provenance.has_fingerprints()},
           strict};
+}
+
+void Classifier::lend_patterns(data::ReadOptions& to) const {
+  to.remembered.label_pattern = reading.label_pattern;
+  to.remembered.group_pattern = reading.group_pattern;
+  if (!reading.label_pattern.empty()) to.model_classes = classes();
+}
+
+// Earlier versions read data more literally. If no reading fits, the newest says why.
+data::Dataset Classifier::reopen_data(const std::string& data, data::LoadOptions asked) const {
+  asked.geometry = preprocessing.geometry();
+  lend_patterns(asked.reading);
+  asked.reading.model_classes = classes();
+  asked.reading.keeps_emnist_turned = !provenance.has_fingerprints();
+  const auto load = [&](int literalness) {
+    asked.reading.repeats_a_run = literalness > 0;
+    asked.reading.takes_every_folder = literalness > 1;
+    data::Dataset dataset = data::load_dataset(data, asked);
+    dataset.adopt_classes(classes());
+    return dataset;
+  };
+  for (const int literalness : {0, 1, 2}) {
+    const Silence of_readings_that_may_not_fit(true);
+    try {
+      data::Dataset dataset = load(literalness);
+      const data::Split* split = dataset.training_split();
+      if (split != nullptr && provenance.stored_partition(*split) &&
+          (classes().empty() || classes() == dataset.classes))
+        return dataset;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  data::Dataset dataset = load(0);
+  if (!classes().empty() && classes() != dataset.classes)
+    throw Error("the data has changed since the run was saved: its classes differ");
+  return dataset;
 }
 
 std::map<std::string, std::string> file_stamp(const std::string& content, int version) {

@@ -3,30 +3,34 @@
 #include "data/preprocess.h"
 #include "io/safetensors.h"
 #include "models/model.h"
-#include "store/calibration.h"
 #include "store/provenance.h"
 #include "store/run_records.h"
-#include "tasks/task.h"
 
 namespace flashcaps::store {
 
 inline constexpr int kModelFormat = 3;
 
 // What a model says of a batch.
-struct Verdict {
+struct Verdict : tasks::Answers {
   models::Output output;
-  at::Tensor ranking;    // [B,classes], as in tasks::Outcomes
-  at::Tensor predicted;  // [B]; for several labels, bool [B,classes]
-  // These are undefined without a calibration.
-  at::Tensor probabilities;  // [B,classes]
-  at::Tensor unknown;        // [B], bool
+  at::Tensor unknown;  // bool [B]; undefined without a calibration
+};
+
+// What a model keeps of how it was trained.
+struct Lineage {
+  data::LayoutHints reading;
+  Provenance provenance;
+  bool learnt_deep_images = false;       // Of over eight bits. Its range then means something, even if it is empty.
+  bool has_pretrained_backbone = false;  // A published one, through any number of runs.
+  std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
+  std::optional<TransferRates> transfer_rates;   // None if both are the run's `transfer_rate`.
 };
 
 // A network with all that is needed to use it: what a model file holds.
-struct Classifier {
+struct Classifier : Lineage {
   // Leaves the parameters unallocated.
-  Classifier(const models::Family& family, config::ModelOptions options, std::shared_ptr<const tasks::Task> task,
-             data::Preprocessing preprocessing);
+  Classifier(const models::Preset& preset, config::ModelOptions options, std::shared_ptr<const tasks::Task> task,
+             data::Preprocessing preprocessing, Lineage lineage = {});
 
   // `path` is a model file, or a run folder, which means its best model.
   static Classifier load(const io::Path& path, at::Device device);
@@ -43,30 +47,28 @@ struct Classifier {
   // Of larger images than its own: each class's best score in any window, and the decision. No more is defined.
   Verdict judge_windows(const at::Tensor& features) const;
   bool has_thresholds() const { return calibration && calibration->thresholds.defined(); }
-  // passes [B,classes], whether each probability reaches its threshold -> as Verdict::predicted
-  at::Tensor decide_by_thresholds(const at::Tensor& passes) const;
   // Those that decide, by their classes' names.
   std::vector<std::pair<std::string, double>> thresholds() const;
 
-  const std::vector<std::string>& classes() const { return task->classes(); }
-  // The options of its family, as JSON.
-  Json settings() const { return config::to_json({options}, family->schema.keys); }
+  const std::vector<std::string>& classes() const { return task->classes; }
+  // The options of its preset, as JSON.
+  Json settings() const { return config::to_json({options}, preset->keys); }
 
   // How to read images for it. `settings` are the user's layout hints.
   data::LoadOptions load_options(const Json& settings, bool strict) const;
 
-  const models::Family* family;
+  // A run that goes on from it finds labels and groups in the paths as it did, if they fit.
+  void lend_patterns(data::ReadOptions& to) const;
+  // The data of its own run, read as it was then.
+  data::Dataset reopen_data(const std::string& data, data::LoadOptions asked) const;
+
+  const models::Preset* preset;
   config::ModelOptions options;
   std::shared_ptr<const tasks::Task> task;
   data::Preprocessing preprocessing;
-  data::LayoutHints reading;
-  Provenance provenance;
-  std::optional<Calibration> calibration;  // Only in the best model of a finished run that had validation images.
-  bool learnt_deep_images = false;         // Of over eight bits. Its range then means something, even if it is empty.
-  bool has_pretrained_backbone = false;    // A published one, through any number of runs.
-  std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
-  std::optional<TransferRates> transfer_rates;   // None if both are the run's `transfer_rate`.
-  int64_t step = 0;                              // At which it was saved.
+  std::optional<tasks::Calibration>
+      calibration;   // Only in the best model of a finished run that had validation images.
+  int64_t step = 0;  // At which it was saved.
   std::unique_ptr<models::Model> model;
 };
 

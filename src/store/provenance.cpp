@@ -207,6 +207,11 @@ Recognition Provenance::recognise(const data::Dataset& dataset) const {
   }
   if (2 * unmatched.size() >= roles_.size()) return found;
   found.partition = {{split}, {split}, {split}};
+  // Format 1 did not record that the data's own validation split chose its epoch.
+  if (const data::Split* own = dataset.own_split("val"); own != nullptr && !has_fingerprints()) {
+    for (const data::Sample& sample : own->samples)
+      found.prior_uses[sample.number] = std::max(found.of(sample), PriorUse::kChose);
+  }
   for (int64_t row = 0; row < split->size(); ++row) add_row(*found.partition, roles[row], row);
   return found;
 }

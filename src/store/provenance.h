@@ -45,6 +45,10 @@ class Provenance {
 
   // How many images it and its ancestors have learnt from.
   int64_t count_learnt() const { return std::ranges::count(prior_uses_, data::PriorUse::kLearnt); }
+  // As much of an image as it would have recorded.
+  data::Identity as_recorded(const data::Identity& image) const {
+    return has_fingerprints() ? image : data::Identity{image.digest};
+  }
   // Format 1 recorded only the training split, and only its digests.
   bool has_fingerprints() const { return std::ranges::any_of(images_, &data::Identity::name); }
 

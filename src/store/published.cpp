@@ -5,8 +5,6 @@
 
 #include <regex>
 
-#include "models/backbones/backbone.h"
-
 namespace flashcaps::store {
 namespace {
 
@@ -18,26 +16,14 @@ std::optional<config::ModelOptions> options_of(const std::string& name, const Js
     config::ModelOptions options{.backbone = backbone.name, .resnet_stem = config::ResnetStem::kImagenet};
     if (backbone.recognise == nullptr || !backbone.recognise(config, options)) continue;
     // Through the options' own parsers, which check the ranges.
-    config::Options checked{options};
-    config::copy_options(checked, checked, backbone.keys);
+    config::Options checked;
+    config::assign(checked, config::to_json({options}, backbone.keys), backbone.keys);
     return options;
   }
   throw Error(
       "{} is a {:?} of a kind that flashcaps does not have; it takes DINOv2, and timm's ConvNeXts, MobileNetV3s, "
       "ResNets and Inception-v3",
       name, architecture);
-}
-
-void suit_token_head(config::Options& options) {
-  options.head = config::HeadKind::kTokens;
-  options.attention = config::Attention::kNone;
-  options.class_dims = 8;
-  options.iterations = 2;
-}
-
-void suit_resnet18(config::Options& options) {
-  options.pyramid = true;
-  options.pooling = config::PoolingKind::kRms;
 }
 
 bool is_resnet18(const io::TensorFile& file) {
@@ -58,20 +44,18 @@ void take_preprocessing(const Json& config, const Json& processor, Weights& weig
   weights.input = {{size[0], size[1], size[2], "stretch"}};
 }
 
-void take_tensors(const io::TensorFile& file, Weights& weights) {
+void take_tensors(const io::TensorFile& file, const config::ModelOptions& options, Weights& weights) {
   const auto refuse = [&](const std::string& why) {
     return Error("{} holds neither a flashcaps model nor the {} that it seems to be: {}", weights.name,
-                 weights.options.backbone, why);
+                 options.backbone, why);
   };
   nn::Parameters declared;
   const std::string group =
-      models::make_backbone(declared, {weights.input.channels, weights.input.geometry().size, 1}, weights.options)
-          ->group +
-      ".";
+      models::make_backbone(declared, {weights.input.channels, weights.input.geometry().size}, options)->group + ".";
   std::map<std::string, std::vector<int64_t>> missing;
   for (const nn::Parameter& parameter : declared.all()) missing[parameter.name] = parameter.shape;
 
-  auto renames = find_named("backbone", weights.options.backbone, models::backbones()).renames;
+  auto renames = find_named("backbone", options.backbone, models::backbones()).renames;
   renames.insert(renames.end(),
                  {{R"(\.bn(\d)\.)", ".conv$1.norm."}, {"running_mean$", "mean"}, {"running_var$", "variance"}});
   std::vector<std::regex> patterns(renames.size());
@@ -102,18 +86,16 @@ auto or_malformed(const std::string& name, const Work& work) {
 
 }  // namespace
 
-void train_as_pretrained(config::Options& options) {
-  options.freeze = true;
-  options.batch_size = 32;
-  if (options.backbone == "resnet18") {
-    options.transfer_rate = 0.02;
-    return;
-  }
-  options.views = 1;
-  options.shift = 0.1;
-  options.transfer_rate = 0.1;
-  // A few validation images choose by accuracy at random.
-  options.best_metric = config::BestMetric::kLoss;
+const PublishedKind& published_kind(const std::string& name) {
+  using enum config::Key;
+  static const PublishedKind resnet18{.head = {{grid, 1}, {decoder, false}, {pyramid, true}, {pooling, "rms"}},
+                                      .training = {{freeze, true}, {batch_size, 32}, {transfer_rate, 0.02}}};
+  // A few validation images would choose by accuracy at random.
+  static const PublishedKind others{
+      .head = {{grid, 1}, {decoder, false}, {head, "tokens"}, {attention, "none"}, {class_dims, 8}, {iterations, 2}},
+      .training = {
+          {freeze, true}, {batch_size, 32}, {transfer_rate, 0.1}, {views, 1}, {shift, 0.1}, {best_metric, "loss"}}};
+  return name == "resnet18" ? resnet18 : others;
 }
 
 void require_known_architecture(const std::string& name, const ReadBeside& read) {
@@ -121,28 +103,29 @@ void require_known_architecture(const std::string& name, const ReadBeside& read)
 }
 
 Weights from_published_file(const std::string& name, const io::TensorFile& file, const ReadBeside& read) {
-  // The ResNet-18 is known by its tensors alone, and has a head of pooled capsules.
-  const bool is_plain = is_resnet18(file);
-  Weights weights{.name = name, .family = is_plain ? "resnet18" : "attention-capsnet", .is_pretrained = true};
-  or_malformed(name, [&] {
-    const Json config = is_plain ? Json{{"architecture", "resnet18"}} : read("config.json");
-    const std::optional<config::ModelOptions> options = options_of(name, config);
-    if (!options)
+  Weights weights{.name = name, .preset = kPresetOfBackbones, .is_pretrained = true};
+  const config::ModelOptions options = or_malformed(name, [&] {
+    // The ResNet-18 is known by its tensors alone.
+    const Json config = is_resnet18(file) ? Json{{"architecture", "resnet18"}} : read("config.json");
+    const std::optional<config::ModelOptions> found = options_of(name, config);
+    if (!found)
       throw Error(
           "{} holds neither a flashcaps model nor a ResNet-18 of timm's, and any other network needs its config.json "
           "beside it",
           name);
-    weights.options = *options;
-    if (is_plain) weights.options = {.backbone = "resnet18", .resnet_stem = config::ResnetStem::kImagenet};
     take_preprocessing(config, config.contains("architecture") ? Json::object() : read("preprocessor_config.json"),
                        weights);
+    return is_resnet18(file)
+               ? config::ModelOptions{.backbone = "resnet18", .resnet_stem = config::ResnetStem::kImagenet}
+               : *found;
   });
-  take_tensors(file, weights);
-  weights.add_default_head = [is_plain](config::Options& options) {
-    options.grid = 1;
-    options.decoder = false;
-    (is_plain ? suit_resnet18 : suit_token_head)(options);
-  };
+  take_tensors(file, options, weights);
+  weights.learnt_by = options.backbone == "resnet18" ? "resnet18" : kPresetOfBackbones;
+  const PublishedKind& kind = published_kind(options.backbone);
+  weights.defaults = {{config::Key::backbone, options.backbone}};
+  for (const config::Values& values :
+       {kind.training, kind.head, config::values_of({options}, models::preset_named(weights.learnt_by).keys)})
+    weights.defaults.insert(values.begin(), values.end());
   return weights;
 }
 

@@ -8,8 +8,12 @@ namespace flashcaps::store {
 // Gives one of the JSON files that go with the weights; an empty object if there is none.
 using ReadBeside = std::function<Json(const char* name)>;
 
-// Sets how a run trains on such a backbone, whether it is bare or has the head of an earlier run.
-void train_as_pretrained(config::Options& options);
+// The defaults that a published backbone brings.
+struct PublishedKind {
+  config::Values head;
+  config::Values training;  // These hold too once it has the head of an earlier run.
+};
+const PublishedKind& published_kind(const std::string& name);
 
 // Throws if their config.json describes a network that no backbone is. `name` is for messages.
 void require_known_architecture(const std::string& name, const ReadBeside& read);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "io/csv.h"
+#include "models/presets.h"
 
 namespace flashcaps::store {
 
@@ -16,6 +17,42 @@ Json read_config(const io::Path& path) {
   if (config.contains("format_version")) io::require_format_version(path, config["format_version"], kRunFormat);
   config.erase("format_version");
   return config;
+}
+
+Json settings_in(Json config) {
+  for (const char* note : {"published", "published_pairs", "short_run"}) config.erase(note);
+  return config;
+}
+
+Notes notes_in(const Json& config) {
+  const auto accuracy = [&](const char* name) -> std::optional<double> {
+    const Json value = config.value(name, Json());
+    if (value.is_null()) return std::nullopt;
+    if (!value.is_number() || value < 0 || value > 1)
+      throw UsageError("{} must be a number from 0 to 1, got {}", name, value.dump());
+    return value.get<double>();
+  };
+  return {accuracy("published"), accuracy("published_pairs"), config.value("short_run", Json()) == true};
+}
+
+FoldPlan FoldPlan::read(const io::Path& folder) {
+  Json stored = io::read_json_object(folder / kFoldsFile);
+  io::require_format_version(folder / kFoldsFile, stored["format_version"], kFoldsFormat);
+  if (!stored["folds"].is_number_integer() || stored["folds"] < 2 || stored["folds"] > kMostFolds ||
+      !stored["settings"].is_object())
+    throw Error("{} is damaged", (folder / kFoldsFile).string());
+  return {stored["folds"], settings_in(stored["settings"]), stored["weights_digest"]};
+}
+
+void FoldPlan::write(const io::Path& folder) const {
+  io::write_json(
+      folder / kFoldsFile,
+      {{"format_version", kFoldsFormat}, {"folds", count}, {"settings", settings}, {"weights_digest", weights_digest}});
+}
+
+std::optional<io::Path> checkpoint_of(const io::Path& folder) {
+  if (!fs::exists(folder / kStateFile)) return std::nullopt;
+  return folder / (fs::exists(folder / kLastModelFile) ? kLastModelFile : kBestModelFile);
 }
 
 bool belongs_to_run(const io::Path& path, const io::Path& folder) {
@@ -63,17 +100,18 @@ RunFolder RunFolder::open(const io::Path& path, const char* marker) {
   return folder;
 }
 
-Json RunFolder::read_config() const { return store::read_config(path_ / kConfigFile); }
-
 void RunFolder::remove_partial_files() const {
   for (const auto& entry : fs::directory_iterator(path_)) {
     if (io::is_partial_file(entry.path())) fs::remove(entry.path());
   }
 }
 
-void RunFolder::write_config(const config::Config& config) const {
+void RunFolder::write_config(const config::Options& options, const Notes& notes) const {
   Json stored{{"format_version", kRunFormat}};
-  stored.update(config.to_json());
+  stored.update(config::to_json(options, config::run_keys(models::preset_named(options.model).keys)));
+  if (notes.published || notes.published_pairs || notes.short_run)
+    stored.update(
+        {{"published", notes.published}, {"published_pairs", notes.published_pairs}, {"short_run", notes.short_run}});
   io::write_json(path_ / kConfigFile, stored);
 }
 

@@ -60,39 +60,43 @@ io::Path locate(const std::string& name) {
   return fs::exists(hub_copy) ? hub_copy : io::Path(name) / kBestModelFile;
 }
 
+// Those of one of our own networks. The extractor exists to start attention-capsnet.
+Weights weights_of(const models::Preset& preset, const config::ModelOptions& options, const data::Preprocessing& input,
+                   bool has_head) {
+  Weights weights{.preset = has_head && preset.name != "extractor" ? preset.name : kPresetOfBackbones,
+                  .defaults = config::values_of({options}, preset.keys),
+                  .input = input,
+                  .learnt_by = preset.name};
+  weights.defaults.insert({{config::Key::backbone, options.backbone}, {config::Key::resize, input.resize}});
+  return weights;
+}
+
 Weights from_model_file(const io::Path& path) {
   const auto model = std::make_shared<const Classifier>(Classifier::load(path, at::kCPU));
-  return {.family = model->family->schema.name,
-          .options = model->options,
-          .input = model->preprocessing,
-          .classes = model->classes(),
-          .tensors = model->model->parameters.tensors(),
-          .provenance = model->provenance,
-          .learnt_deep_images = model->learnt_deep_images,
-          .is_pretrained = model->has_pretrained_backbone,
-          .model = model};
+  Weights weights = weights_of(*model->preset, model->options, model->preprocessing, true);
+  weights.tensors = model->model->parameters.tensors();
+  weights.is_pretrained = model->has_pretrained_backbone;
+  weights.model = model;
+  if (weights.is_pretrained) {
+    for (const auto& [key, value] : published_kind(model->options.backbone).training) weights.defaults[key] = value;
+  }
+  return weights;
 }
 
 Weights from_shipped_file(const io::Path& path, io::TensorFile file) {
   require_stamp(path, file, "weights", kWeightsFormat);
   try {
-    return {
-        .family = file.metadata["model"],
-        .options = models::family_named(file.metadata["model"]).schema.stored(Json::parse(file.metadata["settings"])),
-        .input = Json::parse(file.metadata["preprocessing"]),
-        .tensors = std::move(file.tensors)};
+    const models::Preset& preset = models::preset_named(file.metadata["model"]);
+    Weights weights = weights_of(preset, stored_options(Json::parse(file.metadata["settings"]), preset),
+                                 Json::parse(file.metadata["preprocessing"]), false);
+    weights.tensors = std::move(file.tensors);
+    return weights;
   } catch (const Json::exception&) {
     throw Error("{} is damaged: its metadata is malformed", path.string());
   }
 }
 
 }  // namespace
-
-// The extractor exists to start attention-capsnet.
-std::string Weights::usual_model() const {
-  const bool is_backbone = classes.empty() && !models::family_named(family).learns_without_labels;
-  return family == "extractor" || is_backbone ? "attention-capsnet" : family;
-}
 
 uint64_t Weights::digest() const {
   uint64_t digest = 0;
@@ -101,18 +105,6 @@ uint64_t Weights::digest() const {
     digest = hash_bytes(bytes_of(dense.const_data_ptr<float>(), dense.numel()), digest);
   }
   return digest;
-}
-
-config::Defaults Weights::defaults_for(const std::string& model) const {
-  return [=, this](config::Options& suggested) {
-    config::copy_options({options}, suggested, models::family_named(family).schema.keys);
-    suggested.backbone = options.backbone;
-    suggested.resize = input.resize;
-    // Capsules take the second stage's output.
-    if (family == "extractor" && model != family) suggested.stages = std::min<int64_t>(options.stages, 2);
-    add_default_head(suggested);
-    if (is_pretrained) train_as_pretrained(suggested);
-  };
 }
 
 Weights open_weights(const std::string& name) {

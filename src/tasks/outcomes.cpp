@@ -25,6 +25,7 @@ void append(Values& all, const Values& more) {
 }  // namespace
 
 void Outcomes::add(const at::Tensor& batch_ranking, const at::Tensor& batch_truth, const at::Tensor& batch_predicted) {
+  if (classes == 0) return;
   const at::Tensor dense = batch_ranking.to(at::kCPU, at::kFloat).contiguous();
   ranking.insert(ranking.end(), dense.const_data_ptr<float>(), dense.const_data_ptr<float>() + dense.numel());
   append_labels(batch_truth, truth);

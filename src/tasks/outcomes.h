@@ -23,7 +23,7 @@ struct Outcomes {
 
   int64_t size() const { return std::ssize(truth); }
   bool is_binary() const { return classes == 2 && !has_several_labels; }
-  // A batch. Labels are [B], or zeros and ones [B,classes].
+  // A batch, whose labels are as targets are. Without classes there are no outcomes.
   void add(const at::Tensor& batch_ranking, const at::Tensor& batch_truth, const at::Tensor& batch_predicted);
   void add(const Outcomes& more);
   Outcomes where(const std::function<bool(int64_t image)>& test) const;

@@ -1,46 +1,109 @@
-// What a model is to learn: what an image's target is, and so how it is scored and what a prediction says.
+// What a model is to learn. A task owns the targets, the losses, the decision, the calibration and what a prediction
+// says, so that nothing else needs to know which one it is.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <span>
-
+#include "config/table.h"
+#include "data/dataset.h"
+#include "tasks/calibration.h"
+#include "tasks/outcomes.h"
 #include "tasks/prediction.h"
 
 namespace flashcaps::tasks {
 
+class Task;
+
+struct TaskKind {
+  std::string name;
+  bool (*suits)(const data::Dataset& dataset);
+  std::shared_ptr<const Task> (*make)(const TaskKind& kind, std::vector<std::string> classes);
+  std::string score_kind = "softmax";  // Of a head that has logits.
+  bool classes_compete = true;         // Evidence for one is evidence against the others.
+  bool is_judged_by_probes = false;    // Its model has no answers to score, so probes of its features stand in.
+  config::Values defaults;
+};
+
+#define TASK(name) const TaskKind& name##_task();
+#include "tasks/table.inc"
+#undef TASK
+const TaskKind& task_for(const data::Dataset& dataset);
+
+// What a command may need a model to give.
+enum class Need : uint8_t { kAnswers, kOneAnswer };
+
+// Of a batch.
+struct Answers {
+  at::Tensor ranking;        // [B,classes], as in Outcomes
+  at::Tensor predicted;      // As decide() gives them.
+  at::Tensor probabilities;  // [B,classes]; undefined without a calibration
+};
+
 class Task {
  public:
-  // "One label" or "several labels"; or without classes, "no labels".
-  static std::shared_ptr<const Task> of(std::vector<std::string> classes, bool several_labels = false);
-  explicit Task(std::vector<std::string> classes) : classes_(std::move(classes)) {}
+  Task(const TaskKind& kind, std::vector<std::string> classes) : kind(kind), classes(std::move(classes)) {}
   virtual ~Task() = default;
 
-  const std::vector<std::string>& classes() const { return classes_; }
-  // Whether it learns from labels. If not, a model is judged by its loss and by probes of its features.
-  virtual bool is_supervised() const = 0;
-  // Throws unless it is. `purpose` is for the message.
-  void require_supervised(std::string_view purpose) const;
+  // `purpose` is for the message.
+  virtual void require(Need need, std::string_view purpose) const = 0;
+  // Throws unless it can be learnt from images that have so many of each class.
+  virtual void require_learnable(std::span<const int64_t> counts) const;
+  virtual std::string output_name(int64_t output) const { return classes[output]; }
 
-  virtual bool has_several_labels() const { return false; }
-  // Throws unless an image has exactly one.
-  void require_one_label(std::string_view purpose) const;
+  // A batch's labels -> what the losses take, as in losses.h. `class_map` gives each class of the data as one of the
+  // model's, or -1; it is undefined if they are the same.
+  virtual at::Tensor targets(const at::Tensor& labels, const at::Tensor& class_map) const = 0;
+  // Below, logits, lengths and scores are [B,classes], and a loss is the mean over the batch. `smoothing` is the
+  // fraction of a target that is spread over all classes.
+  virtual at::Tensor scores_of(const at::Tensor& logits) const = 0;
+  virtual at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& targets, double smoothing) const = 0;
+  // Logits at which that loss is least near the lengths that the margin loss asks for.
+  virtual at::Tensor logits_of_lengths(const at::Tensor& lengths, double smoothing) const = 0;
 
-  // A batch's labels -> what the losses take: [B], or for several labels zeros and ones [B,classes]. -1 is no target.
-  // `class_map` gives each class of the data as one of the model's, or -1; it is undefined if they are the same.
-  virtual at::Tensor targets(const at::Tensor& labels, const at::Tensor& class_map = {}) const = 0;
-  // What a model's output of this number stands for.
-  virtual std::string output_name(int64_t output) const = 0;
+  // Without thresholds. The result has the shape of the targets.
+  virtual at::Tensor decide(const at::Tensor& scores) const = 0;
+  // The same from bool [B,classes]: whether each probability reaches its threshold.
+  virtual at::Tensor decide_by_thresholds(const at::Tensor& passes, const Calibration& calibration) const = 0;
+  // The one class that stands for each decision. -> [B]
+  virtual at::Tensor leading(const at::Tensor& scores, const at::Tensor& predicted) const = 0;
 
-  // Without thresholds of the model's own. scores [B,classes] -> [B], or for several labels bool [B,classes]
-  at::Tensor decide(const at::Tensor& scores) const { return has_several_labels() ? scores.ge(0.5) : scores.argmax(1); }
+  // How many learnt and held-out images calibrate() can use. `has_logits` is whether the model's head has.
+  virtual std::pair<int64_t, int64_t> images_to_calibrate(bool has_logits) const = 0;
+  // Fits what turns logits into probabilities. `selection_bias` is the part of the accuracy on the held-out images that
+  // comes from choosing the best epoch on them.
+  virtual void calibrate(Calibration& calibration, const Examples& learnt, const Examples& held_out, bool has_logits,
+                         double selection_bias) const = 0;
+  // The ranking and the probabilities. `examples` need no targets.
+  virtual Answers calibrated(const Calibration& calibration, const Examples& examples) const = 0;
+  // Readies the calibration for new thresholds, and returns the classes that get one.
+  virtual std::vector<int64_t> start_thresholds(Calibration& calibration,
+                                                const std::optional<std::string>& asked) const = 0;
 
+  // Still without any image.
+  Outcomes outcomes(bool is_calibrated, std::vector<int32_t> groups) const;
   // From one image's scores, its probabilities unless those are empty, and its row of the decisions.
-  Prediction predict(std::span<const float> scores, std::span<const float> probabilities, const at::Tensor& decided,
-                     int64_t topk) const;
+  virtual Prediction predict(std::span<const float> scores, std::span<const float> probabilities,
+                             const at::Tensor& decided, int64_t topk) const = 0;
+  // Throws for a name that no class has.
+  int64_t class_named(const std::string& name) const;
 
- private:
-  std::vector<std::string> classes_;
+  const TaskKind& kind;
+  const std::vector<std::string> classes;
+
+ protected:
+  // The first `most` of these outputs, the best first.
+  std::vector<Prediction::Candidate> ranked(std::vector<int64_t> outputs, int64_t most, std::span<const float> scores,
+                                            std::span<const float> probabilities) const;
+  std::vector<int64_t> all_classes() const;
 };
+
+// The `make` of a TaskKind.
+template <class Derived>
+std::shared_ptr<const Task> construct(const TaskKind& kind, std::vector<std::string> classes) {
+  return std::make_shared<Derived>(kind, std::move(classes));
+}
+
+inline std::shared_ptr<const Task> make_task(const TaskKind& kind, std::vector<std::string> classes) {
+  const TaskKind& own = classes.empty() ? no_labels_task() : kind;
+  return own.make(own, std::move(classes));
+}
 
 }  // namespace flashcaps::tasks

@@ -26,14 +26,20 @@ int64_t usual_steps(const Plan& plan, const config::Options& options) {
 
 }  // namespace
 
-config::Options spend_time(Plan& plan, config::Options options, at::Device device, const Stopwatch& since_start) {
+config::Options spend_time(const Start& start, config::Options options, at::Device device, const ProcessGroup& ranks,
+                           const Stopwatch& since_start) {
   constexpr int64_t kMostViews = 4;
   // In passes of the backbone over the images. An epoch with a third of it learning costs two, and fewer than three
   // such epochs are not worth starting.
   constexpr double kPassesToUnfreeze = 8;
   constexpr double kMostShareOfTrials = 0.1;
+  if (!options.time || !options.views || options.unfreeze > 0) return options;
+  const Silence the_runs_own_plan_warns(true);
+  Plan plan = make_plan(start, options, ranks);
+  if (!keeps_features(plan, options, 0)) return options;
+  require_memory(plan, device);
   initialise(plan, options.seed, device);
-  const double seconds = options.time.value_or(config::Duration()).seconds - since_start.seconds() - kDrawingSeconds;
+  const double seconds = options.time->seconds - since_start.seconds() - kDrawingSeconds;
   // The trials grow only while they cost next to nothing of the time that is left.
   double image_seconds = INFINITY;
   const Stopwatch trials;
@@ -46,7 +52,7 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   }
   const double passes = plan.ranks.from_leader(
       seconds / image_seconds / static_cast<double>(plan.partition.train.size() + plan.partition.val.size()));
-  const int64_t blocks = std::ssize(plan.classifier.model->backbone_blocks());
+  const int64_t blocks = std::ssize(plan.classifier.model->backbone->blocks);
   if (passes < kPassesToUnfreeze || blocks == 0) {
     options.views = std::clamp<int64_t>(static_cast<int64_t>(0.7 * passes), 1, kMostViews);
     return options;
@@ -57,20 +63,20 @@ config::Options spend_time(Plan& plan, config::Options options, at::Device devic
   return options;
 }
 
-int64_t count_steps(Plan& plan, const config::Config& config, at::Device device, const Stopwatch& since_start,
+int64_t count_steps(Plan& plan, const config::Options& options, at::Device device, const Stopwatch& since_start,
                     int64_t final_images) {
-  if (config->steps) return *config->steps;
-  if (config->epochs) return *config->epochs * plan.steps_per_epoch();
-  if (!config->time) return usual_steps(plan, *config);
+  if (options.steps) return *options.steps;
+  if (options.epochs) return *options.epochs * plan.steps_per_epoch();
+  if (!options.time) return usual_steps(plan, options);
 
-  const auto [budget_text, budget] = *config->time;
+  const auto [budget_text, budget] = *options.time;
   // On kept features the backbone is the cost, and the head's usual steps are cheap beside it. So they are never cut,
   // and one view has no more to teach.
-  const bool trains_head_alone = config->views && config->unfreeze == 0 && keeps_features(plan, *config, 0);
-  if (trains_head_alone && config->views == 1) return usual_steps(plan, *config);
-  Stepper stepper(plan, config, device);
-  if (keeps_features(plan, *config, 0)) keep_features(plan, *config, device);
-  const int64_t first = config->unfreeze > 0 ? config->head_steps : 0;
+  const bool trains_head_alone = options.views && options.unfreeze == 0 && keeps_features(plan, options, 0);
+  if (trains_head_alone && options.views == 1) return usual_steps(plan, options);
+  Stepper stepper(plan, options, device);
+  if (keeps_features(plan, options, 0)) keep_features(plan, options, device);
+  const int64_t first = options.unfreeze > 0 ? options.head_steps : 0;
   // Steps follow one another, so that their batches are loaded ahead as in the run. They are the first of an endless
   // schedule, at a rate too small to diverge. A GPU takes several at once, the first of which warm it up.
   const auto seconds_per_image = [&](int64_t begin, int64_t end, double least_seconds) {
@@ -98,14 +104,14 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
 
   const data::Subset batch = data::sample(plan.partition.train, plan.rank_batch_size(), 0);
   const auto image_seconds = [&](const auto& features) {
-    const eval::EvalOptions options{.batch_size = plan.rank_batch_size(), .device = device, .features = features};
-    if (!device.is_cpu()) eval::evaluate(plan.classifier, batch, options);  // The first call chooses kernels.
-    return median_seconds([&] { eval::evaluate(plan.classifier, batch, options); }, 1,
+    const eval::EvalOptions scoring{.batch_size = plan.rank_batch_size(), .device = device, .features = features};
+    if (!device.is_cpu()) eval::evaluate(plan.classifier, batch, scoring);  // The first call chooses kernels.
+    return median_seconds([&] { eval::evaluate(plan.classifier, batch, scoring); }, 1,
                           0.001 * std::min(budget, 600.0)) /
            static_cast<double>(batch.size());
   };
   const double validation =
-      image_seconds(keeps_features(plan, *config, first) ? plan.kept_features.lookup() : nullptr) *
+      image_seconds(keeps_features(plan, options, first) ? plan.kept_features.lookup() : nullptr) *
       static_cast<double>(plan.ranks.count_of(plan.partition.val.size()));
   const double scoring = image_seconds(nullptr) * static_cast<double>(final_images);
   const double ending =
@@ -115,7 +121,7 @@ int64_t count_steps(Plan& plan, const config::Config& config, at::Device device,
   auto steps = static_cast<int64_t>(epochs * static_cast<double>(plan.steps_per_epoch()));
   // A head has soon learnt all that a few fixed views can teach.
   if (trains_head_alone)
-    steps = std::clamp(steps, usual_steps(plan, *config), 2 * *config->views * usual_steps(plan, *config));
+    steps = std::clamp(steps, usual_steps(plan, options), 2 * *options.views * usual_steps(plan, options));
   if (steps < 1) warn(fmt::format("{} is too short for this model and data; taking one step", budget_text));
   return plan.ranks.from_leader(first + std::max<int64_t>(steps, 1));
 }

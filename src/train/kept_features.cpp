@@ -25,8 +25,7 @@ std::string_view bytes_in(const at::Tensor& contiguous) {
 uint64_t backbone_digest(const store::Classifier& classifier) {
   uint64_t digest = hash_bytes(to_text({classifier.settings(), classifier.preprocessing}));
   for (const auto& [name, tensor] : classifier.model->parameters.tensors()) {
-    if (name.starts_with(classifier.model->backbone_group()) || name.starts_with("input."))
-      digest = hash_bytes(bytes_in(tensor.cpu().contiguous()), digest);
+    if (classifier.model->is_of_features(name)) digest = hash_bytes(bytes_in(tensor.cpu().contiguous()), digest);
   }
   return digest;
 }
@@ -60,7 +59,7 @@ void KeptFeatures::compute(const store::Classifier& classifier, const Request& r
   const at::NoGradGuard no_grad;
   const data::Preprocessing& input = classifier.preprocessing;
   // The token head normalises each position, and loses nothing by half precision.
-  const at::ScalarType type = classifier.options.head == config::HeadKind::kTokens ? at::kHalf : at::kFloat;
+  const at::ScalarType type = classifier.options.head == "tokens" ? at::kHalf : at::kFloat;
   like_ = classifier.model
               ->features(at::zeros({1, input.channels, input.height, input.width}, device), nn::Mode::kPredict)[0]
               .to(at::kCPU, type);

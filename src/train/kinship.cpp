@@ -23,9 +23,9 @@ bool has_same_classes(const store::Classifier& model, const tasks::Task& task, c
   const auto is_number = [](const std::string& name) {
     return name.find_first_not_of("0123456789+-.") == std::string::npos;
   };
-  if (model.classes() != task.classes()) return false;
-  if (shares_images || !std::ranges::all_of(task.classes(), is_number)) return true;
-  if (labelled.size() == 0 || model.task->has_several_labels() != task.has_several_labels()) return false;
+  if (model.classes() != task.classes) return false;
+  if (shares_images || !std::ranges::all_of(task.classes, is_number)) return true;
+  if (labelled.size() == 0 || &model.task->kind != &task.kind) return false;
   return tasks::measure(try_on(model, labelled, kSampleSize), false).auc > kLeastAuc;
 }
 
@@ -55,9 +55,7 @@ Kinship kinship_of(const store::Weights& weights, const store::Classifier& class
   // At the full rate, a few new images would undo what many have taught.
   const double share = static_cast<double>(labelled.size()) / static_cast<double>(classifier.provenance.count_learnt());
   const double pace = std::pow(share, 1.5);
-  if (weights.is_pretrained || share == 1 ||
-      weights.model->task->has_several_labels() != classifier.task->has_several_labels())
-    return {true, pace};
+  if (weights.is_pretrained || share == 1 || &weights.model->task->kind != &classifier.task->kind) return {true, pace};
   // But if they are of a kind that the model gets wrong, there is more to learn than to lose.
   return {true, std::max(pace, unexpected_error(try_on(*weights.model, labelled, kSampleSize)))};
 }

@@ -11,6 +11,11 @@ struct Kinship {
   std::optional<double> pace;
 };
 
+// Where there are no images to tell by.
+inline Kinship kinship_by_names(const store::Weights& weights, const store::Classifier& classifier) {
+  return {weights.model && weights.model->classes() == classifier.classes()};
+}
+
 // `classifier` is the run's own, with its provenance, and `labelled` the images that it learns from.
 Kinship kinship_of(const store::Weights& weights, const store::Classifier& classifier, const data::Subset& labelled,
                    bool shares_images);

@@ -21,18 +21,18 @@ using Merit = std::pair<double, double>;
 
 class Loop {
  public:
-  Loop(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder)
+  Loop(Plan& plan, const config::Options& options, at::Device device, const store::RunFolder* folder)
       : plan_(plan),
         device_(device),
         folder_(folder),
-        steps_(config->steps.value_or(0)),
-        config_(config),
-        stepper_(plan, config, device) {
+        steps_(options.steps.value_or(0)),
+        options_(options),
+        stepper_(plan, options, device) {
     if (folder != nullptr && std::filesystem::exists(folder->path() / store::kStateFile))
       restore(folder->path() / store::kStateFile);
     if (!plan.ranks.alone()) follow_leader();
-    if (!finished() && keeps_features(plan, *config, std::max<int64_t>(step_ - 1, 0)))
-      keep_features(plan, *config, device);
+    if (!finished() && keeps_features(plan, options, std::max<int64_t>(step_ - 1, 0)))
+      keep_features(plan, options, device);
   }
 
   Outcome run(const std::function<bool()>& should_stop, const store::EpochVisitor& on_epoch) {
@@ -82,9 +82,9 @@ class Loop {
 
   // Blocks that have yet to unfreeze get their turn, and their full patience.
   bool is_out_of_patience() const {
-    if (!config_->patience || !best_ || !best_->val_loss) return false;
-    const int64_t unfrozen = config_->unfreeze > 0 ? config_->head_steps / plan_.steps_per_epoch() : 0;
-    return metrics_.back().epoch - std::max(best_->epoch, unfrozen) >= *config_->patience;
+    if (!options_.patience || !best_ || !best_->val_loss) return false;
+    const int64_t unfrozen = options_.unfreeze > 0 ? options_.head_steps / plan_.steps_per_epoch() : 0;
+    return metrics_.back().epoch - std::max(best_->epoch, unfrozen) >= *options_.patience;
   }
 
   void end_early(Progress& progress) {
@@ -108,7 +108,8 @@ class Loop {
     store::EpochMetrics row{(step_ - 1) / plan_.steps_per_epoch() + 1, step_, stepper_.lr(step_ - 1, steps_),
                             tally_.loss(), tally_.terms()};
     std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
-    if (task.is_supervised()) line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
+    if (!task.kind.is_judged_by_probes)
+      line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
     const Merit merit = plan_.partition.val.size() > 0 ? add_validation(row, line, check_stop) : Merit();
     row.seconds = seconds();
     metrics_.push_back(row);
@@ -120,7 +121,7 @@ class Loop {
   // A run that takes over a whole model keeps it, as epoch 0, until an epoch does better.
   void consider_first_weights(Progress& progress, const std::function<void()>& check_stop) {
     const auto& layers = plan_.classifier.transferred;
-    if (step_ > 0 || best_ || !layers || !layers->started.empty() || !plan_.classifier.task->is_supervised() ||
+    if (step_ > 0 || best_ || !layers || !layers->started.empty() || plan_.classifier.task->kind.is_judged_by_probes ||
         plan_.partition.val.size() == 0)
       return;
     store::EpochMetrics row;
@@ -166,7 +167,7 @@ class Loop {
                         device_,
                         {},
                         check_stop,
-                        keeps_features(plan_, *config_, step_ - 1) ? plan_.kept_features.lookup() : nullptr});
+                        keeps_features(plan_, options_, step_ - 1) ? plan_.kept_features.lookup() : nullptr});
     if (!plan_.ranks.alone()) val = eval::Evaluation::joined(plan_.ranks.gather(val.to_json()));
     if (!std::isfinite(val.loss())) throw_diverged("the validation loss is", step_);
     return val;
@@ -175,7 +176,7 @@ class Loop {
   Merit merit_of(const store::EpochMetrics& of) const {
     const std::array by_choice{of.val_accuracy, of.val_balanced_accuracy, of.val_f1,
                                of.val_auc,      std::optional<double>(),  of.val_average_precision};
-    return {by_choice[static_cast<size_t>(config_->best_metric)].value_or(0), -of.val_loss.value_or(0)};
+    return {by_choice[static_cast<size_t>(options_.best_metric)].value_or(0), -of.val_loss.value_or(0)};
   }
 
   double selection_bias() const {
@@ -286,7 +287,7 @@ class Loop {
   at::Device device_;
   const store::RunFolder* folder_;
   int64_t steps_;
-  const config::Config& config_;
+  const config::Options& options_;
   Stepper stepper_;
 
   int64_t step_ = 0;  // Steps taken.
@@ -305,9 +306,9 @@ class Loop {
 
 }  // namespace
 
-Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
+Outcome run_training(Plan& plan, const config::Options& options, at::Device device, const store::RunFolder* folder,
                      const LoopHooks& hooks) {
-  Loop loop(plan, config, device, folder);
+  Loop loop(plan, options, device, folder);
   hooks.on_accepted();
   return loop.run(hooks.should_stop, hooks.on_epoch);
 }

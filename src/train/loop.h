@@ -8,7 +8,7 @@ namespace flashcaps::train {
 struct Outcome {
   int64_t step;  // Short of the run's steps if it was stopped, or has ended early.
   bool finished;
-  double seconds;                           // Of training and validation, over all sittings.
+  double seconds;                           // Of training and validation, however often it was resumed.
   std::optional<store::EpochMetrics> best;  // None if it was stopped before an epoch ended.
   double selection_bias = 0;                // By how much its validation accuracy exceeds the mean from that epoch on.
 };
@@ -20,9 +20,9 @@ struct LoopHooks {
 };
 
 // The one training loop: steps, validation after each epoch, and checkpoints. It goes on from the state in the folder,
-// if there is one. `config` must have its steps.
+// if there is one. `options` must have its steps.
 // Every rank calls it, but only the leader has a folder.
-Outcome run_training(Plan& plan, const config::Config& config, at::Device device, const store::RunFolder* folder,
+Outcome run_training(Plan& plan, const config::Options& options, at::Device device, const store::RunFolder* folder,
                      const LoopHooks& hooks);
 
 }  // namespace flashcaps::train

@@ -4,7 +4,7 @@
 
 #include "data/groups.h"
 #include "data/training_set.h"
-#include "models/model.h"
+#include "models/presets.h"
 
 namespace flashcaps::train {
 namespace {
@@ -148,8 +148,8 @@ bool fold_validates(const data::Dataset& dataset, const config::Options& options
   return options.fold && !options.fold_tests && dataset.own_split("test") != nullptr;
 }
 
-RunImages divide_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors,
-                      std::span<const int64_t> started_folds) {
+RunImages split_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors,
+                     std::span<const int64_t> started_folds) {
   data::SplitRule rule = rule_for(dataset, options);
   rule.started_folds = started_folds;
   const std::vector<int64_t>& copy_sets = dataset.copy_sets();
@@ -170,7 +170,7 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
   if (fold_validates(dataset, options)) std::swap(partition.val, partition.test);
 
   const Subset labelled = data::keep_labels(partition.train, options.label_fraction, rule.seed).labelled;
-  if (!models::family_named(options.model).learns_without_labels) partition.train = labelled;
+  if (!models::preset_named(options.model).learns_without_labels) partition.train = labelled;
   if (labelled.size() > 0) {
     const data::Split* own = own_validation_split(dataset, options);
     add_prior_uses(labelled, own != nullptr ? Subset::whole(*own) : partition.val, copy_sets, inherited.prior_uses);
@@ -185,8 +185,8 @@ RunImages divide_anew(const data::Dataset& dataset, const config::Options& optio
       dataset, options);
 }
 
-RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
-                           const store::Provenance& stored) {
+RunImages split_as_stored(const data::Dataset& dataset, const config::Options& options,
+                          const store::Provenance& stored) {
   const std::optional<data::Partition> partition = stored.stored_partition(training_split_of(dataset));
   if (!partition)
     throw Error("the data has changed since the run was saved; put it back, or start a run with this one as --weights");

@@ -14,12 +14,12 @@ struct RunImages {
 
 // The data's own splits come before those that the settings ask for. `ancestors` are those of the first weights,
 // and `started_folds` is as in data::SplitRule.
-RunImages divide_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors,
-                      std::span<const int64_t> started_folds);
+RunImages split_anew(const data::Dataset& dataset, const config::Options& options, const store::Provenance& ancestors,
+                     std::span<const int64_t> started_folds);
 
 // As a checkpoint has them, whatever the rules have since become. Throws if the data has changed.
-RunImages divide_as_stored(const data::Dataset& dataset, const config::Options& options,
-                           const store::Provenance& stored);
+RunImages split_as_stored(const data::Dataset& dataset, const config::Options& options,
+                          const store::Provenance& stored);
 
 // A single fold is for testing, unless the data has a test split of its own.
 bool fold_validates(const data::Dataset& dataset, const config::Options& options);

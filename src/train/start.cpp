@@ -2,18 +2,20 @@
 
 #include <ATen/Parallel.h>
 
+#include "base/host.h"
 #include "base/text.h"
 #include "data/known.h"
+#include "data/layouts/layouts.h"
 #include "devices/compute.h"
-#include "models/backbones/backbone.h"
-#include "nn/routing_rule.h"
 #include "train/partition.h"
-#include "train/plan.h"
 
 namespace flashcaps::train {
 namespace {
 
 using config::Key;
+
+constexpr const char* kBestBackbone = "hf-hub:facebook/dinov2-small";
+constexpr int64_t kBestBackboneSide = 224;
 
 // For the options that depend on the data, or on several others: why they cannot act.
 std::map<Key, std::string> obstacles_in_run(const config::Options& options, const data::Dataset& dataset) {
@@ -27,16 +29,16 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   const bool fold_validates = train::fold_validates(dataset, options);
   const bool validates = options.val_fraction > 0;
   unless(labelled, {Key::balance, Key::best_metric, Key::margin_weight}, "the run has no labels");
-  unless(dataset.has_several_labels() || options.best_metric != config::BestMetric::kAveragePrecision,
+  unless(!tasks::task_for(dataset).classes_compete || options.best_metric != config::BestMetric::kAveragePrecision,
          {Key::best_metric}, "only several labels have an average precision");
   unless(!labelled, {Key::capsules}, "there is one for each class");
   unless(validates || fold_validates, {Key::best_metric, Key::patience}, "no images are held out for validation");
   unless(!validates || dataset.own_split("val") == nullptr, {Key::val_fraction}, "the data has a val split of its own");
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
   unless(dataset.reading.kind() != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");
-  const config::Keys& model_keys = models::family_named(options.model).schema.keys;
-  unless(options.batch_norm || std::ranges::count(model_keys, Key::batch_norm) == 0, {Key::muon}, "batch_norm is off");
-  if (std::ranges::count(model_keys, Key::backbone) == 0) return obstacles;
+  const models::Preset& preset = models::preset_named(options.model);
+  unless(options.batch_norm || !preset.takes(Key::batch_norm), {Key::muon}, "batch_norm is off");
+  if (!preset.takes(Key::backbone)) return obstacles;
   const config::Keys& own = find_named("backbone", options.backbone, models::backbones()).keys;
   for (const models::BackboneKind& other : models::backbones()) {
     // The head and the attention take the activation too.
@@ -45,11 +47,6 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   }
   return obstacles;
 }
-
-constexpr const char* kBestBackbone = "hf-hub:facebook/dinov2-small";
-constexpr int64_t kBestBackboneSide = 224;
-
-constexpr const char* kModelOfBackbones = "attention-capsnet";
 
 // A default that is only restated asks for nothing. One that is changed must be able to act on kept features.
 void let_changes_act(const config::Asked& asked, const config::Options& defaults, config::Options& options) {
@@ -62,9 +59,9 @@ void let_changes_act(const config::Asked& asked, const config::Options& defaults
   if (!asked.names(Key::views) && options.augment != config::Augment::kNone &&
       changes({Key::augment, Key::shift, Key::erase}))
     options.views = kViewsToAugment;
-  if (!asked.names(Key::head) && defaults.head == config::HeadKind::kTokens &&
+  if (!asked.names(Key::head) && defaults.head == "tokens" &&
       changes({Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder}))
-    options.head = config::HeadKind::kCapsules;
+    options.head = "capsules";
 }
 
 bool has_photographs(const data::Dataset& dataset) {
@@ -80,104 +77,191 @@ bool has_photographs(const data::Dataset& dataset) {
 }
 
 // To name another network, or another backbone, is to ask for that one, which has no published weights.
-bool allows_best_backbone(const config::Asked& asked) {
+bool leaves_weights_to_data(const config::Asked& asked) {
   const Json backbone = asked.value_of(Key::backbone);
-  return (!asked.names_a_model() || asked.of_run().model == kModelOfBackbones) &&
+  return asked.of_run().weights == config::kAutoWeights &&
+         (!asked.names_a_model() || asked.of_run().model == store::kPresetOfBackbones) &&
          (!backbone.is_string() || lower_case(trimmed(backbone)) == "dinov2");
 }
 
-Start start_from_best_backbone(config::Asked asked) {
-  constexpr const char* kAdvice =
-      "to train from scratch on shrunken images, which is far less accurate, pass --weights none";
-  if (asked.names(Key::width) &&
-      config::as_typed(asked.value_of(Key::width)) == std::to_string(config::Options().width))
-    asked = asked.without(Key::width);
-  std::optional<store::Weights> weights;
+constexpr const char* kFromScratch =
+    "to train from scratch on shrunken images, which is far less accurate, pass --weights none";
+
+store::Weights open_best_backbone() {
   try {
-    weights = store::open_weights(kBestBackbone);
+    return store::open_weights(kBestBackbone);
   } catch (const SystemError& error) {
     throw SystemError(error.code, "photographs start from the pretrained backbone {}, which cannot be had: {}; {}",
-                      kBestBackbone, error.what(), kAdvice);
+                      kBestBackbone, error.what(), kFromScratch);
   }
-  Start start = start_from(asked, weights);
-  if (start.options.width != weights->options.width || start.options.blocks > weights->options.blocks) {
-    throw UsageError("photographs start from the pretrained backbone {}, which has {} blocks of width {}; {}",
-                     kBestBackbone, weights->options.blocks, weights->options.width, kAdvice);
+}
+
+// The user did not name these weights, so sizes that were meant for another network must not spoil them in silence.
+void fit_chosen_backbone(const config::Values& own, config::Options& options) {
+  if (options.width == config::Options().width) options.width = own.at(Key::width);
+  if (options.width == own.at(Key::width) && options.blocks <= own.at(Key::blocks)) return;
+  throw UsageError("photographs start from the pretrained backbone {}, which has {} blocks of width {}; {}",
+                   kBestBackbone, own.at(Key::blocks).dump(), own.at(Key::width).dump(), kFromScratch);
+}
+
+// What the weights and the task suggest in place of a preset's defaults.
+config::Values suggestions(const Start& start, const std::string& preset) {
+  config::Values values = start.weights ? start.weights->defaults : config::Values();
+  // Capsules take the extractor's second stage.
+  if (start.weights && start.weights->learnt_by == "extractor" && preset != "extractor")
+    values[Key::stages] = std::min(values[Key::stages].get<int>(), 2);
+  if (start.dataset) values.merge(config::Values(tasks::task_for(*start.dataset).defaults));
+  return values;
+}
+
+// Before the data has chosen between two networks, only what suits neither can be refused.
+config::Options options_before_data(const config::Asked& asked, const Weights& named) {
+  try {
+    return resolve(asked, {.weights = named});
+  } catch (const UsageError& of_usual_model) {
+    if (!leaves_weights_to_data(asked)) throw;
+    try {
+      return resolve(asked, {.weights = store::Weights{.preset = store::kPresetOfBackbones}});
+    } catch (const UsageError&) {
+      throw UsageError(of_usual_model);
+    }
   }
-  start.reason =
-      fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
-                  data::kLargestKeptSide);
-  return start;
 }
 
 }  // namespace
 
-Start start_from(const config::Asked& asked, std::optional<store::Weights> weights) {
-  const std::string model = weights && !asked.names_a_model() ? weights->usual_model() : asked.of_run().model;
-  const models::Family& family = models::family_named(model);
-  const config::Defaults suggestion = weights ? weights->defaults_for(model) : nullptr;
-  config::Options options = asked.resolve(family.schema, suggestion, models::schemas());
-  let_changes_act(asked, family.schema.defaults(suggestion), options);
-  if ((options.unlabeled || options.label_fraction == 0) && !family.learns_without_labels)
-    throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", model);
-  find_named("backbone", options.backbone, models::backbones());
-  nn::require_routing_rule(options.routing);
-  if (options.weights == config::kAutoWeights) options.weights = weights ? config::Text(weights->name) : std::nullopt;
-  return {std::move(options), std::move(weights)};
+Weights named_weights(const config::Asked& asked) {
+  const config::Text name = asked.of_run().weights;
+  return name && name != config::kAutoWeights ? Weights(store::open_weights(*name)) : std::nullopt;
 }
 
-Start resolve_start(const config::Asked& asked, bool opens_weights) {
-  const config::Text name = asked.of_run().weights;
-  if (name != config::kAutoWeights)
-    return start_from(asked, name && opens_weights ? std::optional(store::open_weights(*name)) : std::nullopt);
-  if (!allows_best_backbone(asked)) return start_from(asked, std::nullopt);
-  // The data will choose between two networks. Only what suits neither can be refused before it is read.
-  Start start;
-  try {
-    start = start_from(asked, std::nullopt);
-  } catch (const UsageError&) {
-    const std::exception_ptr of_usual_model = std::current_exception();
-    try {
-      start.options = asked.resolve(models::family_named(kModelOfBackbones).schema, nullptr, {});
-      if (start.options.unlabeled || start.options.label_fraction == 0) throw;
-    } catch (const UsageError&) {
-      std::rethrow_exception(of_usual_model);
-    }
+data::LoadOptions load_options(const config::Options& options, const Weights& weights) {
+  const models::Preset& preset = models::preset_named(options.model);
+  const ImageSize size = options.image_size ? *options.image_size
+                         : weights          ? weights->input.geometry().size
+                                            : ImageSize{models::kDefaultSide, models::kDefaultSide};
+  if (std::min(size.height, size.width) < models::kSmallestSide) {
+    throw UsageError("{} needs an image_size of at least {}", preset.name, models::kSmallestSide);
   }
-  start.may_choose_weights = true;
+  data::ReadOptions reading{config::layout_hints(options)};
+  if (weights && weights->model) weights->model->lend_patterns(reading);
+  return {.geometry = {size, options.resize},
+          .reading = reading,
+          .strict = options.strict,
+          .labels = preset.learns_without_labels ? data::Labels::kMayBeAbsent : data::Labels::kRequired};
+}
+
+data::LoadOptions reading_for(const config::Asked& asked, const Weights& named) {
+  const config::Options options = options_before_data(asked, named);
+  data::LoadOptions reading = load_options(options, named);
+  if (leaves_weights_to_data(asked) && !options.image_size)
+    reading.geometry.size = {kBestBackboneSide, kBestBackboneSide};
+  return reading;
+}
+
+data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options, const Weights& weights) {
+  data::Geometry geometry = load_options(options, weights).geometry;
+  if (options.image_size) return geometry;
+  const int64_t least = models::kSmallestSide;
+  std::map<std::pair<int64_t, int64_t>, int64_t> counts;
+  for (const auto& [name, split] : dataset.splits) {
+    for (const data::Sample& sample : split.samples)
+      ++counts[{std::max<int64_t>(sample.facts().height, least), std::max<int64_t>(sample.facts().width, least)}];
+  }
+  const auto [size, count] = *std::ranges::max_element(counts, {}, [](const auto& of) { return of.second; });
+  const auto [height, width] = size;
+  bool keep = 3 * count >= 2 * dataset.size() && std::max(height, width) <= data::kLargestKeptSide;
+  // A backbone takes images larger than those it learnt from, but a whole model fits only their size.
+  if (weights)
+    keep &= weights->learnt_by != options.model && height >= weights->input.height && width >= weights->input.width;
+  if (keep) geometry.size = {height, width};
+  int64_t squeezed = 0;
+  for (const auto& [name, split] : dataset.splits) {
+    squeezed += std::ranges::count_if(split.samples, [&](const data::Sample& sample) {
+      return data::would_squeeze({sample.facts().height, sample.facts().width}, geometry.size);
+    });
+  }
+  if (2 * squeezed > dataset.size()) {
+    throw Error(
+        "the images are long and thin, as signals are, and fitting them to {}x{} would lose most of their values; pass "
+        "--image-size {}x{} to keep their length",
+        geometry.size.height, geometry.size.width, height, width);
+  }
+  return geometry;
+}
+
+Start open_start(const config::Asked& asked) {
+  Start start{.weights = named_weights(asked)};
+  data::LoadOptions reading = reading_for(asked, start.weights);
+  const auto read = [&] {
+    return std::make_shared<const data::Dataset>(data::load_dataset(asked.of_run().data.value_or(""), reading));
+  };
+  try {
+    start.dataset = read();
+  } catch (const data::MissingLabels& error) {
+    throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
+  }
+  if (leaves_weights_to_data(asked) && has_photographs(*start.dataset)) {
+    start.weights = open_best_backbone();
+    start.reason =
+        fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
+                    data::kLargestKeptSide);
+  }
+  // The images' usual size is known only now, and the large ones among them have been shrunk to another.
+  const data::Geometry chosen = choose_geometry(*start.dataset, resolve(asked, start), start.weights);
+  if (std::exchange(reading.geometry, chosen).size != chosen.size && start.dataset->has_fitted_images()) {
+    const Silence no_second_warnings(true);
+    start.dataset = read();
+  }
   return start;
 }
 
-data::Geometry geometry_to_load(const Start& start) {
-  data::Geometry named = load_options(start.options, start.weights).geometry;
-  if (!start.may_choose_weights || start.options.image_size) return named;
-  return {{kBestBackboneSide, kBestBackboneSide}, named.resize};
+// A checkpoint that lists its transferred layers has no need of the first weights.
+Start reopen_start(const config::Asked& asked, const store::Classifier& checkpoint) {
+  const Weights weights = checkpoint.transferred ? std::nullopt : named_weights(asked);
+  const config::Options options = options_before_data(asked, weights);
+  return {std::make_shared<const data::Dataset>(
+              checkpoint.reopen_data(options.data.value_or(""), load_options(options, weights))),
+          weights};
 }
 
-Start choose_weights(const config::Asked& asked, const data::Dataset& dataset) {
-  return has_photographs(dataset) ? start_from_best_backbone(asked) : start_from(asked, std::nullopt);
+config::Options resolve(const config::Asked& asked, const Start& start) {
+  const Weights& weights = start.weights;
+  const models::Preset& preset =
+      models::preset_named(weights && !asked.names_a_model() ? weights->preset : asked.of_run().model);
+  const config::Values suggested = suggestions(start, preset.name);
+  config::Options options = asked.resolve(preset, suggested, models::schemas());
+  let_changes_act(asked, preset.defaults(suggested), options);
+  if (!start.reason.empty()) fit_chosen_backbone(suggested, options);
+  if ((options.unlabeled || options.label_fraction == 0) && !preset.learns_without_labels)
+    throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", preset.name);
+  find_named("backbone", options.backbone, models::backbones());
+  preset.head_named(options.head);
+  if (preset.takes(Key::routing)) nn::require_routing_rule(options.routing);
+  if (weights || options.weights == config::kAutoWeights)
+    options.weights = weights ? config::Text(weights->name) : std::nullopt;
+  return options;
 }
 
-config::Config final_config(const Start& start, at::Device device, const ProcessGroup& ranks) {
-  config::Options options = start.options;
+config::Options on_this_machine(config::Options options, at::Device device, const ProcessGroup& ranks) {
   for (config::Text* data : {&options.data, &options.unlabeled}) {
     if (*data) *data = data::absolute_data(**data);
   }
-  if (start.weights) options.weights = start.weights->name;
-  return {options, models::family_named(options.model).schema, at::get_num_threads(),
-          ranks.from_leader(devices::resolve_precision(options.precision, device))};
+  options.threads = at::get_num_threads();
+  options.precision = ranks.from_leader(devices::resolve_precision(options.precision, device));
+  return options;
 }
 
-void warn_of_idle_options(const Start& start, const data::Dataset& dataset) {
-  const config::ModelSchema& schema = models::family_named(start.options.model).schema;
-  const config::Options usual = schema.defaults();
-  const config::Options inherited = schema.defaults(start.weights ? start.weights->defaults_for(schema.name) : nullptr);
-  const std::map<Key, std::string> in_run = obstacles_in_run(start.options, dataset);
-  for (const Key key : config::run_keys(schema.keys)) {
+void warn_of_idle_options(const config::Options& options, const Start& start) {
+  const models::Preset& preset = models::preset_named(options.model);
+  const config::Options usual = preset.defaults();
+  const config::Options inherited = preset.defaults(suggestions(start, preset.name));
+  const std::map<Key, std::string> in_run = obstacles_in_run(options, *start.dataset);
+  for (const Key key : config::run_keys(preset.keys)) {
     const config::Option& option = config::option(key);
-    const Json value = option.get(start.options);
+    const Json value = option.get(options);
     if (value == option.get(usual) || (value == option.get(inherited) && option.harm == nullptr)) continue;
-    if (const auto obstacle = option.obstacle_in(start.options)) {
+    if (const auto obstacle = option.obstacle_in(options)) {
       warn(*obstacle);
     } else if (in_run.contains(key)) {
       warn(fmt::format("{} has no effect, since {}", option.key, in_run.at(key)));

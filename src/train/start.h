@@ -1,4 +1,4 @@
-// What a run starts from: its options, resolved once, and the weights that they name.
+// What a run starts from. The data is read, which may choose the weights, and then the options are resolved.
 #pragma once
 
 #include "store/weights.h"
@@ -6,30 +6,38 @@
 
 namespace flashcaps::train {
 
+using Weights = std::optional<store::Weights>;
+
 struct Start {
-  config::Options options;
-  std::optional<store::Weights> weights;
-  bool may_choose_weights = false;  // The user has left them and the network to the data.
-  std::string reason;               // Why the data chose them, if it did.
+  std::shared_ptr<const data::Dataset> dataset;
+  Weights weights;
+  std::string reason;                  // Why the data chose them, if it did.
+  std::vector<int64_t> started_folds;  // As in data::SplitRule.
 };
 
-// With weights that are open already, or with none.
-Start start_from(const config::Asked& asked, std::optional<store::Weights> weights);
+// None if the user leaves them to the data.
+Weights named_weights(const config::Asked& asked);
 
-// A run that has a checkpoint may have no need to open its first weights.
-Start resolve_start(const config::Asked& asked, bool opens_weights = true);
+// How to read a new run's data. Throws if no data could make the options right. If the weights are still open, the
+// size suits photographs, which are then decoded only once.
+data::LoadOptions reading_for(const config::Asked& asked, const Weights& named);
 
-// How to read a new run's data. If its weights are still open, that suits photographs, which are then decoded only
-// once.
-data::Geometry geometry_to_load(const Start& start);
+// Of a new run, and of one that goes on from its last model.
+Start open_start(const config::Asked& asked);
+Start reopen_start(const config::Asked& asked, const store::Classifier& checkpoint);
 
-// The start of a run that may choose its weights: a pretrained backbone for photographs. Throws if that cannot be had.
-Start choose_weights(const config::Asked& asked, const data::Dataset& dataset);
+// `start` may still lack its data. Throws UsageError if the options do not fit the model or one another.
+config::Options resolve(const config::Asked& asked, const Start& start);
 
 // Decides what the options leave to the machine, so that config.json repeats the run from anywhere.
-config::Config final_config(const Start& start, at::Device device, const ProcessGroup& ranks = {});
+config::Options on_this_machine(config::Options options, at::Device device, const ProcessGroup& ranks = {});
+
+// The size and fit of a new run's input. Throws if that would squeeze the images unasked.
+data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options, const Weights& weights);
+// The same before any data is seen.
+data::LoadOptions load_options(const config::Options& options, const Weights& weights);
 
 // Of those that differ from their defaults, and yet cannot act as meant.
-void warn_of_idle_options(const Start& start, const data::Dataset& dataset);
+void warn_of_idle_options(const config::Options& options, const Start& start);
 
 }  // namespace flashcaps::train

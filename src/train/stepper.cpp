@@ -22,34 +22,34 @@ models::LossTerm decoy_loss(const at::Tensor& scores, const at::Tensor& decoys) 
 // large for that is not bound by its launches anyway.
 bool can_replay(const Plan& plan, const config::Options& options, at::Device device) {
   const bool is_allowed = device.is_cuda() ? ops::cuda_kernels() == ops::CudaKernels::kOn : !device.is_cpu();
-  return is_allowed && plan.ranks.alone() && plan.classifier.model->has_unchanging_step() &&
+  return is_allowed && plan.ranks.alone() && plan.classifier.model->head->has_unchanging_step &&
          nn::is_built_in_rule(options.routing) && 4 * step_bytes(plan).total() < devices::available_memory(device);
 }
 
 }  // namespace
 
-Stepper::Stepper(Plan& plan, const config::Config& config, at::Device device)
+Stepper::Stepper(Plan& plan, const config::Options& options, at::Device device)
     : plan_(plan),
       device_(device),
-      config_(config),
-      random_(config->seed),
-      augment_(augmentation(*config, plan.classifier.preprocessing)),
-      optimizer_(initialise(plan, config->seed, device), config->weight_decay),
-      can_replay_(can_replay(plan, *config, device)),
+      options_(options),
+      random_(options.seed),
+      augment_(augmentation(options, plan.classifier.preprocessing)),
+      optimizer_(initialise(plan, options.seed, device), options.weight_decay),
+      can_replay_(can_replay(plan, options, device)),
       replay_(device),
       batches_([this](int64_t step) { return load(step); }) {}
 
 double Stepper::lr(int64_t step, int64_t steps) const {
-  const int64_t first = config_->unfreeze > 0 ? std::min(config_->head_steps, steps) : 0;
-  if (step < first) return config_->lr * schedule(step, first, config_->warmup);
+  const int64_t first = options_.unfreeze > 0 ? std::min(options_.head_steps, steps) : 0;
+  if (step < first) return options_.lr * schedule(step, first, options_.warmup);
   // The blocks' moments start from nothing beside a trained head, and full steps at once would undo what it has learnt.
   constexpr double kUnfreezingWarmup = 0.3;
-  return config_->lr *
-         schedule(step - first, steps - first, std::max(config_->warmup, first > 0 ? kUnfreezingWarmup : 0));
+  return options_.lr *
+         schedule(step - first, steps - first, std::max(options_.warmup, first > 0 ? kUnfreezingWarmup : 0));
 }
 
 data::Batch Stepper::load(int64_t step) {
-  if (keeps_features(plan_, *config_, step) && plan_.classifier.model->reconstruction() == nullptr)
+  if (keeps_features(plan_, options_, step) && !plan_.classifier.model->head->reconstruction)
     return plan_.training.labels_of(rows_of(step));
   return plan_.training.load(rows_of(step), plan_.classifier.preprocessing);
 }
@@ -62,7 +62,7 @@ int64_t Stepper::images_in(int64_t step) const {
 std::span<const int64_t> Stepper::rows_of(int64_t step) {
   const int64_t epoch = step / plan_.steps_per_epoch();
   if (std::exchange(ordered_epoch_, epoch) != epoch)
-    order_ = plan_.training.epoch_order(config_->balance, random_["order"][epoch]);
+    order_ = plan_.training.epoch_order(options_.balance, random_["order"][epoch]);
   const auto all = std::span(order_).subspan(step % plan_.steps_per_epoch() * plan_.batch_size, images_in(step));
   const auto own = plan_.ranks.shard_of(all);
   return own.empty() ? all.first(1) : own;
@@ -82,12 +82,12 @@ void Stepper::combine_ranks(double fraction) const {
 void Stepper::take(int64_t step, int64_t steps) {
   const Stopwatch loading;
   data::Batch batch = batches_.take(step, steps, device_);
-  batch.labels = plan_.classifier.task->targets(batch.labels);
-  const bool is_kept = keeps_features(plan_, *config_, step);
+  batch.labels = plan_.classifier.task->targets(batch.labels, {});
+  const bool is_kept = keeps_features(plan_, options_, step);
   const Random views = random_["view"][step];
   if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
   const at::Tensor decoys =
-      config_->decoys > 0 ? data::make_decoys(batch, config_->decoys, random_["decoys"][step]) : at::Tensor();
+      options_.decoys > 0 ? data::make_decoys(batch, options_.decoys, random_["decoys"][step]) : at::Tensor();
   const at::Tensor features =
       is_kept ? plan_.kept_features.of(*plan_.partition.train.split, batch.rows, &views) : at::Tensor();
   optimizer_.set_step(step, steps, lr(step, steps));
@@ -116,12 +116,13 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
   at::Tensor loss = at::zeros({}, batch.images.options());
   at::Tensor sums;
   {
-    const devices::Autocast autocast(device_, config_->precision == config::Precision::kBf16);
-    const models::Output output = model.in_training(
-        kept_features.defined() ? kept_features : model.features(batch.images, nn::Mode::kTrain), draws);
+    const devices::Autocast autocast(device_, options_.precision == config::Precision::kBf16);
+    const models::Output output =
+        model.from_features(kept_features.defined() ? kept_features : model.features(batch.images, nn::Mode::kTrain),
+                            nn::Mode::kTrain, draws);
     terms_ = model.losses(output, batch.images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
-    sums = eval::Tally::sums_of(output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0);
+    sums = eval::Tally::sums_of(*plan_.classifier.task, output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0);
     for (models::LossTerm& term : terms_) loss = loss + std::exchange(term.value, {});
   }
   lap(times_.forward);
@@ -130,7 +131,7 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
   if (!plan_.ranks.alone()) combine_ranks(fraction);
   lap(times_.backward);
 
-  optimizer_.update(config_->precision == config::Precision::kBf16);
+  optimizer_.update(options_.precision == config::Precision::kBf16);
   lap(times_.optimiser);
   return sums;
 }

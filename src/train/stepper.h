@@ -21,7 +21,7 @@ struct StepTimes {
 class Stepper {
  public:
   // Gives the plan's model its first weights.
-  Stepper(Plan& plan, const config::Config& config, at::Device device);
+  Stepper(Plan& plan, const config::Options& options, at::Device device);
 
   // The steps of the head alone, and those after them, each have a whole schedule.
   double lr(int64_t step, int64_t steps) const;
@@ -51,7 +51,7 @@ class Stepper {
 
   Plan& plan_;
   at::Device device_;
-  config::Config config_;
+  config::Options options_;
   Random random_;
   data::Augmentation augment_;
   Optimizer optimizer_;

@@ -94,14 +94,14 @@ Transfer load_layers(const nn::NamedTensors& tensors, const std::vector<std::str
   const store::TransferRates rates =
       classifier.transfer_rates.value_or(store::TransferRates{options.transfer_rate, options.transfer_rate});
   Transfer result{.backbone_is_frozen = options.freeze};
-  const std::vector<std::string> blocks = model.backbone_blocks();
+  const std::vector<std::string> blocks = model.backbone->blocks;
   if (options.freeze && options.unfreeze > std::ssize(blocks))
     throw UsageError("unfreeze must be at most {} for this backbone", blocks.size());
   bool is_thawed = false;
   for (const Layer& layer : layers_of(model.parameters)) {
     is_thawed |= options.freeze && options.unfreeze > 0 &&
                  (layer.name + ".").starts_with(blocks[blocks.size() - options.unfreeze]);
-    const bool in_backbone = group_of(layer.name) == model.backbone_group();
+    const bool in_backbone = group_of(layer.name) == model.backbone->group;
     if (std::ranges::count(loaded, layer.name) == 0) {
       result.backbone_is_frozen &= !in_backbone;
       continue;
@@ -132,7 +132,7 @@ Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::
   bool backbone_fits = false;
   std::string backbone_obstacle;
   for (const Layer& layer : layers_of(classifier.model->parameters)) {
-    const bool in_backbone = group_of(layer.name) == classifier.model->backbone_group();
+    const bool in_backbone = group_of(layer.name) == classifier.model->backbone->group;
     // On a pretrained backbone, a head learns other classes best from nothing.
     const bool is_of_other_head =
         weights.is_pretrained && !kinship.same_classes && !in_backbone && layer.name != "input";
@@ -143,8 +143,8 @@ Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::
     fitting.insert(tensors.begin(), tensors.end());
   }
   if (!backbone_fits) {
-    throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name,
-                classifier.family->schema.name, backbone_obstacle);
+    throw Error("nothing in the weights {} fits the backbone of this {}: {}", weights.name, classifier.preset->name,
+                backbone_obstacle);
   }
   std::set<std::string> left;
   for (const auto& [name, tensor] : weights.tensors) left.insert(layer_of(name));

@@ -33,7 +33,7 @@ def test_scores_what_predict_and_the_whole_map_say(fashion_run, tmp_path, first)
     data = write_sample(tmp_path / "data", images[chosen], labels[chosen])
     score = succeed("eval", fashion_run, "--data", data, "--pairs", "--batch-size", 2)
     slid = succeed("predict", fashion_run, tmp_path / "pairs.npy", "--topk", 2, "--image-size", "56x28")
-    whole = _native.Classifier(str(fashion_run)).forward(torch.tensor(pairs)[:, None] / 255)["scores"].topk(2).indices
+    whole = _native.Model(str(fashion_run)).forward(torch.tensor(pairs)[:, None] / 255)["scores"].topk(2).indices
     assert (score["count"], score["singles"]["count"]) == (3, 3)
     assert {key: score[key] for key in ("accuracy", "labels_found")} == expected(row["scores"] for row in slid)
     assert score["whole_map"] == expected([classes[index] for index in row] for row in whole)
@@ -74,7 +74,7 @@ def test_decoys_quieten_windows_between_objects(data, tmp_path, model):
         chosen = settings(decoys=share, steps=150, batch_size=32, lr=0.003, precision="fp32")
         succeed("train", "--data", data, "--out", out, *model, *chosen)
         assert float(rows(out / "metrics.csv")[-1]["accuracy"]) > 0.9, "decoys do not count as mistakes"
-        forward = _native.Classifier(str(out)).forward
+        forward = _native.Model(str(out)).forward
         return forward(whole)["scores"].amax(1).mean() - forward(straddling)["scores"].amax(1).mean()
 
     assert contrast(0.3) > contrast(0) + 0.1

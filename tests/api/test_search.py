@@ -16,7 +16,7 @@ QUERY = SAMPLE.parent / "sneaker.png"
 
 
 def capsules_of(model, images):
-    output = _native.Classifier(str(model)).forward(torch.tensor(images)[:, None] / 255)
+    output = _native.Model(str(model)).forward(torch.tensor(images)[:, None] / 255)
     return output["capsules"].detach().flatten(1).numpy()
 
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/errors.h"
-#include "config/resolve.h"
+#include "store/run_folder.h"
 
 namespace flashcaps::config {
 namespace {
@@ -36,11 +36,8 @@ TEST(Options, RefuseWhatTheyCannotHold) {
 }
 
 TEST(Options, LaterSourcesWin) {
-  const ModelSchema model{"model", {Key::width}, [](Options& options) { options.lr = options.warmup = 0.5; }};
-  const auto weights = [](Options& options) {
-    options.warmup = options.shift = 0.25;
-    options.grid = 1;
-  };
+  const ModelSchema model{"model", {Key::width}, {{Key::lr, 0.5}, {Key::warmup, 0.5}}};
+  const Values weights{{Key::warmup, 0.25}, {Key::shift, 0.25}, {Key::grid, 1}};
   const Options options =
       Asked({{"epochs", 2}, {"seed", 2}}, {{"shift", 0.125}, {"steps", 1}, {"seed", 1}}).resolve(model, weights, {});
   EXPECT_EQ(std::tuple(options.lr, options.warmup, options.shift, options.seed), std::tuple(0.5, 0.25, 0.125, 2));
@@ -50,9 +47,9 @@ TEST(Options, LaterSourcesWin) {
 }
 
 TEST(Options, AStoredFileKeepsTheReleasedValueOfAKeyThatItLacks) {
-  const ModelSchema changed{"cnn", {Key::width}, [](Options& options) { options.width = 7; }};
+  const ModelSchema changed{"cnn", {Key::width}, {{Key::width, 7}}};
   EXPECT_EQ(changed.defaults().width, 7);
-  EXPECT_EQ(changed.stored(Json::object()).width, 32);
+  EXPECT_EQ(store::stored_options(Json::object(), changed).width, 32);
 }
 
 TEST(Names, OnlyANearOneIsOffered) {

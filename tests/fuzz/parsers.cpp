@@ -4,13 +4,10 @@
 #include "data/image_axes.h"
 #include "data/labels.h"
 #include "data/layouts/columns.h"
-#include "io/bmp.h"
-#include "io/cifar.h"
-#include "io/idx.h"
+#include "io/array_formats.h"
 #include "io/npy.h"
 #include "io/packed.h"
-#include "io/pickle.h"
-#include "io/pnm.h"
+#include "io/raster.h"
 #include "io/safetensors_format.h"
 
 namespace flashcaps {

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 import capsules
 import networks
 from flashcaps import _native
-from helpers import patterns, relative_error, settings, succeed, write_idx
+from helpers import parameters_of, patterns, relative_error, settings, succeed, write_idx
 
 ACTIVATIONS = {"elu": F.elu, "relu": F.relu}
 SMALL = {"width": 12, "primary_types": 4, "decoder": "off", "batch_size": 16}
@@ -18,14 +18,14 @@ def attention_capsnet(data, out, steps=1, **chosen):
     succeed(
         "train", "--data", data, "--model", "attention-capsnet", "--out", out, "--steps", steps, *settings(**chosen)
     )
-    return _native.Classifier(str(out))
+    return _native.Model(str(out))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("kind", ["cbam", "bam"])
 def test_values_and_gradients(data, tmp_path, kind, activation):
     classifier = attention_capsnet(data, tmp_path, attention=kind, activation=activation, head="linear", **SMALL)
-    ours = {name: x for name, x in classifier.parameters().items() if name.startswith((kind, "linear"))}
+    ours = {name: x for name, x in parameters_of(classifier).items() if name.startswith((kind, "linear"))}
     torch.manual_seed(0)
     for name, x in ours.items():  # Far from the first values, at which every gate is near a half.
         x.data.uniform_(0.5, 1.5) if name.endswith("variance") else x.data.normal_(0, x[0].numel() ** -0.5)
@@ -35,7 +35,7 @@ def test_values_and_gradients(data, tmp_path, kind, activation):
     learnt = [name for name, x in ours.items() if x.requires_grad]
 
     for training in (True, False):
-        output = classifier.from_features(ours["x"], training)
+        output = classifier.head(ours["x"], training)
         attended = getattr(networks, kind)(exact["x"], exact, ACTIVATIONS[activation], training)
         if training:  # Ours move less for so small a batch.
             exact |= {name: x.double() for name, x in ours.items() if name not in learnt}
@@ -100,7 +100,7 @@ def test_a_linear_head_gives_a_softmax(data, tmp_path):
 def test_the_head_pools_as_asked(data, tmp_path, pooling, power):
     chosen = settings(model="attention-capsnet", width=2, attention="none", head="linear", pooling=pooling, steps=1)
     succeed("train", "--data", data, "--out", tmp_path, *chosen)
-    classifier = _native.Classifier(str(tmp_path))
+    classifier = _native.Model(str(tmp_path))
     images = torch.rand(2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
     expected = classifier.features(images).double().pow(power).mean((2, 3)).pow(1 / power)
     assert relative_error(classifier.forward(images)["capsules"][:, 0], expected) < 1e-5

@@ -54,7 +54,7 @@ def test_is_the_described_network(colour_run, tmp_path, head):
     lengths = parents.norm(dim=-1)
     logits = lengths.sqrt() * np.log(0.85 / 0.05) / (0.85**0.5 - 0.05**0.5)  # The targets are 0.85 and 0.05.
 
-    classifier = _native.Classifier(str(run))
+    classifier = _native.Model(str(run))
     losses = classifier.losses(images, labels)
     assert relative_error(classifier.forward(images)["capsules"], parents) < 1e-4
     assert relative_error(losses["margin"], capsules.margin_loss(lengths, labels)) < 1e-4
@@ -71,8 +71,8 @@ def test_the_first_layer_stays_a_cosine_transform(colour_run):
 def test_mirror_averages_the_features_of_two_views(colour_run, tmp_path):
     images = torch.rand(5, 3, 22, 22, generator=torch.Generator().manual_seed(0))
     given = {"width": 8, "primary_types": 8, "attention": "none", "head": "positions", "mirror": True}
-    both = _native.Classifier(str(resave(colour_run, tmp_path / "both.safetensors", settings=json.dumps(given))))
-    one = _native.Classifier(str(colour_run))
+    both = _native.Model(str(resave(colour_run, tmp_path / "both.safetensors", settings=json.dumps(given))))
+    one = _native.Model(str(colour_run))
     torch.testing.assert_close(both.forward(images)["scores"], both.forward(images.flip(3))["scores"])
     assert not torch.allclose(one.forward(images)["scores"], one.forward(images.flip(3))["scores"], atol=1e-3)
 

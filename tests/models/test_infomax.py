@@ -55,7 +55,7 @@ def test_each_weight_scales_its_own_term(data, tmp_path):
 
 
 def test_the_global_code_is_routed_with_the_local_map(unlabelled_run):
-    couplings = _native.Classifier(str(unlabelled_run)).forward(torch.rand(2, 1, 16, 16), True)["couplings"]
+    couplings = _native.Model(str(unlabelled_run)).forward(torch.rand(2, 1, 16, 16), True)["couplings"]
     assert couplings.shape == (2, 10, (2 * 2 * 32 + 32) // 8)
 
 

@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 import capsules
 import networks
 from flashcaps import _native
-from helpers import fail, patterns, relative_error, resave, rows, settings, succeed, write_idx
+from helpers import fail, parameters_of, patterns, relative_error, resave, rows, settings, succeed, write_idx
 
 NARROW = settings(channels=8, primary_types=3, hidden_types=5, batch_size=16, precision="fp32")
 VARIANTS = [(f"{kind}-capsnet", hidden, "paper") for kind in ("vb", "em") for hidden in ("plain", "routed")]
@@ -41,21 +41,21 @@ def test_is_the_published_network(trained, size):
     poses, scores = networks.matrix_capsnet(images.double(), weights, iterations=2)
     loss = capsules.spread_loss(scores, labels, 0.9)
 
-    classifier = _native.Classifier(str(trained))
+    classifier = _native.Model(str(trained))
     output, ours = classifier.forward(images), classifier.losses(images, labels)["spread"]
     assert relative_error(output["capsules"], poses) < 1e-3
     assert relative_error(output["scores"], scores) < 1e-3
     assert relative_error(ours, loss) < 1e-3
     first = "matrix.features.weight" if "matrix.features.weight" in weights else "matrix.features.0.weight"
     names = [first, "matrix.hidden.weight", "classes.weight"]
-    gradients = torch.autograd.grad(ours, [classifier.parameters()[name] for name in names])
+    gradients = torch.autograd.grad(ours, [parameters_of(classifier)[name] for name in names])
     exact = torch.autograd.grad(loss, [weights[name] for name in names])
     assert max(map(relative_error, gradients, exact)) < 1e-3
 
 
 def test_a_neighbour_leaves_an_objects_features_alone(trained):
     upper, lower = torch.rand(2, 3, 1, 28, 28, generator=torch.Generator().manual_seed(0))
-    features = _native.Classifier(str(trained)).features
+    features = _native.Model(str(trained)).features
     alone, beside = features(lower), features(torch.cat([upper, lower], 2))
     assert relative_error(beside[:, :, 7:], alone.double()) < 1e-4
 
@@ -90,10 +90,10 @@ def test_a_parent_with_scattered_votes_loses_its_mass(digits, tmp_path, iteratio
 def test_only_coordinates_tell_the_class_layer_where_a_child_is(digits, tmp_path, coordinates):
     chosen = settings(model="vb-capsnet", coordinates=coordinates, decoder="on", steps=2)
     succeed("train", "--data", digits, "--out", tmp_path, *NARROW, *chosen)
-    classifier = _native.Classifier(str(tmp_path))
+    classifier = _native.Model(str(tmp_path))
     images = torch.rand(2, 1, 28, 28, generator=torch.Generator().manual_seed(0))
     features = classifier.features(images)
-    change = classifier.from_features(features, False) - classifier.from_features(features.flip(2), False)
+    change = classifier.head(features, False) - classifier.head(features.flip(2), False)
     assert (change.abs().max() > 1e-4) == (coordinates == "on")
     assert classifier.forward(images, intermediates=True)["reconstruction"].shape == images.shape
 

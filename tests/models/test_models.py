@@ -19,7 +19,7 @@ def model_run(request, data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def classifier(model_run):
-    return _native.Classifier(str(model_run))
+    return _native.Model(str(model_run))
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_capsnet_is_the_published_network(tmp_path):
     hidden = F.linear((parents * F.one_hot(labels, 10)[..., None]).flatten(1), *layer("decoder.0")).relu()
     drawn = F.linear(F.linear(hidden, *layer("decoder.1")).relu(), *layer("decoder.2")).sigmoid()
 
-    classifier = _native.Classifier(str(tmp_path / "run"))
+    classifier = _native.Model(str(tmp_path / "run"))
     output, losses = classifier.forward(images, intermediates=True), classifier.losses(images, labels)
     assert relative_error(output["capsules"], parents) < 1e-4
     assert relative_error(losses["margin"], capsules.margin_loss(parents.norm(dim=-1), labels)) < 1e-4

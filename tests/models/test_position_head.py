@@ -31,7 +31,7 @@ def test_is_the_described_head(tmp_path, rule, route):
     flashcaps.train(patterns(60, side=24), out=tmp_path, steps=8, routing=rule, **SMALL)
     weights = {name: x.double() for name, x in load_file(tmp_path / "best.safetensors").items()}
     assert weights["routing.weight"].shape[:2] == (3, 4)
-    classifier = _native.Classifier(str(tmp_path))
+    classifier = _native.Model(str(tmp_path))
     primary = F.conv2d(classifier.features(IMAGES).double(), weights["primary.weight"], weights["primary.bias"])
     expected = route(capsules.squash(primary.permute(0, 2, 3, 1).reshape(5, 27, 16)), weights)
     output = classifier.forward(IMAGES, intermediates=True)

@@ -8,7 +8,7 @@ from flashcaps.check import layers
 pytestmark = pytest.mark.usefixtures("cuda_on_host")
 
 
-@pytest.mark.parametrize("case", layers.cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(layers.cases()), ids=lambda case: case.name)
 def test_a_layer_and_its_gradients_are_pytorchs(case):
     with torch.profiler.profile() as profile:
         assert layers.error_of(case, "cpu") < layers.TOLERANCE

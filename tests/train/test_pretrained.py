@@ -42,7 +42,7 @@ def test_photographs_get_the_backbone(photos, backbone, tmp_path):
 
     images = torch.rand(2, 3, 70, 45, generator=torch.Generator().manual_seed(0))
     patches, whole = dinov2.features(images)
-    ours = _native.Classifier(str(tmp_path / "run")).features(images)
+    ours = _native.Model(str(tmp_path / "run")).features(images)
     assert relative_error(ours, torch.cat([patches, whole[..., None, None].expand_as(patches)], 1).double()) < 1e-4
 
 
@@ -202,4 +202,4 @@ def test_features_match_timm(photos, tmp_path, name):
     train(photos, tmp_path / "run", "--weights", tmp_path / "copy", *settings(steps=1, limit=8, val_fraction=0))
     mean, std = torch.tensor([theirs.pretrained_cfg["mean"], theirs.pretrained_cfg["std"]])[..., None, None]
     expected = theirs.forward_features((images - mean) / std).double()
-    assert relative_error(_native.Classifier(str(tmp_path / "run")).features(images), expected) < 1e-4
+    assert relative_error(_native.Model(str(tmp_path / "run")).features(images), expected) < 1e-4

@@ -103,7 +103,7 @@ def test_weights_trained_by_muon_go_on_with_it_before_batch_norm(data, extractor
 def test_batch_norm_can_be_dropped_and_added(data, extractor, tmp_path):
     def features(name, weights, batch_norm):
         train(data, weights, tmp_path / name, *HEAD, *settings(freeze="on", steps=1, batch_norm=batch_norm))
-        return _native.Classifier(str(tmp_path / name)).features(IMAGES).double()
+        return _native.Model(str(tmp_path / name)).features(IMAGES).double()
 
     kept = features("kept", extractor, "on")
     assert relative_error(features("dropped", extractor, "off"), kept) < 1e-5
@@ -237,7 +237,7 @@ def test_resnet_features_match_pytorch(data, timm_file, tmp_path, model):
     def halved(x):
         return torch.nn.functional.avg_pool2d(x.square(), 2, ceil_mode=True).sqrt()
 
-    ours = _native.Classifier(str(tmp_path)).features(images).split([128, 256, 512], 1)
+    ours = _native.Model(str(tmp_path)).features(images).split([128, 256, 512], 1)
     for part, expected in zip(ours, [halved(halved(second)), halved(third), last], strict=True):
         assert relative_error(part, expected) < 1e-4
 
@@ -252,7 +252,7 @@ def test_resnet_features_match_timm(data, tmp_path):
     theirs.load_state_dict(load_file(path))
     images = torch.nn.functional.interpolate(IMAGES, 224, mode="bilinear")
     expected = theirs.forward_features(imagenet_normalised(images))
-    torch.testing.assert_close(_native.Classifier(str(tmp_path)).features(images), expected, rtol=0, atol=1e-4)
+    torch.testing.assert_close(_native.Model(str(tmp_path)).features(images), expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from flashcaps._libraries import call
+
 
 def _present(scores: Tensor, labels: Tensor) -> Tensor:
     """[batch, classes]: one at each label."""
@@ -27,8 +29,8 @@ class MarginLoss(nn.Module):
         """
         is_multi_hot = lengths.dim() == 2 and labels.shape == lengths.shape
         present = labels.to(lengths.dtype) if is_multi_hot else _present(lengths, labels)
-        missed, spurious = (self.upper - lengths).relu().square(), (lengths - self.lower).relu().square()
-        return (present * missed + self.absent_weight * (1 - present) * spurious).sum(1).mean()
+        losses: Tensor = call("_margin_loss", lengths, present, self.upper, self.lower, self.absent_weight)
+        return losses.mean()
 
 
 class SpreadLoss(nn.Module):
@@ -40,6 +42,5 @@ class SpreadLoss(nn.Module):
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
         """scores [batch, classes], labels [batch] -> the mean over the batch."""
-        present = _present(scores, labels)
-        shortfall = (self.margin - (scores * present).sum(1, keepdim=True) + scores).relu()
-        return (shortfall.square() * (1 - present)).sum(1).mean()
+        losses: Tensor = call("_spread_loss", scores, _present(scores, labels), self.margin)
+        return losses.mean()

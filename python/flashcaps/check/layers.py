@@ -77,7 +77,7 @@ def random_dinov2(device: str, **sizes: int) -> Any:
         for values in network.parameters():
             values.add_(torch.randn_like(values), alpha=0.2 * (values.dim() == 1))
         network.save(Path(folder, "model.safetensors"))
-        return native().Classifier(Path(folder, "model.safetensors"), device)
+        return native().Model(Path(folder, "model.safetensors"), device)
 
 
 def transformer_error(device: str, width: int) -> float:

@@ -9,12 +9,9 @@
 #include "data/layouts/array_files.h"
 #include "data/layouts/labelled_array.h"
 #include "io/archive.h"
-#include "io/hdf5.h"
-#include "io/idx.h"
+#include "io/array_formats.h"
 #include "io/listing.h"
-#include "io/mat.h"
 #include "io/npy.h"
-#include "io/pickle.h"
 
 namespace flashcaps::data {
 namespace {

@@ -6,8 +6,7 @@
 #include "data/layouts/array_files.h"
 #include "data/layouts/labelled_array.h"
 #include "io/archive.h"
-#include "io/cifar.h"
-#include "io/idx.h"
+#include "io/array_formats.h"
 
 namespace flashcaps::data {
 namespace {

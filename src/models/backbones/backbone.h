@@ -1,10 +1,29 @@
 // The part of a network that turns images into a feature map.
 #pragma once
 
+#include <memory>
+
 #include "base/errors.h"
-#include "models/model.h"
+#include "config/table.h"
+#include "nn/layers.h"
 
 namespace flashcaps::models {
+
+using config::Key;
+using config::ModelOptions;
+using FeatureFunction = std::function<at::Tensor(const at::Tensor& images)>;
+
+// Of the images.
+struct DataShape {
+  int64_t channels;
+  ImageSize size;
+};
+
+// What each parent of a routed layer of matrix capsules gathers from its children's activations.
+struct LayerMass {
+  std::string layer;
+  at::Tensor mass;  // [windows,parents]
+};
 
 struct MapShape {
   int64_t channels;
@@ -22,6 +41,7 @@ class Backbone {
   virtual at::Tensor operator()(const at::Tensor& images, nn::Mode mode) const = 0;
   // As Model::features_in_bf16(), on normalised images.
   virtual FeatureFunction in_bf16() const { return nullptr; }
+  virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
 
   std::string group;  // Of its parameters.
   MapShape shape;
@@ -30,12 +50,14 @@ class Backbone {
   double floats_per_image = 0;      // Of its layers' outputs.
 };
 
+using BackboneMaker = std::unique_ptr<Backbone>(nn::Parameters& parameters, const DataShape& data_shape,
+                                                const ModelOptions& options);
+
 // What `backbone=` can name. Each file of this folder gives one, and table.inc lists them.
 struct BackboneKind {
   std::string name;
   config::Keys keys;  // The options that it reads.
-  std::unique_ptr<Backbone> (*make)(nn::Parameters& parameters, const DataShape& data_shape,
-                                    const ModelOptions& options);
+  BackboneMaker* make;
 
   // For weights that others have published. Sets the options, if their config.json describes this backbone.
   bool (*recognise)(const Json& config, ModelOptions& options) = nullptr;
@@ -80,6 +102,9 @@ inline std::unique_ptr<Backbone> make_backbone(nn::Parameters& parameters, const
                                                const ModelOptions& options) {
   return find_named("backbone", options.backbone, backbones()).make(parameters, data_shape, options);
 }
+
+// These belong to presets of their own.
+BackboneMaker make_capsnet_stem, make_matrix_backbone;
 
 inline ops::Activation activation_of(const ModelOptions& options) {
   return options.activation == config::Activation::kElu ? ops::Activation::kElu : ops::Activation::kRelu;

@@ -51,28 +51,10 @@ at::Tensor ConvStack::operator()(const at::Tensor& images, nn::Mode mode) const 
   return x;
 }
 
-std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options,
-                                   nn::Pool pool) {
-  auto stack = std::make_unique<ConvStack>("cnn", data_shape);
-  for (int layer = 0; layer < 3; ++layer) {
-    nn::ConvOptions conv =
-        nn::hidden_conv(stack->shape.channels, options.width << layer, 3, ops::Activation::kRelu, options.batch_norm);
-    conv.pool = pool;
-    stack->add(parameters, std::to_string(layer), conv);
-  }
-  return stack;
-}
-
 BackboneKind extractor_backbone() {
   return {"extractor", {Key::width, Key::stages, Key::activation, Key::batch_norm, Key::muon}, make_extractor};
 }
 
-BackboneKind cnn_backbone() {
-  return {"cnn",
-          {Key::width, Key::batch_norm},
-          [](nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options) {
-            return make_cnn(parameters, data_shape, options, nn::Pool::kAfterActivation);
-          }};
-}
+BackboneKind cnn_backbone() { return {"cnn", {Key::width, Key::batch_norm}, make_cnn<nn::Pool::kAfterActivation>}; }
 
 }  // namespace flashcaps::models

@@ -21,7 +21,17 @@ class ConvStack : public Backbone {
 };
 
 // Three convolutions that each halve the side and double the channels.
-std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const DataShape& data_shape, const ModelOptions& options,
-                                   nn::Pool pool);
+template <nn::Pool kPool>
+std::unique_ptr<Backbone> make_cnn(nn::Parameters& parameters, const DataShape& data_shape,
+                                   const ModelOptions& options) {
+  auto stack = std::make_unique<ConvStack>("cnn", data_shape);
+  for (int layer = 0; layer < 3; ++layer) {
+    nn::ConvOptions conv =
+        nn::hidden_conv(stack->shape.channels, options.width << layer, 3, ops::Activation::kRelu, options.batch_norm);
+    conv.pool = kPool;
+    stack->add(parameters, std::to_string(layer), conv);
+  }
+  return stack;
+}
 
 }  // namespace flashcaps::models

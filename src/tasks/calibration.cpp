@@ -1,8 +1,9 @@
-#include "store/calibration.h"
+#include "tasks/calibration.h"
 
-#include <ATen/ATen.h>
+#include "nn/layers.h"
+#include "tasks/losses.h"
 
-namespace flashcaps::store {
+namespace flashcaps::tasks {
 namespace {
 
 constexpr const char* kClassMeans = "calibration.class_means";
@@ -10,39 +11,49 @@ constexpr const char* kDiscriminant = "calibration.discriminant";
 constexpr const char* kPlatt = "calibration.platt";
 constexpr const char* kThresholds = "calibration.thresholds";
 
-}  // namespace
-
-// The root undoes the squash of a short capsule.
-at::Tensor Calibration::logits_of(const models::Output& output) {
-  return output.logits.defined() ? output.logits : (output.scores + 1e-9).sqrt();
-}
-
-at::Tensor Calibration::distance(const at::Tensor& directions) const {
+at::Tensor distance_to_nearest(const at::Tensor& class_means, const at::Tensor& directions) {
   return at::linear(directions, class_means).amax(1).neg().add(1);
 }
 
-std::pair<at::Tensor, at::Tensor> Calibration::contrast_and_roughness(const at::Tensor& images) {
+// New images should pass at least 95 times in 100, whatever the sampling error of the held-out ones. Where those are
+// too few to show their own tail, the log-odds of a distance are taken to be normal.
+double distance_limit(const at::Tensor& distances) {
+  constexpr int64_t kEnoughForTail = 200;
+  constexpr double kPassing = 0.975;
+  constexpr double kDeviations = 2.2;
+  constexpr double kLeastSpread = 0.65;  // Images that are much alike still have a long tail.
+  if (distances.size(0) >= kEnoughForTail) return distances.quantile(kPassing).item<double>();
+  const auto [spread, mean] = at::std_mean(distances.clamp(1e-6, 0.9).logit(), distances.size(0) > 1);
+  return (mean + kDeviations * spread.clamp_min(kLeastSpread)).sigmoid().item<double>();
+}
+
+}  // namespace
+
+at::Tensor texture_of(const at::Tensor& images) {
   const auto mean_square = [](const at::Tensor& values) { return values.square().mean(at::IntArrayRef{1, 2, 3}); };
   const auto steps = [&](int64_t axis) { return mean_square(images.slice(axis, 1) - images.slice(axis, 0, -1)); };
   const at::Tensor variance = mean_square(images - images.mean({2, 3}, true));
-  return {variance.sqrt(), (steps(2) + steps(3)) / (4 * variance + 1e-8)};
+  return at::stack({variance.sqrt(), (steps(2) + steps(3)) / (4 * variance + 1e-8)}, 1);
 }
 
-at::Tensor Calibration::is_unknown(const at::Tensor& directions, const at::Tensor& images) const {
-  const auto [contrast, roughness] = contrast_and_roughness(images);
-  return (distance(directions) > farthest).logical_or(contrast < least_contrast).logical_or(roughness > most_roughness);
+Calibration Calibration::of(const Examples& learnt, const Examples& held_out, int64_t classes) {
+  // The limits of texture lie far beyond any image that the run had, so that they catch only what is plainly no such
+  // image.
+  constexpr double kLeeway = 4;
+  constexpr double kMostAddedRoughness = 0.3;
+  const at::Tensor means = nn::unit_vectors(indicators(learnt.targets, classes).t().mm(learnt.directions));
+  const at::Tensor textures = at::cat({learnt.texture, held_out.texture});
+  const auto roughest = textures.select(1, 1).max().item<double>();
+  return {.class_means = means,
+          .farthest = distance_limit(distance_to_nearest(means, held_out.directions)),
+          .least_contrast = textures.select(1, 0).min().item<double>() / kLeeway,
+          .most_roughness = std::min(kLeeway * roughest, roughest + kMostAddedRoughness)};
 }
 
-at::Tensor Calibration::discriminant_logits(const at::Tensor& directions) const {
-  if (!discriminant.defined()) return at::zeros_like(at::linear(directions, class_means));
-  return at::linear(directions, discriminant.slice(1, 0, -1), discriminant.select(1, -1));
-}
-
-at::Tensor Calibration::logits(const at::Tensor& own_logits, const at::Tensor& discriminant_logits) const {
-  // The class with the best score keeps the greatest probability, by at least this margin in the logits.
-  constexpr double kLeastMargin = 1e-3;
-  const at::Tensor mixed = output_weight * own_logits + discriminant_logits;
-  return at::where(own_logits == own_logits.amax(1, true), mixed.amax(1, true) + kLeastMargin, mixed);
+at::Tensor Calibration::is_unknown(const Examples& examples) const {
+  return (distance_to_nearest(class_means, examples.directions) > farthest)
+      .logical_or(examples.texture.select(1, 0) < least_contrast)
+      .logical_or(examples.texture.select(1, 1) > most_roughness);
 }
 
 std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Device device) {
@@ -88,4 +99,4 @@ void Calibration::add_to(io::TensorFile& file) const {
                                           {"most_roughness", most_roughness}});
 }
 
-}  // namespace flashcaps::store
+}  // namespace flashcaps::tasks

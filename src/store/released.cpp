@@ -1,12 +1,11 @@
 // What a stored file means by a key that it lacks: the value that the option had when it was released. Defaults may
 // change, and this table may only grow.
-#pragma once
+#include "store/run_folder.h"
 
-#include "base/json.h"
+namespace flashcaps::store {
+namespace {
 
-namespace flashcaps::config {
-
-inline Json released_values(const std::string& model) {
+Json released_values(const std::string& model) {
   Json values = Json::parse(R"({
     "label_fraction": 1, "strict": false, "weights": null, "freeze": false, "transfer_rate": 0.5, "batch_size": 128,
     "lr": 0.001, "warmup": 0.05, "weight_decay": 0.01, "seed": 0, "fast_conv": true, "resize": "stretch",
@@ -29,4 +28,23 @@ inline Json released_values(const std::string& model) {
   return values;
 }
 
-}  // namespace flashcaps::config
+}  // namespace
+
+Json with_released_values(const Json& stored, const config::ModelSchema& model) {
+  const config::Keys keys = config::run_keys(model.keys);
+  const Json released = released_values(model.name);
+  Json values = Json::object();
+  for (const auto& [name, value] : released.items()) {
+    if (config::find_option(name, keys) != nullptr) values[name] = value;
+  }
+  values.update(settings_in(stored));
+  return values;
+}
+
+config::Options stored_options(const Json& stored, const config::ModelSchema& model) {
+  config::Options options = model.defaults();
+  config::assign(options, with_released_values(stored, model), config::run_keys(model.keys));
+  return options;
+}
+
+}  // namespace flashcaps::store

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "nn/parameters.h"
+
+namespace flashcaps::models {
+
+struct Output {
+  at::Tensor scores;               // [B,classes] in 0..1
+  at::Tensor capsules;             // [B,classes,dims]; for a linear head, what it sees, [B,1,features]
+  nn::NamedTensors intermediates;  // Only for Mode::kInspect.
+  at::Tensor logits;               // [B,classes], if the scores are their softmax or sigmoid
+  at::Tensor code;                 // [B,dims], if the model has a global code
+  nn::NamedTensors for_losses;     // What else the head's own losses need.
+
+  // The logits, or else the roots of the scores.
+  at::Tensor own_logits() const { return logits.defined() ? logits : scores.add(1e-9).sqrt(); }
+};
+
+// Already weighted: the loss is the terms' sum.
+struct LossTerm {
+  std::string name;
+  at::Tensor value;
+};
+
+}  // namespace flashcaps::models

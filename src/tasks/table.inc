@@ -1,0 +1,4 @@
+// A line for each task, whose file defines NAME_task(). Data gets the first that suits it.
+TASK(no_labels)
+TASK(several_labels)
+TASK(one_label)
