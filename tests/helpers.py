@@ -4,6 +4,7 @@ import csv
 import json
 import struct
 import subprocess
+import threading
 import zlib
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+import command_server
 import fashion
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -43,6 +45,10 @@ def command(*arguments):
 
 
 def run(*arguments, **options):
+    """Any option but `cwd` gets the real executable, as does `export`, which that hands to Python."""
+    is_plain = options.keys() <= {"cwd"} and "export" not in arguments[:1]
+    if is_plain and threading.current_thread() is threading.main_thread() and command_server.can_run():
+        return command_server.run(command(*arguments), **options)
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
 
 
