@@ -7,7 +7,7 @@ Vector capsules are [batch, capsules, dims]. Matrix capsules are a pose [batch, 
 from flashcaps._layers.losses import MarginLoss, SpreadLoss
 from flashcaps._layers.maps import BAM, CBAM, Conv2d
 from flashcaps._layers.matrices import EmRouting, PrimaryMatrixCapsules, VbRouting
-from flashcaps._layers.routing import ConvDynamicRouting, DynamicRouting, InvertedRouting, SelfRouting
+from flashcaps._layers.routing import ConvDynamicRouting, DynamicRouting, InvertedRouting, PatchRouting, SelfRouting
 from flashcaps._layers.vectors import Decoder, PrimaryCapsules, Squash
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "EmRouting",
     "InvertedRouting",
     "MarginLoss",
+    "PatchRouting",
     "PrimaryCapsules",
     "PrimaryMatrixCapsules",
     "SelfRouting",

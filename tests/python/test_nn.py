@@ -41,6 +41,7 @@ CASES = {
     "self": lambda: (nn.SelfRouting(6, 4, 3, 5), [torch.randn(3, 6, 4), torch.rand(3, 6)]),
     "self-shared": lambda: (nn.SelfRouting(8, 4, 3, 5, sets=2), [torch.randn(3, 8, 4), torch.rand(3, 8)]),
     "inverted": lambda: (nn.InvertedRouting(6, 4, 3, 5), [torch.randn(3, 6, 4)]),
+    "patch": lambda: (nn.PatchRouting(4, 3), [torch.randn(3, 6, 4)]),
     "conv": lambda: (nn.Conv2d(32, 32, 3, padding="same"), [torch.randn(3, 32, 16, 16)]),
     "cbam": lambda: (nn.CBAM(8, 2), [torch.randn(3, 8, 4, 4)]),
     "bam": lambda: (bam(), [torch.randn(3, 8, 4, 4)]),

@@ -143,3 +143,34 @@ class InvertedRouting(_Voting):
         """The last iteration's, [batch, parents, children]; a child's sum to one. This may store the votes."""
         couplings: Tensor = call("_inverted_couplings", u, self.weight, self.gain, self.bias, self.iterations)
         return couplings
+
+
+class PatchRouting(nn.Module):
+    """Each class routes over the patches of a map, as in the default head for photographs.
+
+    A patch votes for each class through one vector. A class's couplings are the softmax of its votes over the patches,
+    and its logit is their coupled sum, so a few patches can decide it.
+    """
+
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(classes, channels))
+        self.bias = nn.Parameter(torch.empty(classes))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=0.1 / self.weight.shape[1] ** 0.5)
+        nn.init.zeros_(self.bias)
+
+    def extra_repr(self) -> str:
+        classes, channels = self.weight.shape
+        return f"{channels=}, {classes=}"
+
+    def parts(self, x: Tensor) -> Tensor:
+        """[batch, patches, channels] -> [batch, classes, patches], which with the bias sum to the logits."""
+        parts: Tensor = call("patch_routing", x, self.weight)
+        return parts
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[batch, patches, channels] -> logits [batch, classes]"""
+        return self.parts(x).sum(2) + self.bias

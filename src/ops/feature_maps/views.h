@@ -22,14 +22,15 @@ inline kernels::MapShape map_shape(const at::Tensor& map) {
 
 inline bool is_fp32_or_bf16(at::ScalarType type) { return type == at::kFloat || type == at::kBFloat16; }
 
-inline bool kernels_can_read(const at::Tensor& tensor) {
+// In fp32, or in the kernel's `narrow` type.
+inline bool kernels_can_read(const at::Tensor& tensor, at::ScalarType narrow = at::kBFloat16) {
   return tensor.is_cpu() && !needs_twin(tensor) && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() &&
-         tensor.numel() > 0 && is_fp32_or_bf16(tensor.scalar_type());
+         tensor.numel() > 0 && (tensor.scalar_type() == at::kFloat || tensor.scalar_type() == narrow);
 }
 
 // For kernels that are called without the dispatcher, which a trace or a subclass of Tensor would not see.
-inline bool kernels_can_read_directly(const at::Tensor& tensor) {
-  return !at::isTensorSubclassLike(tensor) && kernels_can_read(tensor);
+inline bool kernels_can_read_directly(const at::Tensor& tensor, at::ScalarType narrow = at::kBFloat16) {
+  return !at::isTensorSubclassLike(tensor) && kernels_can_read(tensor, narrow);
 }
 
 inline bool suits_map_kernels(const at::Tensor& x) {
