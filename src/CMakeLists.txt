@@ -20,6 +20,11 @@ target_link_libraries(flashcaps_kernels PUBLIC dep::hwy)
 target_compile_definitions(flashcaps_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|8|HWY_ALL_SVE|HWY_RVV)")
 
+# Its results must not depend on where the compiler would fuse a product and a sum. GCC's partial redundancy
+# elimination would keep each integer sum twice, under two vector types, and spill them.
+set_source_files_properties(kernels/cpu/transformer/transformer.cpp PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>")
+
 add_subdirectory(ops)
 
 add_custom_target(flashcaps_commit
@@ -49,7 +54,7 @@ target_compile_options(flashcaps PRIVATE -O1)
 # Shipped files lie beside the library, which is where it looks for them. A deleted recipe must not linger there.
 file(REMOVE_RECURSE ${FLASHCAPS_PACKAGE_DIR}/recipes)
 file(GLOB shipped_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-  ${PROJECT_SOURCE_DIR}/weights/* ${PROJECT_SOURCE_DIR}/recipes/*)
+  ${PROJECT_SOURCE_DIR}/weights/* ${PROJECT_SOURCE_DIR}/recipes/* ${PROJECT_SOURCE_DIR}/examples/onnx_predict.py)
 foreach(name ${shipped_files})
   configure_file(${PROJECT_SOURCE_DIR}/${name} ${FLASHCAPS_PACKAGE_DIR}/${name} COPYONLY)
 endforeach()

@@ -33,6 +33,12 @@ void use_simd_target(const std::string& name) {
   throw std::invalid_argument("this CPU does not run the SIMD target " + name);
 }
 
+// Elsewhere, as on ARM, a widening product is no faster than one of floats.
+int fastest_integer_bits() {
+  const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  return (targets & HWY_AVX3_ZEN4) != 0 ? 8 : (targets & (HWY_AVX3 | HWY_AVX2)) != 0 ? 16 : 0;
+}
+
 int bf16_speed_up() {
   // Sapphire Rapids and its successors have AMX. Highway's Zen 4 target is AVX-512 with bf16 products, by any maker.
   if ((kSupported & HWY_AVX3_SPR) != 0) return 8;
