@@ -85,6 +85,9 @@ void print_probes(const eval::ProbeScores& probes) {
 }
 
 void print_caveats(const eval::Caveats& caveats) {
+  if (caveats.folds > 0)
+    print("cross-validated: each training image is scored by a head that was fitted on the other {} folds\n",
+          caveats.folds - 1);
   if (caveats.seen > 0) print("left out {} images that the model has learnt from\n", caveats.seen);
   if (caveats.skipped > 0) print("skipped {} unreadable images\n", caveats.skipped);
   if (caveats.chose_epoch > 0)

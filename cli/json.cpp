@@ -7,6 +7,7 @@ namespace flashcaps::api {
 void to_json(Json& json, const TrainResult& result) {
   json = {{"run", result.run}, {"device", result.device}, {"steps", result.steps}, {"best", result.best}};
   if (result.weights) json["weights"] = *result.weights;
+  if (result.cross_validation) json["cross_validation"] = *result.cross_validation;
   if (result.record) json["result"] = *result.record;
   json["report"] = result.report;
 }

@@ -8,6 +8,7 @@ namespace flashcaps::api {
 // The counts of the images by "HxWxC", with the rare shapes together as "other".
 Json commonest_shapes(const DataSummary& summary);
 
+FLASHCAPS_JSON_FIELDS(CrossValidatedScore, folds, count, accuracy, accuracy_interval, mean_average_precision)
 void to_json(Json& json, const TrainResult& result);
 FLASHCAPS_JSON_FIELDS(Spread, mean, std, values)
 void to_json(Json& json, const FoldsResult& result);

@@ -34,9 +34,22 @@ void print_best_epoch(const store::EpochMetrics& best) {
   }
 }
 
+void print_cross_validation(const api::CrossValidatedScore& score) {
+  const std::string figure =
+      score.mean_average_precision
+          ? "mean average precision " + decimal(score.mean_average_precision)
+          : fmt::format("accuracy {} (95% interval {} to {})", percent(score.accuracy),
+                        percent(score.accuracy_interval[0]), percent(score.accuracy_interval[1]));
+  print("{}, cross-validated in {} folds of {} training images\n", figure, score.folds, score.count);
+}
+
 void print_training(const api::TrainResult& result) {
   print("trained {} steps into {}\n", result.steps, result.run.string());
-  if (result.best) print_best_epoch(*result.best);
+  if (result.cross_validation) {
+    print_cross_validation(*result.cross_validation);
+  } else if (result.best) {
+    print_best_epoch(*result.best);
+  }
   if (result.record) print("test accuracy {}\n", percent(result.recorded_accuracy));
   print("report: {}\n", result.report.string());
 }

@@ -11,7 +11,7 @@ show() {
   "$@"
 }
 
-show flashcaps train --data examples/fashion-sample --out "$run" --time 50s --batch-size 64
+show flashcaps train --data examples/fashion-sample --weights none --out "$run" --time 50s --batch-size 64
 show flashcaps eval "$run" --data examples/fashion-sample
 show flashcaps predict "$run" examples/sneaker.png --topk 3
 echo "Open the report in a browser: $PWD/$run/report.html"

@@ -44,13 +44,17 @@ class TransferredLayers(TypedDict):
 
 
 class TrainResult(TypedDict):
-    """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for."""
+    """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for.
+
+    `cross_validation` has the `folds`, `count`, `accuracy` and `accuracy_interval` of a head that was cross-validated.
+    """
 
     run: str
     device: str
     steps: int
     best: EpochMetrics
     weights: NotRequired[TransferredLayers]
+    cross_validation: NotRequired[dict[str, Any]]
     result: NotRequired[dict[str, Any]]
     report: str
 

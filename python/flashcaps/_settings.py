@@ -14,11 +14,13 @@ class Settings(TypedDict, total=False):
     freeze: bool | None
     transfer_rate: float | None
     views: int | None
+    cross_fit: bool | None
     unfreeze: int | None
     head_steps: int | None
     epochs: int | None
     steps: int | None
     time: str | float | None
+    latency: str | None
     patience: int | None
     batch_size: int | None
     lr: float | None
@@ -55,6 +57,8 @@ class Settings(TypedDict, total=False):
     width: int | None
     variant: str | None
     blocks: int | None
+    depths: int | None
+    backbone_precision: str | None
     channels: int | None
     stages: int | None
     activation: str | None

@@ -4,6 +4,7 @@
 #include "api/create.h"
 #include "api/loaded_model.h"
 #include "bindings.h"
+#include "eval/evidence.h"
 #include "json.h"
 #include "tasks/losses.h"
 
@@ -75,15 +76,21 @@ void bind_inference(py::class_<LoadedModel>& bound) {
 }
 
 // What an exported model gives, under its names.
-std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, const at::Tensor& images) {
+std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, const at::Tensor& images,
+                                                      bool with_maps) {
   const store::Classifier& classifier = model.classifier();
-  const store::Verdict verdict = classifier.judge(network_of(model).features(images, nn::Mode::kPredict), images);
+  const bool has_maps = with_maps && eval::maps_share_a_scale(classifier);
+  const at::Tensor features = network_of(model).features(images, has_maps ? nn::Mode::kInspect : nn::Mode::kPredict);
+  const store::Verdict verdict = classifier.judge(features, images);
   std::vector<std::pair<std::string, at::Tensor>> outputs{{"scores", verdict.output.scores}};
   if (classifier.calibration)
     outputs.insert(outputs.end(), {{"probabilities", verdict.probabilities}, {"unknown", verdict.unknown}});
   // Where the answer is more than the best score.
   if (classifier.has_thresholds() || !classifier.task->kind.classes_compete)
     outputs.emplace_back("labels", tasks::indicators(verdict.predicted, std::ssize(classifier.classes())).gt(0));
+  if (!has_maps) return outputs;
+  const at::Tensor parts = network_of(model).from_features(features, nn::Mode::kInspect).intermediates.at("parts");
+  outputs.emplace_back("maps", eval::scaled_maps(classifier, parts).clamp_max(1));
   return outputs;
 }
 
@@ -117,7 +124,8 @@ py::object with_weights(const LoadedModel& model, const Tensors& weights, const 
 }
 
 void bind_network(py::class_<LoadedModel>& bound) {
-  bound.def("judge", &judge).def("with_weights", &with_weights);
+  bound.attr("meaning_of_maps") = eval::kMeaningOfMaps;
+  bound.def("judge", &judge, py::arg("images"), py::arg("with_maps") = false).def("with_weights", &with_weights);
   bound.def(
       "features",
       [](const LoadedModel& model, const at::Tensor& images, bool training) {

@@ -47,7 +47,9 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
       input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
   note(fmt::format("model  {}, {:.2f} million parameters", options.model,
                    plan.classifier.model->parameters.count() / 1e6));
-  note(fmt::format("device {}, {}", devices::describe_device(device), config::name_of(options.precision)));
+  const bool takes_integers = device.is_cpu() && options.backbone_precision != config::BackbonePrecision::kFp32;
+  note(fmt::format("device {}, {}", devices::describe_device(device),
+                   takes_integers ? config::name_of(options.backbone_precision) : config::name_of(options.precision)));
   if (!plan.ranks.alone()) {
     double bytes = 0;
     for (const nn::Parameter& parameter : plan.classifier.model->parameters.all())
@@ -58,6 +60,10 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   if (const auto& layers = plan.classifier.transferred; layers && options.weights)
     note(fmt::format("start  {}{}{}\n{}", *options.weights, why_weights.empty() ? "" : ", ", why_weights,
                      train::describe_transfer(*layers, !plan.transfer.frozen.empty())));
+  if (!options.weights && !why_weights.empty()) note("start  from scratch; " + why_weights);
+  if (plan.is_cross_validated())
+    note(fmt::format("       the head learns from every training image, and is cross-validated in {} folds",
+                     plan.cross_folds.value().count));
   if (options.freeze && options.unfreeze > 0)
     note(fmt::format("       the last {} blocks learn after {} steps of the head alone", options.unfreeze,
                      options.head_steps));

@@ -26,6 +26,7 @@ store::Classifier create(const Json& settings, const tasks::TaskKind& task, std:
   if (weights)
     given = train::transfer(*weights, train::kinship_by_names(*weights, classifier), classifier, options).tensors;
   if (weights && weights->model) classifier.provenance = weights->model->provenance;
+  classifier.provenance.cross_validation = {};
   given.insert({{models::kInputMean, at::full({channels}, kUsualMean)},
                 {models::kInputStd, at::full({channels}, kUsualDeviation)}});
   classifier.model->parameters.initialise(options.seed, given, at::kCPU);

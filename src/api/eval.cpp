@@ -19,7 +19,8 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
       request.predictions ? std::optional(eval::predictions_output(*request.predictions)) : std::nullopt;
   const auto curves_file = request.curves ? std::optional(eval::curves_output(*request.curves)) : std::nullopt;
 
-  const auto scored = eval::Predictions::of(classifier, dataset, subsets, {batch_size, device, {}, check_interrupt});
+  const auto scored = eval::Predictions::of(classifier, dataset, subsets,
+                                            eval::EvalOptions{batch_size, device, {}, check_interrupt}.on(selection));
   const tasks::Metrics metrics = tasks::measure(scored.outcomes);
   data::RangeWatch range(classifier.preprocessing);
   for (const data::Subset& subset : subsets) {
@@ -76,6 +77,9 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
   const eval::Selection selection =
       eval::Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
+  if (selection.folds > 0 && (request.pairs || request.robustness))
+    throw Error("{} needs images that the model has not learnt from; give other data, or train with --test-fraction",
+                request.pairs ? "--pairs" : "--robustness");
   const bool labelled = !classifier.task->kind.is_judged_by_probes;
   EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, batch_size_, device_)
                                : EvalResult{selection, dataset.classes};

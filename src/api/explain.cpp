@@ -2,6 +2,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "api/inputs.h"
+#include "base/progress.h"
 #include "devices/compute.h"
 #include "eval/evidence.h"
 #include "io/output.h"
@@ -21,7 +22,7 @@ Explanation explanation_of(std::string path, std::string label, const at::Tensor
                           std::move(label),
                           score.item<float>(),
                           {middle(peak % map.size(1), map.size(1)), middle(peak / map.size(1), map.size(0))}};
-  for (const at::Tensor& row : map.contiguous().unbind())
+  for (const at::Tensor& row : map.clamp_max(1).contiguous().unbind())
     explanation.map.emplace_back(row.const_data_ptr<float>(), row.const_data_ptr<float>() + row.numel());
   return explanation;
 }
@@ -42,7 +43,7 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
   std::vector<Explanation> explanations;
   std::vector<at::Tensor> rows;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
-    const at::Tensor features = classifier.model->features(images.to(device), nn::Mode::kPredict);
+    const at::Tensor features = classifier.model->features(images.to(device), nn::Mode::kInspect);
     const store::Verdict verdict = classifier.judge(features);
     const at::Tensor& scores = verdict.output.scores;
     const at::Tensor leading = classifier.task->leading(scores, verdict.predicted);
@@ -59,14 +60,19 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
       const auto row = pairs[at][0].item<int64_t>();
       const auto label = pairs[at][1].item<int64_t>();
       explanations.push_back(explanation_of(names[row], classes[label], scores[row][label], maps[at]));
-      const at::Tensor drawn = report::overlaid(images[row], maps[at]);
+      const at::Tensor drawn = report::overlaid(images[row], maps[at].clamp_max(1));
       rows.push_back(
           at::stack({images.size(1) == 3 ? images[row] : images[row].mean(0, true).expand_as(drawn), drawn}));
     }
   };
   for_each_input_batch({request.paths.begin(), request.paths.end()}, classifier, request.reading,
                        request.compute.batch_size, add);
-  file.write({search::encode_grid(search::draw_grid(at::stack(rows)))});
+  at::Tensor grid = search::draw_grid(at::stack(rows));
+  if (eval::maps_share_a_scale(classifier)) {
+    grid = at::cat({grid, (UINT8_MAX * report::legend(grid.size(1))).round().to(at::kByte).permute({1, 2, 0})});
+    note(fmt::format("the bar below the maps runs from 0 to 1: {}", eval::kMeaningOfMaps));
+  }
+  file.write({search::encode_grid(grid)});
   return explanations;
 }
 

@@ -58,8 +58,8 @@ void score_anew(const ReportRequest& request, const std::string& metric, report:
   const OpenRun run(request, record);
   run.best.task->require(tasks::Need::kAnswers, "--split");
   const eval::Selection images = run.selector.to_score(request.split, 0);
-  const auto found =
-      eval::Predictions::of(run.best, run.dataset, images.subsets, {request.compute.batch_size, run.device});
+  const auto found = eval::Predictions::of(run.best, run.dataset, images.subsets,
+                                           eval::EvalOptions{request.compute.batch_size, run.device}.on(images));
   record.score = report::Score::of(images.split, tasks::measure(found.outcomes, false));
   record.score.units = {found.units.begin(), found.units.end()};
   record.score.jackknife = tasks::jackknife(found.outcomes, found.units, metric);
@@ -107,7 +107,7 @@ eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selec
 
 RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
                            const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page) {
-  auto [findings, predictions, metrics] = report::examine({best, dataset, shown.subsets.front(), options});
+  auto [findings, predictions, metrics] = report::examine({best, dataset, shown.subsets.front(), options.on(shown)});
   findings.update(Json(eval::Caveats(shown)));
   const eval::Selector selector(dataset, best.provenance);
   if (shown.split != "test" && selector.can_score("test")) {
@@ -126,7 +126,7 @@ RunReport write_run_report(report::Record record, const store::Classifier& best,
 }
 
 void rescore_run(const io::Path& folder, const store::Classifier& best, const data::Dataset& other,
-                 const data::Subset& validation, const eval::EvalOptions& options) {
+                 const eval::Selection& validation, const eval::EvalOptions& options) {
   if (!fs::exists(folder / store::kConfigFile)) return;
   const report::Record record = report::Record::read(folder);
   const io::Output page = page_output(folder / store::kReportFile);
@@ -140,8 +140,9 @@ void rescore_run(const io::Path& folder, const store::Classifier& best, const da
   if (rescore_on(other) ||
       (data::can_locate_data(own) && rescore_on(data::load_dataset(own, best.load_options(Json::object(), false)))))
     return;
-  write_run_report(record, best, other, {{.split = "val", .chose_epoch = validation.size()}, {validation}}, options,
-                   page);
+  eval::Selection choosers = validation;
+  choosers.chose_epoch = validation.size();
+  write_run_report(record, best, other, choosers, options, page);
 }
 
 ReportResult write_report(const ReportRequest& request) {

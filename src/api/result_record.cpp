@@ -85,14 +85,17 @@ Json result_record(const TrainRequest& request, const store::Notes& notes, const
     record = usual_fields(request, notes, options, plan, probes.linear, seconds());
     record["probes"] = probes.scores;
   } else {
-    const tasks::Metrics metrics = tasks::measure(
-        eval::evaluate(best, scored.subsets.front(), {batch_size, device, {}, check_interrupt}).outcomes(), false);
+    const tasks::Metrics metrics =
+        tasks::measure(eval::evaluate(best, scored.subsets.front(),
+                                      eval::EvalOptions{batch_size, device, {}, check_interrupt}.on(scored))
+                           .outcomes(),
+                       false);
     record = usual_fields(request, notes, options, plan, metrics, seconds());
     if (metrics.mean_average_precision) {
       record["mean_average_precision"] = metrics.mean_average_precision;
       record["ranked_accuracy"] = metrics.ranked_accuracy;
     }
-    if (notes.published_pairs) {
+    if (notes.published_pairs && scored.folds == 0) {
       record["pairs"] = eval::score_pairs(
           {best, scored.subsets, eval::match_classes(dataset, scored.subsets, best.classes()), batch_size, device});
       record["pairs"]["published"] = notes.published_pairs;

@@ -20,6 +20,13 @@ namespace flashcaps::api {
 
 using Path = std::filesystem::path;
 
+struct CrossValidatedScore {
+  int64_t folds, count;
+  double accuracy;
+  std::array<double, 2> accuracy_interval;
+  std::optional<double> mean_average_precision;
+};
+
 struct TrainResult {
   Path run;
   std::string device;
@@ -28,6 +35,7 @@ struct TrainResult {
   std::optional<store::TransferredLayers> weights;
   std::optional<Json> record;  // As the file that `result` names holds it.
   std::optional<double> recorded_accuracy;
+  std::optional<CrossValidatedScore> cross_validation;
   Path report;
   std::shared_ptr<const eval::Predictions> reported;  // On the images of the report.
 };

@@ -24,6 +24,6 @@ RunReport write_run_report(report::Record record, const store::Classifier& best,
 // Writes the score and the page of a finished run again, for a best model that decides in a new way. If the run's data
 // has gone, they are of the `validation` images of `other` data. It leaves a folder alone that holds no such run.
 void rescore_run(const io::Path& folder, const store::Classifier& best, const data::Dataset& other,
-                 const data::Subset& validation, const eval::EvalOptions& options);
+                 const eval::Selection& validation, const eval::EvalOptions& options);
 
 }  // namespace flashcaps::api

@@ -32,8 +32,8 @@ int64_t count_independent(const data::Dataset& dataset, const data::Subset& imag
   return std::ssize(units);
 }
 
-data::Subset images_to_choose_by(const eval::Selector& selector, const std::string& data) {
-  data::Subset images = selector.to_choose_by();
+eval::Selection images_to_choose_by(const eval::Selector& selector, const std::string& data) {
+  eval::Selection images = selector.to_choose_by();
   if (images.size() > 0) return images;
   throw Error(
       "{} has no validation images{}, and those that it learns from or is tested on must not choose a threshold", data,
@@ -62,9 +62,10 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
 
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
-  const data::Subset images = images_to_choose_by(eval::Selector(dataset, classifier.provenance), request.data);
+  const eval::Selection choosers = images_to_choose_by(eval::Selector(dataset, classifier.provenance), request.data);
+  const data::Subset& images = choosers.subsets.front();
   const eval::EvalOptions scoring{request.compute.batch_size, device};
-  const auto held_out = eval::Predictions::of(classifier, dataset, {images}, scoring);
+  const auto held_out = eval::Predictions::of(classifier, dataset, {images}, scoring.on(choosers));
 
   ThresholdResult result{out, held_out.outcomes.size()};
   std::vector<std::string> shortfalls;
@@ -87,7 +88,7 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   for (const std::string& shortfall : shortfalls) warn(shortfall + ", so its threshold stays");
 
   classifier.provenance.add_choosers(dataset, images);
-  if (out.filename() == store::kBestModelFile) rescore_run(io::folder_of(out), classifier, dataset, images, scoring);
+  if (out.filename() == store::kBestModelFile) rescore_run(io::folder_of(out), classifier, dataset, choosers, scoring);
   classifier.save(out);
   return result;
 }

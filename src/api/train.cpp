@@ -12,6 +12,7 @@
 #include "ops/conv2d/conv2d.h"
 #include "ops/support.h"
 #include "train/budget.h"
+#include "train/choices.h"
 #include "train/loop.h"
 
 namespace flashcaps::api {
@@ -70,21 +71,30 @@ std::optional<store::Classifier> read_checkpoint(const std::optional<RunFolder>&
   return store::Classifier::parse({bytes_of(bytes.data(), bytes.size())}, file[0], at::kCPU);
 }
 
-config::Options options_of_run(const TrainRequest& request, const config::Asked& asked, const train::Start& start,
-                               at::Device device, const train::ProcessGroup& ranks) {
-  const config::Options options = train::resolve(asked, start);
-  require_same_options(options, ranks);
-  if (request.resume) return options;
-  train::warn_of_idle_options(options, start);
-  if (asked.names(config::Key::views) || asked.names(config::Key::unfreeze)) return options;
-  const ops::FastConvolutions convolutions(options.fast_conv);
-  return train::spend_time(start, options, device, ranks, request.since_start);
+// The run as it was asked for, and then as its latency and its time allow.
+train::Choice choose(const TrainRequest& request, const config::Asked& asked, const train::Start& start,
+                     const train::Chooser& chooser) {
+  const config::Options resolved = train::resolve(asked, start);
+  require_same_options(resolved, chooser.ranks);
+  train::Choice choice{asked, start, train::on_this_machine(resolved, chooser.device, chooser.ranks)};
+  if (request.resume) return choice;
+  train::warn_of_idle_options(resolved, start);
+  const ops::FastConvolutions convolutions(resolved.fast_conv);
+  if (resolved.latency) choice = chooser.within_latency(choice);
+  if (resolved.time && resolved.cross_fit) return chooser.within_time(choice);
+  if (!asked.names(config::Key::views) && !asked.names(config::Key::unfreeze))
+    choice.options =
+        train::spend_time(choice.start, choice.options, chooser.device, chooser.ranks, request.since_start);
+  return choice;
 }
 
 // The images that are scored once the run has its best model. They are chosen first, since that may fail.
 struct FinalImages {
-  eval::Selection recorded, reported;
+  eval::Selection recorded, reported, cross_validated;
 
+  const data::Subset& validation(const Plan& plan) const {
+    return cross_validated.size() > 0 ? cross_validated.subsets.front() : plan.partition.val;
+  }
   // How many pass through the backbone. Probes are fitted on the training images.
   int64_t count(const Plan& plan, const config::Options& options) const {
     const auto [learnt, held_out] =
@@ -120,8 +130,8 @@ TrainResult finish(const Run& run, const config::Options& options, const Path& f
       check_interrupt,
       train::keeps_features(plan, options, best.step - 1) ? plan.kept_features.lookup() : nullptr};
   if (!best.calibration) {
-    best.calibration =
-        eval::calibrate(best, plan.training.labelled, plan.partition.val, outcome.selection_bias, scoring);
+    best.calibration = eval::calibrate(best, plan.training.labelled, run.images.validation(plan),
+                                       outcome.selection_bias, scoring.on(run.images.cross_validated));
     if (best.calibration) best.save(folder / store::kBestModelFile);
   }
   if (record) {
@@ -134,6 +144,11 @@ TrainResult finish(const Run& run, const config::Options& options, const Path& f
   report::Record ended = report::Record::read(folder);
   ended.has_ended = true;
   result.reported = write_run_report(ended, best, run.dataset, run.images.reported, scoring, page).predictions;
+  if (run.images.reported.folds > 0) {
+    const tasks::Metrics metrics = tasks::measure(result.reported->outcomes);
+    result.cross_validation = {run.images.reported.folds, metrics.count, metrics.accuracy, metrics.interval,
+                               metrics.mean_average_precision};
+  }
   check_interrupt();
   return result;
 }
@@ -172,23 +187,27 @@ std::optional<TrainResult> train(const TrainRequest& request, const train::Start
   const at::Device device = devices::start_compute(asked.of_run().device, asked.of_run().threads.value_or(0));
   require_own_devices(device, ranks);
 
-  const train::Start start = checkpoint          ? train::reopen_start(asked, *checkpoint)
-                             : shared != nullptr ? *shared
-                                                 : train::open_start(asked);
+  const train::Choice choice = choose(request, asked,
+                                      checkpoint          ? train::reopen_start(asked, *checkpoint)
+                                      : shared != nullptr ? *shared
+                                                          : train::open_start(asked),
+                                      {device, ranks, request.since_start, shared == nullptr});
+  const train::Start& start = choice.start;
+  const config::Options& options = choice.options;
   const data::Dataset& dataset = *start.dataset;
-  const config::Options options =
-      train::on_this_machine(options_of_run(request, asked, start, device, ranks), device, ranks);
   const ops::FastConvolutions convolutions(options.fast_conv);
   Plan plan = train::make_plan(start, options, ranks, checkpoint ? &*checkpoint : nullptr);
   train::require_memory(plan, device);
   const eval::Selector selector(dataset, plan.classifier.provenance);
   const FinalImages images{request.result ? images_to_record(request, dataset, selector) : eval::Selection(),
-                           images_to_report(dataset, selector, options)};
+                           images_to_report(dataset, selector, options),
+                           plan.is_cross_validated() ? selector.to_choose_by() : eval::Selection()};
 
   request.on_start();
   if (ranks.is_leader() && !folder) {
     // A run that names no model has one name, whatever its data chooses.
-    folder.emplace(RunFolder::create(request.out, start.reason.empty() ? options.model : asked.of_run().model));
+    folder.emplace(RunFolder::create(
+        request.out, asked.of_run().weights == config::kAutoWeights ? asked.of_run().model : options.model));
     folder->write_config(options, notes);  // From here on the run can be resumed.
   }
   if (folder) print_banner(dataset, plan, options, start.reason, device, folder->path());

@@ -14,6 +14,7 @@ namespace flashcaps::config {
   constexpr const char* enumerators(Type /*any*/) { return #__VA_ARGS__; }
 
 FLASHCAPS_CHOICES(Precision, kAuto, kFp32, kBf16)
+FLASHCAPS_CHOICES(BackbonePrecision, kAuto, kFp32, kInt16, kInt8)
 FLASHCAPS_CHOICES(Augment, kNone, kShift, kFlip)
 FLASHCAPS_CHOICES(BestMetric, kAccuracy, kBalancedAccuracy, kF1, kAuc, kLoss, kAveragePrecision)
 FLASHCAPS_CHOICES(Activation, kRelu, kElu)

@@ -58,6 +58,12 @@ Asked::Asked(const Json& flags, const Json& file) : layers_{file, flags} {
   layers_.insert(layers_.begin(), defaults_of_data(of_run().data));
 }
 
+Asked Asked::with(const Json& flags) const {
+  Asked more = *this;
+  more.layers_.push_back(flags);
+  return more;
+}
+
 Json Asked::value_of(Key key) const {
   Json value;
   for (const Json& layer : layers_) value = layer.value(option(key).key, value);

@@ -34,6 +34,9 @@ class Asked {
   // Each is a JSON object.
   explicit Asked(const Json& flags, const Json& file = Json::object());
 
+  // With these flags too, over all others.
+  Asked with(const Json& flags) const;
+
   // What the last source to name it gives; null if none does.
   Json value_of(Key key) const;
   bool names(Key key) const;

@@ -13,6 +13,7 @@ OPTION(Text, weights, "auto", "auto, none, hf-hub:OWNER/NAME, tiny-imagenet, or 
 OPTION(bool, freeze, false, "Keep the backbone's transferred layers as they are", .needs = {unless(Key::weights, nullptr)})
 OPTION(double, transfer_rate, 0.5, "Multiplies the learning rate of transferred layers", .least = 1e-6, .most = 1e3, .needs = {unless(Key::weights, nullptr)})
 OPTION(Count, views, {}, "Keep a frozen backbone's features of this many views of each image; the first is not augmented", .least = 1, .most = 100, .needs = {{Key::freeze, true}})
+OPTION(bool, cross_fit, false, "For head=depths on a frozen backbone: solve for the linear term, and cross-validate in place of holding images out")
 OPTION(int64_t, unfreeze, 0, "The last blocks of a frozen backbone that learn all the same", .most = 1000, .needs = {{Key::freeze, true}})
 OPTION(int64_t, head_steps, 0, "Steps that train the head alone, before those blocks join in", .most = 1e12, .needs = {unless(Key::unfreeze, 0)})
 
@@ -20,6 +21,7 @@ OPTION(int64_t, head_steps, 0, "Steps that train the head alone, before those bl
 OPTION(Count, epochs, {}, "Passes over the data; by default 10, or more where there are few images", .least = 1, .most = 1e6, .flag = "N", .marks = kCommon | kLength)
 OPTION(Count, steps, {}, "Steps of the optimiser, in place of epochs", .least = 1, .most = 1e12, .flag = "N", .marks = kLength)
 OPTION(std::optional<Duration>, time, {}, "A budget for the whole command, in place of epochs", .flag = "20m", .marks = kCommon | kLength)
+OPTION(std::optional<Duration>, latency, {}, "Train the best model that predicts an image in this time on this machine, in batches", .flag = "10ms")
 OPTION(Count, patience, {}, "End early after this many epochs without a better validation score", .least = 1, .most = 1e6, .flag = "N")
 OPTION(int64_t, batch_size, 128, "Images a step, over all ranks", .least = 1, .most = 1e9, .flag = "N")
 OPTION(double, lr, 0.001, "Peak learning rate", .most = 1e38, .flag = "X")

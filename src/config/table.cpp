@@ -98,6 +98,7 @@ Condition unless(Key other, Json value) { return {other, std::move(value), false
 
 const Option& option(Key key) {
   static const Condition kCapsuleHead{Key::head, Json::array({"capsules", "positions"})};
+  static const Condition kHeadOfVectors = unless(Key::head, Json::array({"linear", "depths"}));
   static const std::vector<Option> all{
 #define OPTION(type, field, value, help, ...) declare<&Options::field, type>(Key::field, #field, help, {__VA_ARGS__}),
 #include "config/run_options.inc"

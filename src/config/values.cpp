@@ -13,13 +13,15 @@ Duration parse_duration(const std::string& text) {
   const std::string word = lower_case(trimmed(text));
   std::smatch parts;
   double seconds = 0;
+  static const std::regex milliseconds(R"((\d{0,6}\.?\d{1,6}) *ms)");
+  if (word.size() < 64 && std::regex_match(word, parts, milliseconds)) seconds = std::stod(parts[1]) / 1000;
   // "1h30" is refused: people mean minutes by it, and a bare number means seconds.
   if (word.size() < 64 && std::regex_match(word, parts, pattern) &&
       (std::isalpha(word.empty() ? 0 : word.back()) != 0 || !(parts[1].matched || parts[2].matched))) {
     for (size_t part = 1; part <= 3; ++part)
       seconds = 60 * seconds + (parts[part].matched ? std::stod(parts[part]) : 0);
   }
-  if (seconds <= 0) throw UsageError("time must look like 90s, 20m or 1h30m, got '{}'", text);
+  if (seconds <= 0) throw UsageError("a time must look like 90s, 20m, 1h30m or 10ms, got '{}'", text);
   return {text, seconds};
 }
 

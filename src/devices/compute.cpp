@@ -134,6 +134,13 @@ config::Precision resolve_precision(config::Precision precision, at::Device devi
   return precision;
 }
 
+config::BackbonePrecision resolve_precision(config::BackbonePrecision precision, at::Device device) {
+  using enum config::BackbonePrecision;
+  if (precision != kAuto) return precision;
+  const int bits = kernels::fastest_integer_bits();
+  return bits == 0 ? kFp32 : bits == 8 && device.is_cpu() ? kInt8 : kInt16;
+}
+
 Autocast::Autocast(at::Device device, bool bf16)
     : device_(device.is_cuda() ? at::kCUDA : at::kCPU),
       was_enabled_(at::autocast::is_autocast_enabled(device_)),

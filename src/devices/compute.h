@@ -22,6 +22,10 @@ double available_memory(at::Device device);
 // kAuto becomes bf16 where the hardware multiplies it, and fp32 elsewhere.
 config::Precision resolve_precision(config::Precision precision, at::Device device);
 
+// kAuto becomes the fastest for this CPU. A GPU takes no notice of it, so its models get the one that is nearest to
+// fp32.
+config::BackbonePrecision resolve_precision(config::BackbonePrecision precision, at::Device device);
+
 // While one lives, this thread's convolutions and linear layers run in bf16, or not.
 class Autocast {
  public:

@@ -9,17 +9,29 @@ namespace {
 tasks::Examples calibration_examples(const store::Classifier& classifier, const data::Subset& images,
                                      const EvalOptions& options) {
   const at::NoGradGuard no_grad;
-  std::vector<at::Tensor> logits, directions, targets, textures;
-  data::for_each_batch(images, options.batch_size, classifier.preprocessing, options.device,
-                       [&](const data::Batch& batch) {
-                         const at::Tensor features = features_of(*classifier.model, *images.split, batch, options);
-                         logits.push_back(classifier.model->from_features(features, nn::Mode::kPredict).own_logits());
-                         directions.push_back(classifier.model->direction(features));
-                         targets.push_back(batch.labels);
-                         textures.push_back(tasks::texture_of(batch.images));
-                         options.after_batch();
-                       });
-  return {at::cat(logits), at::cat(directions), at::cat(targets), at::cat(textures)};
+  std::vector<at::Tensor> logits, directions, targets, textures, peaks;
+  const bool shows_parts = classifier.model->head->shows_parts;
+  data::for_each_batch(
+      images, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
+        const at::Tensor features = features_of(*classifier.model, *images.split, batch, options);
+        const models::Output output =
+            classifier.model->from_features(features, shows_parts ? nn::Mode::kInspect : nn::Mode::kPredict);
+        logits.push_back(options.is_cross_validated ? stored_logits(classifier, *images.split, batch, options)
+                                                    : output.own_logits());
+        if (shows_parts) peaks.push_back(tasks::part_densities(output.intermediates.at("parts")).amax({2, 3}));
+        directions.push_back(classifier.model->direction(features));
+        targets.push_back(batch.labels);
+        textures.push_back(tasks::texture_of(batch.images));
+        options.after_batch();
+      });
+  return {at::cat(logits),
+          at::cat(directions),
+          at::cat(targets),
+          at::cat(textures),
+          options.is_cross_validated
+              ? classifier.provenance.cross_validation.folds_of(*images.split, images.rows).to(options.device)
+              : at::Tensor(),
+          shows_parts ? at::cat(peaks) : at::Tensor()};
 }
 
 }  // namespace
@@ -38,7 +50,7 @@ std::optional<tasks::Calibration> calibrate(const store::Classifier& classifier,
                                             const EvalOptions& options) {
   const auto [learnt_images, unseen_images] = images_to_calibrate(classifier, labelled, held_out);
   if (unseen_images.size() == 0) return std::nullopt;
-  const tasks::Examples learnt = calibration_examples(classifier, learnt_images, options);
+  const tasks::Examples learnt = calibration_examples(classifier, learnt_images, options.on({}));
   const tasks::Examples unseen = calibration_examples(classifier, unseen_images, options);
   auto calibration = tasks::Calibration::of(learnt, unseen, std::ssize(classifier.classes()));
   classifier.task->calibrate(calibration, learnt, unseen, classifier.model->head->has_logits, selection_bias);

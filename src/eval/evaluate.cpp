@@ -63,17 +63,17 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
   const at::Tensor class_map =
       options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
   for (const data::Subset& subset : subsets) {
-    data::for_each_batch(subset, options.batch_size, classifier.preprocessing, options.device,
-                         [&](const data::Batch& batch) {
-                           const at::Tensor labels = task.targets(batch.labels, class_map);
-                           const store::Verdict verdict =
-                               classifier.judge(features_of(*classifier.model, *subset.split, batch, options));
-                           const auto terms = classifier.model->losses(verdict.output, batch.images, labels, 1);
-                           tally_.add(Tally::sums_of(task, verdict.output.scores, labels, terms), terms);
-                           outcomes_.add(verdict.ranking, labels, verdict.predicted);
-                           if (options.on_verdict) options.on_verdict(verdict);
-                           options.after_batch();
-                         });
+    data::for_each_batch(
+        subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
+          const at::Tensor labels = task.targets(batch.labels, class_map);
+          const store::Verdict verdict = classifier.judge(features_of(*classifier.model, *subset.split, batch, options),
+                                                          {}, stored_logits(classifier, *subset.split, batch, options));
+          const auto terms = classifier.model->losses(verdict.output, batch.images, labels, 1);
+          tally_.add(Tally::sums_of(task, verdict.output.scores, labels, terms), terms);
+          outcomes_.add(verdict.ranking, labels, verdict.predicted);
+          if (options.on_verdict) options.on_verdict(verdict);
+          options.after_batch();
+        });
   }
 }
 

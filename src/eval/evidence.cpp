@@ -19,11 +19,23 @@ at::Tensor gradient_maps(const models::Model& model, const at::Tensor& features,
 
 }  // namespace
 
+at::Tensor scaled_maps(const store::Classifier& classifier, const at::Tensor& parts) {
+  return tasks::part_densities(parts).relu() / classifier.calibration.value().map_scale;
+}
+
 at::Tensor evidence_maps(const store::Classifier& classifier, const at::Tensor& features, const at::Tensor& classes) {
   const models::Model& model = *classifier.model;
   const nn::NamedTensors shown = model.from_features(features, nn::Mode::kInspect).intermediates;
+  const auto of_classes = [&](const at::Tensor& all) {
+    return all.index({at::arange(classes.size(0), classes.options()), classes});
+  };
+  if (shown.contains("parts")) {
+    if (maps_share_a_scale(classifier)) return of_classes(scaled_maps(classifier, shown.at("parts"))).cpu();
+    const at::Tensor parts = of_classes(shown.at("parts")).relu().cpu();
+    return parts / parts.amax({1, 2}, true).clamp_min(1e-30);
+  }
   const at::Tensor maps = shown.contains("evidence")
-                              ? shown.at("evidence").index({at::arange(classes.size(0), classes.options()), classes})
+                              ? of_classes(shown.at("evidence"))
                               : gradient_maps(model, features, classes, !classifier.task->kind.classes_compete);
   // A single position is often an accident of the backbone, and a patch of them is not.
   const at::Tensor taps = at::tensor({1.0F, 2.0F, 1.0F});

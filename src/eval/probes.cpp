@@ -60,7 +60,7 @@ Probes score_probes(const search::Embedder& embedder, const data::Dataset& datas
   if (dataset.has_several_labels()) throw Error("the probes need one label an image, and this data has several");
   const search::Examples held_out = examples_of(embedder, dataset, scored.subsets);
   std::optional<search::Examples> training;
-  if (scored.split != "all" && scored.split != "train" && scored.training.size() > 0)
+  if (scored.split != "all" && scored.split != "train" && scored.folds == 0 && scored.training.size() > 0)
     training = examples_of(embedder, dataset, {data::stratified_sample(scored.training, limit, 0)});
   const auto score = [&](Readout readout) {
     const at::Tensor scores = training ? readout(*training, held_out.vectors)

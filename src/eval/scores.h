@@ -12,8 +12,9 @@ struct Caveats {
   int64_t skipped = 0;      // Unreadable images, in the splits that were scored.
   int64_t chose_epoch = 0;  // Images among those scored that chose the best epoch, or a threshold.
   int64_t unchecked = 0;    // Images among those scored that the user's own loop may have taught the model.
+  int64_t folds = 0;  // If not 0, these are training images, each scored by a head that was fitted without its fold.
 };
-FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch, unchecked)
+FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch, unchecked, folds)
 
 struct PairHits {
   double accuracy = 0;      // The fraction of pairs with both labels right.

@@ -40,10 +40,14 @@ Selector::Selector(const data::Dataset& dataset, const store::Provenance& proven
     if (subset.size() > 0) splits_.try_emplace(name, subset);
   }
   if (partition->test.size() > 0 && dataset.own_split("test") != nullptr) splits_.emplace("fold", partition->test);
+  const store::CrossValidation& validation = provenance.cross_validation;
+  const data::Subset validated =
+      partition->train.where([&](const data::Sample& sample) { return validation.has(sample); });
+  if (validated.size() > 0 && splits_.try_emplace("val", validated).second) folds_ = validation.fold_count();
 }
 
 bool Selector::can_score(const std::string& split) const {
-  return splits_.contains(split) && recognition_.unseen(splits_.at(split)).size() > 0;
+  return is_cross_validated(split) || (splits_.contains(split) && recognition_.unseen(splits_.at(split)).size() > 0);
 }
 
 std::vector<data::Subset> Selector::subsets_of(const std::string& split) const {
@@ -61,10 +65,11 @@ std::vector<data::Subset> Selector::subsets_of(const std::string& split) const {
 
 Selection Selector::finish(Selection selection, int64_t limit) const {
   apply_limit(selection.subsets, limit);
+  if (is_cross_validated(selection.split)) selection.folds = folds_;
   if (splits_.contains("train")) selection.training = splits_.at("train");
   for (const data::Subset& subset : selection.subsets) {
     for (const data::Sample& sample : subset.samples()) {
-      selection.learnt += recognition_.of(sample) == PriorUse::kLearnt ? 1 : 0;
+      selection.learnt += recognition_.of(sample) == PriorUse::kLearnt && selection.folds == 0 ? 1 : 0;
       selection.chose_epoch += recognition_.of(sample) == PriorUse::kChose ? 1 : 0;
       selection.unchecked += recognition_.of(sample) == PriorUse::kMayBeLearnt ? 1 : 0;
     }
@@ -86,6 +91,7 @@ Selection Selector::to_score(const std::optional<std::string>& split, int64_t li
   Selection selection{{split.value_or(splits_.contains("test")                            ? "test"
                                       : recognition_.partition && splits_.contains("val") ? "val"
                                                                                           : "all")}};
+  if (is_cross_validated(selection.split)) return take(selection.split, limit);
   for (const data::Subset& subset : subsets_of(selection.split)) {
     selection.subsets.push_back(recognition_.unseen(subset));
     selection.seen += subset.size() - selection.subsets.back().size();
@@ -108,11 +114,13 @@ Selection Selector::to_score(const std::optional<std::string>& split, int64_t li
   return selection;
 }
 
-data::Subset Selector::to_choose_by() const {
-  if (!has("val")) return {};
-  return splits_.at("val").where([&](const data::Sample& sample) {
+Selection Selector::to_choose_by() const {
+  Selection selection = has("val") ? take("val", 0) : Selection();
+  if (selection.size() == 0 || selection.folds > 0) return selection;
+  selection.subsets.front() = selection.subsets.front().where([&](const data::Sample& sample) {
     return recognition_.of(sample) == PriorUse::kNone || recognition_.of(sample) == PriorUse::kChose;
   });
+  return selection;
 }
 
 // A run is scored on the split that it stored, which may have been made without these groups.

@@ -31,16 +31,18 @@ class Selector {
   Selection to_score(const std::optional<std::string>& split, int64_t limit) const;
 
   // The validation images that may choose a threshold: none that the model has learnt from, or is tested on.
-  data::Subset to_choose_by() const;
+  Selection to_choose_by() const;
 
  private:
   std::vector<data::Subset> subsets_of(const std::string& split) const;
+  bool is_cross_validated(const std::string& split) const { return split == "val" && folds_ > 0; }
   Selection finish(Selection selection, int64_t limit) const;
   void warn_of_shared_groups(const Selection& selection) const;
 
   const data::Dataset& dataset_;
   store::Recognition recognition_;
   std::map<std::string, data::Subset> splits_;
+  int64_t folds_ = 0;  // Of the cross-validation that stands in for "val", if one does.
 };
 
 // Each class of the data as one of a model's `classes`, by name. Only those that occur in `subsets` need to be known.

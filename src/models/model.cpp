@@ -57,9 +57,12 @@ FeatureFunction Model::features_in_bf16() const {
 at::Tensor Model::direction(const at::Tensor& features) const {
   const at::Tensor mean = features.mean({2, 3});
   if (backbone->global_channels == 0) return nn::unit_vectors(mean);
-  const int64_t local = backbone->shape.channels - backbone->global_channels;
-  return nn::unit_vectors(
-      at::cat({nn::unit_vectors(mean.slice(1, 0, local)), nn::unit_vectors(mean.slice(1, local))}, 1));
+  // Of the last depth alone, since the earlier ones are much alike for any two images.
+  const auto last_before = [&](int64_t end) {
+    return nn::unit_vectors(mean.slice(1, end - backbone->global_channels / backbone->depths, end));
+  };
+  const int64_t channels = backbone->shape.channels;
+  return nn::unit_vectors(at::cat({last_before(channels - backbone->global_channels), last_before(channels)}, 1));
 }
 
 std::vector<LayerMass> Model::mass(const at::Tensor& images) const {

@@ -43,7 +43,7 @@ at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
 }
 
 ops::Affine LayerNorm::fold_into(const ops::Affine& next) const {
-  return {next.weight * weight_.value, next.bias.addmv(next.weight, bias_.value)};
+  return {next.weight * weight_.value, ops::linear(bias_.value, next.weight, next.bias)};
 }
 
 LinearOptions hidden_linear(int64_t inputs) {

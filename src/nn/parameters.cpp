@@ -62,6 +62,7 @@ void Parameters::load(const NamedTensors& tensors, at::Device device) {
 }
 
 void Parameters::borrow(const std::vector<at::Tensor>& values, const std::map<size_t, StatisticControl>& controls) {
+  are_borrowed_ = true;
   for (size_t at = 0; at < parameters_.size(); ++at) {
     parameters_[at].value = values.at(at);
     parameters_[at].control = controls.contains(at) ? std::optional(controls.at(at)) : std::nullopt;

@@ -30,7 +30,8 @@ struct Parameter {
   bool uses_muon = false;     // In place of AdamW. Only for a convolution's weight, whose norm it holds.
   void (*initialiser)(at::Tensor& drawn) = nullptr;      // Replaces or changes the random first value.
   std::function<at::Tensor(uint64_t seed)> first_value;  // In place of all the above that concerns it.
-  double momentum = 0;  // Of a batch norm's mean: how far a batch moves its statistics.
+  double momentum = 0;                 // Of a batch norm's mean: how far a batch moves its statistics.
+  std::optional<double> weight_decay;  // In place of the run's, and relative to its own rate.
   std::optional<StatisticControl> control;
   at::Tensor value;  // Undefined until allocated.
 
@@ -59,6 +60,9 @@ class Parameters {
   // `controls` are by position.
   void borrow(const std::vector<at::Tensor>& values, const std::map<size_t, StatisticControl>& controls = {});
 
+  // Then their values may change at any time.
+  bool are_borrowed() const { return are_borrowed_; }
+
   NamedTensors tensors() const;
   double count() const;
   const std::deque<Parameter>& all() const { return parameters_; }
@@ -66,6 +70,7 @@ class Parameters {
  private:
   std::deque<Parameter> parameters_;
   std::string accepted_;
+  bool are_borrowed_ = false;
 };
 
 }  // namespace flashcaps::nn

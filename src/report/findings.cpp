@@ -97,7 +97,7 @@ class Examination {
     std::vector<at::Tensor> images(chosen.size());
     std::ranges::transform(chosen, images.begin(), [&](int64_t at) { return image(at); });
     const models::Model& model = *subject_.classifier.model;
-    const at::Tensor features = model.features(at::stack(images).to(subject_.options.device), nn::Mode::kPredict);
+    const at::Tensor features = model.features(at::stack(images).to(subject_.options.device), nn::Mode::kInspect);
     const models::Output output = model.from_features(features, nn::Mode::kInspect);
     const nn::NamedTensors& shown = output.intermediates;
     const at::Tensor answers = predicted_.index_select(0, at::tensor(chosen)).to(subject_.options.device);
@@ -105,17 +105,22 @@ class Examination {
     // A map of four cells or fewer says nothing of where a thing is.
     const auto has_places = [](const at::Tensor& maps) { return maps.size(-1) * maps.size(-2) > 4; };
     found["examples"] = Json::array();
+    if (eval::maps_share_a_scale(subject_.classifier))
+      found["legend"] = {{"picture", picture(legend(96))}, {"meaning", eval::kMeaningOfMaps}};
     for (int64_t row = 0; row < std::ssize(chosen); ++row) {
       Json example = describe(chosen[row]);
-      const auto add_map = [&](const char* name, const at::Tensor& map) {
+      const auto add_map = [&](const char* name, const at::Tensor& map, const std::string& drawn) {
         example[name] = {
-            {"picture", overlay(images[row], map)},
+            {"picture", drawn},
             {"range", fmt::format("{:.2g} to {:.2g}", map.min().item<double>(), map.max().item<double>())}};
       };
       if (shown.contains("reconstruction")) example["reconstruction"] = picture(shown.at("reconstruction")[row]);
-      if (shown.contains("coupling_map") && has_places(shown.at("coupling_map")))
-        add_map("couplings", shown.at("coupling_map")[row][predicted(chosen[row])]);
-      if (labelled() && has_places(evidence)) add_map("evidence", evidence[row]);
+      if (shown.contains("coupling_map") && has_places(shown.at("coupling_map"))) {
+        const at::Tensor map = shown.at("coupling_map")[row][predicted(chosen[row])];
+        add_map("couplings", map, overlay(images[row], map));
+      }
+      if (labelled() && has_places(evidence))
+        add_map("evidence", evidence[row], picture(overlaid(images[row], evidence[row].clamp_max(1))));
       if (!example.contains("reconstruction") && !example.contains("couplings") && !example.contains("evidence"))
         return;
       found["examples"].push_back(example);

@@ -46,6 +46,14 @@ at::Tensor overlaid(const at::Tensor& image, const at::Tensor& map) {
                   0.35);
 }
 
+// A tick parts it at each quarter.
+at::Tensor legend(int64_t width) {
+  constexpr int64_t kHeight = 12;
+  at::Tensor bar = coloured(at::linspace(0, 1, width, at::kFloat).repeat({kHeight, 1}));
+  for (int64_t quarter = 1; quarter < 4; ++quarter) bar.slice(1, kHeight / 2).select(2, width * quarter / 4).fill_(1);
+  return bar;
+}
+
 std::string overlay(const at::Tensor& image, const at::Tensor& map) {
   return as_url(overlaid(thumbnails(image.unsqueeze(0))[0],
                          ((map - map.min()) / (map.max() - map.min()).clamp_min(1e-12)).cpu()));

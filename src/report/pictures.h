@@ -21,4 +21,7 @@ std::string overlay(const at::Tensor& image, const at::Tensor& map);
 // shares [rows,columns] in 0..1, a pixel each, in the same colours.
 std::string heat_map(const at::Tensor& shares);
 
+// The colours of a map, from 0 on the left to 1. -> [3,height,width] in 0..1
+at::Tensor legend(int64_t width);
+
 }  // namespace flashcaps::report

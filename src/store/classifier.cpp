@@ -41,7 +41,7 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
   classifier.reading = Json::parse(field("reading"));
   classifier.reading.axes = config::parse_layout_hints({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
-  classifier.provenance = Provenance::take_from(file);
+  classifier.provenance = Provenance::take_from(file, std::ssize(classifier.classes()));
   classifier.calibration = tasks::Calibration::take_from(file, device);
   if (classifier.calibration)
     classifier.calibration->require_fit(std::ssize(classifier.classes()), !kind.classes_compete);
@@ -126,8 +126,9 @@ void Classifier::save(const io::Path& path) const {
   io::write_safetensors(path, to_file(model->parameters.tensors(), step));
 }
 
-Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images) const {
-  const models::Output output = model->from_features(features, nn::Mode::kPredict);
+Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images, const at::Tensor& logits) const {
+  models::Output output = model->from_features(features, nn::Mode::kPredict);
+  if (logits.defined()) output.scores = task->scores_of(output.logits = logits);
   if (!calibration) return {{output.scores, task->decide(output.scores)}, output};
   tasks::Examples examples{output.own_logits(), model->direction(features)};
   Verdict verdict{task->calibrated(*calibration, examples), output};

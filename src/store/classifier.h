@@ -42,8 +42,8 @@ struct Classifier : Lineage {
   // To a file that the user names.
   void save(const io::Path& path) const;
 
-  // From Model::features(). Only with their `images` does it say which are unknown.
-  Verdict judge(const at::Tensor& features, const at::Tensor& images = {}) const;
+  // From Model::features(). Only with their `images` does it say which are unknown. Any `logits` replace the head's.
+  Verdict judge(const at::Tensor& features, const at::Tensor& images = {}, const at::Tensor& logits = {}) const;
   // Of larger images than its own: each class's best score in any window, and the decision. No more is defined.
   Verdict judge_windows(const at::Tensor& features) const;
   bool has_thresholds() const { return calibration && calibration->thresholds.defined(); }

@@ -103,8 +103,9 @@ Provenance Provenance::of(const data::Dataset& dataset, const data::Partition& p
   return provenance;
 }
 
-Provenance Provenance::take_from(io::TensorFile& file) {
+Provenance Provenance::take_from(io::TensorFile& file, int64_t classes) {
   Provenance provenance;
+  provenance.cross_validation = CrossValidation::take_from(file, classes);
   provenance.roles_ = take_rows<Role>(file, kRoles, at::kByte);
   for (const uint64_t digest : take_rows<uint64_t>(file, kDigests, at::kLong)) provenance.images_.push_back({digest});
   const size_t count = provenance.images_.size();
@@ -139,6 +140,7 @@ void Provenance::add_to(io::TensorFile& file) const {
   file.tensors[kFingerprints] = as_tensor(std::views::transform(images_, &Identity::fingerprint), at::kHalf);
   file.tensors[kPriorUses] = as_tensor(prior_uses_, at::kByte);
   file.tensors[kRoles] = as_tensor(roles_, at::kByte);
+  cross_validation.add_to(file);
 }
 
 void Provenance::add_choosers(const data::Dataset& dataset, const data::Subset& images) {
@@ -155,6 +157,7 @@ void Provenance::add_choosers(const data::Dataset& dataset, const data::Subset& 
 }
 
 void Provenance::mark_all_as_maybe_learnt() {
+  cross_validation = {};
   for (PriorUse& prior_use : prior_uses_) prior_use = std::max(prior_use, PriorUse::kMayBeLearnt);
 }
 

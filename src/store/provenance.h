@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/splits.h"
-#include "io/safetensors.h"
+#include "store/cross_validation.h"
 
 namespace flashcaps::store {
 
@@ -27,7 +27,7 @@ class Provenance {
                        std::span<const data::PriorUse> prior_uses, const Provenance& ancestors);
 
   // Removes its tensors from a model file's.
-  static Provenance take_from(io::TensorFile& file);
+  static Provenance take_from(io::TensorFile& file, int64_t classes);
   void add_to(io::TensorFile& file) const;
 
   // For a model whose threshold these images have chosen.
@@ -51,6 +51,8 @@ class Provenance {
   }
   // Format 1 recorded only the training split, and only its digests.
   bool has_fingerprints() const { return std::ranges::any_of(images_, &data::Identity::name); }
+
+  CrossValidation cross_validation;  // Of this model alone.
 
  private:
   // The run's training split in its order, then the data's other splits, then the images of its ancestors.

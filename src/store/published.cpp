@@ -91,10 +91,21 @@ const PublishedKind& published_kind(const std::string& name) {
   static const PublishedKind resnet18{.head = {{grid, 1}, {decoder, false}, {pyramid, true}, {pooling, "rms"}},
                                       .training = {{freeze, true}, {batch_size, 32}, {transfer_rate, 0.02}}};
   // A few validation images would choose by accuracy at random.
-  static const PublishedKind others{
-      .head = {{grid, 1}, {decoder, false}, {head, "tokens"}, {attention, "none"}, {class_dims, 8}, {iterations, 2}},
-      .training = {
-          {freeze, true}, {batch_size, 32}, {transfer_rate, 0.1}, {views, 1}, {shift, 0.1}, {best_metric, "loss"}}};
+  static const PublishedKind others{.head = {{grid, 1},
+                                             {decoder, false},
+                                             {head, "depths"},
+                                             {depths, 4},
+                                             {backbone_precision, "auto"},
+                                             {attention, "none"},
+                                             {class_dims, 8},
+                                             {iterations, 2}},
+                                    .training = {{freeze, true},
+                                                 {batch_size, 32},
+                                                 {transfer_rate, 0.1},
+                                                 {views, 1},
+                                                 {shift, 0.1},
+                                                 {best_metric, "loss"},
+                                                 {cross_fit, true}}};
   return name == "resnet18" ? resnet18 : others;
 }
 

@@ -27,6 +27,28 @@ double distance_limit(const at::Tensor& distances) {
   return (mean + kDeviations * spread.clamp_min(kLeastSpread)).sigmoid().item<double>();
 }
 
+at::Tensor class_means_of(const at::Tensor& directions, const at::Tensor& present) {
+  return nn::unit_vectors(present.t().mm(directions));
+}
+
+// An image is always near a mean that it is part of, so a cross-validated one is measured against the other folds'.
+at::Tensor held_out_distances(const at::Tensor& class_means, const Examples& held_out) {
+  const at::Tensor distances = distance_to_nearest(class_means, held_out.directions);
+  const at::Tensor present = indicators(held_out.targets, class_means.size(0));
+  for (int64_t fold = 0; held_out.folds.defined() && fold <= held_out.folds.max().item<int64_t>(); ++fold) {
+    const at::Tensor is_own = held_out.folds == fold;
+    const at::Tensor of_others = class_means_of(held_out.directions, present * ~is_own.unsqueeze(1));
+    distances.copy_(distance_to_nearest(of_others, held_out.directions).where(is_own, distances));
+  }
+  return distances;
+}
+
+// The upper quartile of the peaks in the maps of the images' own classes.
+double map_scale_of(const Examples& learnt, const at::Tensor& present) {
+  if (!learnt.peaks.defined() || present.sum().item<double>() == 0) return 0;
+  return std::max(1e-6, learnt.peaks.masked_select(present > 0).quantile(0.75).item<double>());
+}
+
 }  // namespace
 
 at::Tensor texture_of(const at::Tensor& images) {
@@ -41,13 +63,15 @@ Calibration Calibration::of(const Examples& learnt, const Examples& held_out, in
   // image.
   constexpr double kLeeway = 4;
   constexpr double kMostAddedRoughness = 0.3;
-  const at::Tensor means = nn::unit_vectors(indicators(learnt.targets, classes).t().mm(learnt.directions));
+  const at::Tensor present = indicators(learnt.targets, classes);
+  const at::Tensor means = class_means_of(learnt.directions, present);
   const at::Tensor textures = at::cat({learnt.texture, held_out.texture});
   const auto roughest = textures.select(1, 1).max().item<double>();
   return {.class_means = means,
-          .farthest = distance_limit(distance_to_nearest(means, held_out.directions)),
+          .farthest = distance_limit(held_out_distances(means, held_out)),
           .least_contrast = textures.select(1, 0).min().item<double>() / kLeeway,
-          .most_roughness = std::min(kLeeway * roughest, roughest + kMostAddedRoughness)};
+          .most_roughness = std::min(kLeeway * roughest, roughest + kMostAddedRoughness),
+          .map_scale = map_scale_of(learnt, present)};
 }
 
 at::Tensor Calibration::is_unknown(const Examples& examples) const {
@@ -71,6 +95,7 @@ std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Devi
                           .thresholds = take(kThresholds)};
   calibration.least_contrast = fields.value("least_contrast", calibration.least_contrast);
   calibration.most_roughness = fields.value("most_roughness", calibration.most_roughness);
+  calibration.map_scale = fields.value("map_scale", 0.0);
   return calibration;
 }
 
@@ -96,7 +121,8 @@ void Calibration::add_to(io::TensorFile& file) const {
   file.metadata["calibration"] = to_text({{"output_weight", output_weight},
                                           {"farthest", farthest},
                                           {"least_contrast", least_contrast},
-                                          {"most_roughness", most_roughness}});
+                                          {"most_roughness", most_roughness},
+                                          {"map_scale", map_scale}});
 }
 
 }  // namespace flashcaps::tasks

@@ -10,7 +10,15 @@ struct Examples {
   at::Tensor directions;  // [N,dims]: as Model::direction() gives them
   at::Tensor targets;
   at::Tensor texture;  // [N,2], as texture_of() gives it
+  at::Tensor folds;    // [N], if they are training images that were cross-validated
+  at::Tensor
+      peaks;  // [N,classes], if the head shows its parts: the greatest of each map, as part_densities() gives them
 };
+
+// parts [B,classes,H,W], in a unit that does not depend on how finely the image is cut.
+inline at::Tensor part_densities(const at::Tensor& parts) {
+  return parts.mul((parts.sym_size(2) * parts.sym_size(3)).guard_int(__FILE__, __LINE__));
+}
 
 // Each image's standard deviation; and the share of its variance that differs from one pixel to the next, which is near
 // 1 for noise. images [B,channels,height,width] -> [B,2]
@@ -28,7 +36,8 @@ struct Calibration {
   // features.
   double least_contrast = 0;
   double most_roughness = 1e9;
-  at::Tensor platt;  // For several labels, in place of the first two: each one's slope and bias, [2,classes].
+  double map_scale = 0;  // The density of parts at which a map is 1; 0 if the head shows none.
+  at::Tensor platt;      // For several labels, in place of the first two: each one's slope and bias, [2,classes].
   // [classes]: the probability from which an image has a label. Of two exclusive classes one may have a threshold, and
   // the other then has kNoThreshold; otherwise this is undefined.
   at::Tensor thresholds;

@@ -19,12 +19,12 @@ constexpr double kSavedWeightsPerSecond = 15e6;
 // For the report's pictures.
 constexpr double kDrawingSeconds = 1;
 
+}  // namespace
+
 int64_t usual_steps(const Plan& plan, const config::Options& options) {
   const int64_t steps = std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
   return options.views && options.unfreeze == 0 ? std::min(steps, kMostEpochsOfAHead * plan.steps_per_epoch()) : steps;
 }
-
-}  // namespace
 
 config::Options spend_time(const Start& start, config::Options options, at::Device device, const ProcessGroup& ranks,
                            const Stopwatch& since_start) {
@@ -33,7 +33,7 @@ config::Options spend_time(const Start& start, config::Options options, at::Devi
   // such epochs are not worth starting.
   constexpr double kPassesToUnfreeze = 8;
   constexpr double kMostShareOfTrials = 0.1;
-  if (!options.time || !options.views || options.unfreeze > 0) return options;
+  if (!options.time || options.cross_fit || !options.views || options.unfreeze > 0) return options;
   const Silence the_runs_own_plan_warns(true);
   Plan plan = make_plan(start, options, ranks);
   if (!keeps_features(plan, options, 0)) return options;
@@ -57,6 +57,7 @@ config::Options spend_time(const Start& start, config::Options options, at::Devi
     options.views = std::clamp<int64_t>(static_cast<int64_t>(0.7 * passes), 1, kMostViews);
     return options;
   }
+  options.backbone_precision = config::BackbonePrecision::kFp32;
   options.unfreeze = std::clamp<int64_t>(blocks / 3, 1, 4);
   options.head_steps =
       (usual_steps(plan, options) + plan.steps_per_epoch() - 1) / plan.steps_per_epoch() * plan.steps_per_epoch();
@@ -73,7 +74,7 @@ int64_t count_steps(Plan& plan, const config::Options& options, at::Device devic
   // On kept features the backbone is the cost, and the head's usual steps are cheap beside it. So they are never cut,
   // and one view has no more to teach.
   const bool trains_head_alone = options.views && options.unfreeze == 0 && keeps_features(plan, options, 0);
-  if (trains_head_alone && options.views == 1) return usual_steps(plan, options);
+  if (trains_head_alone && (options.views == 1 || options.cross_fit)) return usual_steps(plan, options);
   Stepper stepper(plan, options, device);
   if (keeps_features(plan, options, 0)) keep_features(plan, options, device);
   const int64_t first = options.unfreeze > 0 ? options.head_steps : 0;

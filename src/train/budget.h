@@ -5,8 +5,11 @@
 
 namespace flashcaps::train {
 
-// For a frozen backbone and a `time`: the options with as much more work as fits. That is first more views of each
-// image, and then the backbone's last blocks. Any other options stay as they are.
+// Of a run that is given no length.
+int64_t usual_steps(const Plan& plan, const config::Options& options);
+
+// For a frozen backbone, a head that is not cross-fitted and a `time`: the options with as much more work as fits. That
+// is first more views of each image, and then the backbone's last blocks. Any other options stay as they are.
 config::Options spend_time(const Start& start, config::Options options, at::Device device, const ProcessGroup& ranks,
                            const Stopwatch& since_start);
 

@@ -15,6 +15,8 @@
 namespace flashcaps::train {
 namespace {
 
+constexpr int kLayoutVersion = 2;
+
 using RecordHead = std::array<uint64_t, 2>;
 
 std::string_view bytes_in(const at::Tensor& contiguous) {
@@ -23,7 +25,7 @@ std::string_view bytes_in(const at::Tensor& contiguous) {
 
 // Of all that decides the features of an image.
 uint64_t backbone_digest(const store::Classifier& classifier) {
-  uint64_t digest = hash_bytes(to_text({classifier.settings(), classifier.preprocessing}));
+  uint64_t digest = hash_bytes(to_text({kLayoutVersion, classifier.settings(), classifier.preprocessing}));
   for (const auto& [name, tensor] : classifier.model->parameters.tensors()) {
     if (classifier.model->is_of_features(name)) digest = hash_bytes(bytes_in(tensor.cpu().contiguous()), digest);
   }
@@ -57,12 +59,11 @@ std::unordered_map<uint64_t, uint64_t> read_index(const io::Path& path, uint64_t
 
 void KeptFeatures::compute(const store::Classifier& classifier, const Request& request, at::Device device) {
   const at::NoGradGuard no_grad;
-  const data::Preprocessing& input = classifier.preprocessing;
-  // The token head normalises each position, and loses nothing by half precision.
-  const at::ScalarType type = classifier.options.head == "tokens" ? at::kHalf : at::kFloat;
-  like_ = classifier.model
-              ->features(at::zeros({1, input.channels, input.height, input.width}, device), nn::Mode::kPredict)[0]
-              .to(at::kCPU, type);
+  shape_ = classifier.model->backbone->shape;
+  local_channels_ = shape_.channels - classifier.model->backbone->global_channels;
+  // These heads standardise what they see, and lose nothing by half precision.
+  const bool takes_half = classifier.options.head == "tokens" || classifier.options.head == "depths";
+  like_ = at::empty({local_values() + shape_.channels - local_channels_}, takes_half ? at::kHalf : at::kFloat);
   device_ = device;
   views_ = request.views;
   offsets_.clear();
@@ -127,6 +128,9 @@ void KeptFeatures::fill(const store::Classifier& classifier, const Request& requ
       });
       const at::Tensor images = part.view == 0 ? batch.images : request.augment(batch.images, keys, Random(0));
       at::Tensor features = in_bf16 ? in_bf16(images) : classifier.model->features(images, nn::Mode::kPredict);
+      features = at::cat({features.slice(1, 0, local_channels_).permute({0, 2, 3, 1}).flatten(1),
+                          features.select(3, 0).select(2, 0).slice(1, local_channels_)},
+                         1);
       if (like_.scalar_type() == at::kHalf) features = features.clamp(-kLargestHalf, kLargestHalf).to(at::kHalf);
       features = features.contiguous().cpu();
       for (int64_t at = 0; const uint64_t key : keys) {
@@ -142,15 +146,45 @@ void KeptFeatures::fill(const store::Classifier& classifier, const Request& requ
   file.close();
 }
 
+at::Tensor KeptFeatures::gather(const data::Split& split, std::span<const int64_t> rows, int64_t values,
+                                const std::function<int64_t(int64_t)>& view_of) const {
+  const at::Tensor stored = like_.new_empty({std::ssize(rows), values});
+  const int64_t bytes = values * like_.element_size();
+  ops::parallel_for(stored.size(0), [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; ++at) {
+      std::memcpy(static_cast<char*>(stored.data_ptr()) + at * bytes,
+                  &file_.view[offsets_.at(&split)[rows[at] * views_ + view_of(rows[at])]], bytes);
+    }
+  });
+  // Giving pages back costs as much as copying them, which only a large file is worth.
+  constexpr size_t kMostResidentBytes = 512 << 20;
+  if (file_.view.size() > kMostResidentBytes) io::release_pages(file_);
+  return ops::upload(stored, device_);
+}
+
+at::Tensor KeptFeatures::as_map(const at::Tensor& values) const {
+  return values.unflatten(1, {shape_.size.height, shape_.size.width, -1}).permute({0, 3, 1, 2});
+}
+
+at::Tensor KeptFeatures::with_global_channels(const at::Tensor& stored) const {
+  const at::Tensor features = at::empty({stored.size(0), shape_.channels, shape_.size.height, shape_.size.width},
+                                        stored.options().dtype(at::kFloat), at::MemoryFormat::ChannelsLast);
+  features.slice(1, 0, local_channels_).copy_(as_map(stored.slice(1, 0, local_values())));
+  features.slice(1, local_channels_).copy_(stored.slice(1, local_values()).to(at::kFloat).unsqueeze(2).unsqueeze(2));
+  return features;
+}
+
 at::Tensor KeptFeatures::of(const data::Split& split, std::span<const int64_t> rows, const Random* random) const {
-  const at::Tensor features =
-      at::empty({std::ssize(rows), like_.size(0), like_.size(1), like_.size(2)}, like_.options());
-  for (int64_t at = 0; at < std::ssize(rows); ++at) {
-    const int64_t view = random != nullptr ? (*random)[rows[at]].below(views_) : 0;
-    std::memcpy(features[at].data_ptr(), &file_.view[offsets_.at(&split)[rows[at] * views_ + view]], like_.nbytes());
-  }
-  io::release_pages(file_);
-  return ops::upload(features, device_).to(at::kFloat);
+  return with_global_channels(gather(
+      split, rows, like_.size(0), [&](int64_t row) { return random != nullptr ? (*random)[row].below(views_) : 0; }));
+}
+
+at::Tensor KeptFeatures::in_view(const data::Split& split, std::span<const int64_t> rows, int64_t view) const {
+  return with_global_channels(gather(split, rows, like_.size(0), [&](int64_t /*row*/) { return view; }));
+}
+
+at::Tensor KeptFeatures::local_of(const data::Split& split, std::span<const int64_t> rows, const Random& random) const {
+  return as_map(gather(split, rows, local_values(), [&](int64_t row) { return random[row].below(views_); }));
 }
 
 std::function<at::Tensor(const data::Split&, const data::Batch&)> KeptFeatures::lookup() const {

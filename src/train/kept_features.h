@@ -23,6 +23,10 @@ class KeptFeatures {
   bool empty() const { return offsets_.empty(); }
   // What Model::features would give for these rows, each in a view that `random` chooses or else in the first.
   at::Tensor of(const data::Split& split, std::span<const int64_t> rows, const Random* random = nullptr) const;
+  // The same for one view; or only the local channels, in the type of the file.
+  at::Tensor in_view(const data::Split& split, std::span<const int64_t> rows, int64_t view) const;
+  at::Tensor local_of(const data::Split& split, std::span<const int64_t> rows, const Random& random) const;
+  int64_t views() const { return views_; }
   // That, for an evaluation; null while it is empty. It gives nothing for images that are not kept.
   std::function<at::Tensor(const data::Split&, const data::Batch&)> lookup() const;
 
@@ -30,7 +34,17 @@ class KeptFeatures {
   void fill(const store::Classifier& classifier, const Request& request, const models::FeatureFunction& in_bf16,
             const io::Path& path);
 
-  at::Tensor like_;  // One image's, [C,H,W] in the type of the file.
+  int64_t local_values() const { return models::MapShape{local_channels_, shape_.size}.count(); }
+  // The first `values` of each record, on the device.
+  at::Tensor gather(const data::Split& split, std::span<const int64_t> rows, int64_t values,
+                    const std::function<int64_t(int64_t row)>& view_of) const;
+  at::Tensor as_map(const at::Tensor& values) const;
+  at::Tensor with_global_channels(const at::Tensor& stored) const;
+
+  models::MapShape shape_{};
+  int64_t local_channels_ = 0;
+  // One image's record, in the type of the file: the local channels of each position, and then the global ones once.
+  at::Tensor like_;
   at::Device device_ = at::kCPU;
   int64_t views_ = 1;
   io::Bytes file_;

@@ -33,6 +33,10 @@ class Loop {
     if (!plan.ranks.alone()) follow_leader();
     if (!finished() && keeps_features(plan, options, std::max<int64_t>(step_ - 1, 0)))
       keep_features(plan, options, device);
+    // A run that resumes finds the same again.
+    if (!finished() && plan.cross_folds) held_out_logits_ = cross_fit(plan, options);
+    if (!held_out_logits_.empty())
+      stand_in_for_validation(plan, held_out_logits_[std::max<int64_t>(step_ - 1, 0) / plan.steps_per_epoch()]);
   }
 
   Outcome run(const std::function<bool()>& should_stop, const store::EpochVisitor& on_epoch) {
@@ -110,12 +114,28 @@ class Loop {
     std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
     if (!task.kind.is_judged_by_probes)
       line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
-    const Merit merit = plan_.partition.val.size() > 0 ? add_validation(row, line, check_stop) : Merit();
+    Merit merit;
+    if (plan_.partition.val.size() > 0) merit = add_validation(row, line, check_stop);
+    if (plan_.is_cross_validated()) add_cross_validation(row, line);
     row.seconds = seconds();
     metrics_.push_back(row);
     tally_ = {};
-    if (!row.val_loss || !best_ || merit > best_merit_) keep_as_best(row, merit);
+    if (plan_.partition.val.size() == 0 || !best_ || merit > best_merit_ || is_good_last_epoch(merit))
+      keep_as_best(row, merit);
     return line;
+  }
+
+  // The last weights have had the whole schedule, and the best of many epochs on a few images is mostly chance. So an
+  // earlier epoch stays only if it leads by two standard errors.
+  bool is_good_last_epoch(const Merit& merit) const {
+    if (step_ < steps_ || !best_ || best_->epoch == 0) return false;
+    const auto images = static_cast<double>(plan_.partition.val.size());
+    if (options_.best_metric == config::BestMetric::kLoss || !best_->val_accuracy) {
+      constexpr double kSpreadOfLosses = 2;  // Relative to their mean.
+      return best_merit_.second - merit.second < 2 * kSpreadOfLosses * std::abs(best_merit_.second) / std::sqrt(images);
+    }
+    const double share = (best_merit_.first * images + 2) / (images + 4);
+    return best_merit_.first - merit.first < 2 * std::sqrt(share * (1 - share) / images);
   }
 
   // A run that takes over a whole model keeps it, as epoch 0, until an epoch does better.
@@ -141,10 +161,26 @@ class Loop {
 
   Merit add_validation(store::EpochMetrics& row, std::string& line, const std::function<void()>& check_stop) const {
     const eval::Evaluation val = validate(check_stop);
-    row.val_loss = val.loss();
-    const std::optional<tasks::Metrics> metrics = val.metrics();
-    line += metrics ? fmt::format("  validation {:.2f}%", 100 * metrics->accuracy)
-                    : fmt::format("  validation loss {:.4f}", val.loss());
+    return add_scores(row, line, "validation", val.loss(), val.metrics());
+  }
+
+  // It chooses no epoch, so that its last score is an honest one.
+  void add_cross_validation(store::EpochMetrics& row, std::string& line) {
+    const tasks::Task& task = *plan_.classifier.task;
+    const at::Tensor& logits = held_out_logits_.at(row.epoch - 1);
+    const data::Subset images = stand_in_for_validation(plan_, logits);
+    const at::Tensor targets = task.targets(data::labels_at(*images.split, images.rows), {});
+    tasks::Outcomes outcomes = task.outcomes(false, {});
+    outcomes.add(task.scores_of(logits), targets, task.decide(task.scores_of(logits)));
+    add_scores(row, line, "cross-validation", task.cross_entropy(logits, targets, 0).item<double>(),
+               tasks::measure(outcomes, false));
+  }
+
+  Merit add_scores(store::EpochMetrics& row, std::string& line, const char* of_what, double loss,
+                   const std::optional<tasks::Metrics>& metrics) const {
+    row.val_loss = loss;
+    line += metrics ? fmt::format("  {} {:.2f}%", of_what, 100 * metrics->accuracy)
+                    : fmt::format("  {} loss {:.4f}", of_what, loss);
     if (!metrics) return merit_of(row);
     row.val_accuracy = metrics->accuracy;
     row.val_average_precision = metrics->mean_average_precision;
@@ -297,6 +333,7 @@ class Loop {
   std::optional<store::EpochMetrics> best_;
   Merit best_merit_;
   nn::NamedTensors unsaved_best_;
+  std::vector<at::Tensor> held_out_logits_;  // As cross_fit() gives them.
 
   double earlier_seconds_ = 0;
   Stopwatch since_resuming_;

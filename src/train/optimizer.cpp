@@ -20,13 +20,16 @@ double schedule(int64_t step, int64_t steps, double warmup) {
   return progress < warmup ? progress / warmup : (1 - progress) / (1 - warmup);
 }
 
-Optimizer::Optimizer(const nn::Parameters& parameters, double weight_decay) : weight_decay_(weight_decay) {
+Optimizer::Optimizer(const nn::Parameters& parameters, double weight_decay) {
   for (const nn::Parameter& parameter : parameters.all()) {
     if (parameter.lr_scale == 0) continue;
     moments_["first_moment." + parameter.name] = at::zeros_like(parameter.value);
     if (!parameter.uses_muon) moments_["second_moment." + parameter.name] = at::zeros_like(parameter.value);
-    const Group own{parameter.uses_muon, weight_decay > 0 && parameter.value.dim() > 1, parameter.lr_scale};
-    const auto kind = [](const Group& of) { return std::tuple(of.uses_muon, of.decays, of.lr_scale); };
+    // The kernel multiplies the decay by the rate; dividing keeps a scaled rate from scaling the run's decay.
+    const double decay =
+        parameter.weight_decay.value_or(parameter.value.dim() > 1 ? weight_decay / parameter.lr_scale : 0);
+    const Group own{parameter.uses_muon, decay, parameter.lr_scale};
+    const auto kind = [](const Group& of) { return std::tuple(of.uses_muon, of.weight_decay, of.lr_scale); };
     const auto found = std::ranges::find(groups_, kind(own), kind);
     (found == groups_.end() ? groups_.emplace_back(own) : *found).members.push_back(&parameter);
   }
@@ -73,10 +76,8 @@ void Optimizer::adamw_step(const Group& group, const at::Tensor& lr) const {
     second_moments.push_back(flat(moments_.at("second_moment." + parameter->name)));
   }
   if (values.empty()) return;
-  // The kernel multiplies the decay by the rate; dividing keeps a scaled rate from scaling the decay.
-  const double decay = group.decays ? weight_decay_ / group.lr_scale : 0;
   at::_fused_adamw_(values, gradients, first_moments, second_moments, {}, std::vector(values.size(), rates_[-1]), lr,
-                    kBeta1, kBeta2, decay, kEpsilon, false, false);
+                    kBeta1, kBeta2, group.weight_decay, kEpsilon, false, false);
 }
 
 }  // namespace flashcaps::train

@@ -24,14 +24,13 @@ class Optimizer {
   // Parameters that one call can update.
   struct Group {
     bool uses_muon;
-    bool decays;
+    double weight_decay;  // Relative to its own rate.
     double lr_scale;
     std::vector<const nn::Parameter*> members;
   };
 
   void adamw_step(const Group& group, const at::Tensor& lr) const;
 
-  double weight_decay_;
   nn::NamedTensors moments_;
   std::vector<Group> groups_;
   at::Tensor rates_;  // On the device: each group's rate, and then the step's number from 1.

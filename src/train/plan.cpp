@@ -128,6 +128,15 @@ Plan make_plan(const Start& start, const config::Options& options, const Process
   plan.batch_size = std::min(options.batch_size, plan.training.size());
   if (plan.classifier.preset->evens_batches)
     plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
+  if (!options.cross_fit || !keeps_features(plan, options, 0)) return plan;
+  for (const char* solved : {"linear.weight", "linear.bias"}) plan.classifier.model->parameters.scale_lr(solved, 0);
+  const at::Tensor& scored =
+      plan.cross_folds
+          .emplace(CrossFolds::of(*start.dataset, plan.partition.train, *plan.classifier.task, options.split_seed))
+          .scored;
+  // The logits come later, but which images can be scored is known now.
+  stand_in_for_validation(
+      plan, at::zeros({scored.defined() ? scored.size(0) : 0, std::ssize(plan.classifier.classes())}, at::kFloat));
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/training_set.h"
+#include "train/cross_fit.h"
 #include "train/kept_features.h"
 #include "train/start.h"
 #include "train/transfer.h"
@@ -17,7 +18,9 @@ struct Plan {
   KeptFeatures kept_features;
   ProcessGroup ranks;
   std::shared_ptr<const data::Dataset> unlabelled;  // What `training.extra` points into.
+  std::optional<CrossFolds> cross_folds;            // If the head is cross-fitted.
 
+  bool is_cross_validated() const { return cross_folds && cross_folds->count > 0 && partition.val.size() == 0; }
   int64_t rank_batch_size() const { return (batch_size + ranks.size() - 1) / ranks.size(); }
   int64_t steps_per_epoch() const { return (training.size() + batch_size - 1) / batch_size; }
 };

@@ -48,8 +48,14 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   return obstacles;
 }
 
+bool can_cross_fit(const config::Options& options) {
+  return options.freeze && options.unfreeze == 0 && options.decoys == 0 &&
+         options.attention == config::Attention::kNone && (options.views || options.augment == config::Augment::kNone);
+}
+
 // A default that is only restated asks for nothing. One that is changed must be able to act on kept features.
-void let_changes_act(const config::Asked& asked, const config::Options& defaults, config::Options& options) {
+void let_changes_act(const config::Asked& asked, const config::Options& defaults, bool may_change_head,
+                     config::Options& options) {
   constexpr int64_t kViewsToAugment = 4;
   const auto changes = [&](const config::Keys& keys) {
     return std::ranges::any_of(
@@ -59,9 +65,49 @@ void let_changes_act(const config::Asked& asked, const config::Options& defaults
   if (!asked.names(Key::views) && options.augment != config::Augment::kNone &&
       changes({Key::augment, Key::shift, Key::erase}))
     options.views = kViewsToAugment;
-  if (!asked.names(Key::head) && defaults.head == "tokens" &&
-      changes({Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder}))
+  if (asked.names(Key::head) || (defaults.head != "tokens" && defaults.head != "depths")) return;
+  if (changes({Key::routing, Key::primary_types, Key::primary_dims, Key::grid, Key::decoder})) {
     options.head = "capsules";
+  } else if (may_change_head && (!can_cross_fit(options) || changes({Key::class_dims, Key::iterations}))) {
+    options.head = "tokens";
+  }
+}
+
+// A model that goes on is fitted anew only if that forgets little, and if its backbone has learnt from none of the
+// data.
+bool can_fit_anew(const store::Classifier& model, const data::Dataset& dataset) {
+  constexpr double kLeastShareKept = 0.8;
+  const auto learnt =
+      static_cast<double>(std::ranges::count(model.provenance.recognise(dataset).prior_uses, data::PriorUse::kLearnt));
+  if (learnt > 0 && model.provenance.cross_validation.empty()) return false;
+  return model.classes() != dataset.classes ||
+         learnt >= kLeastShareKept * static_cast<double>(model.provenance.count_learnt());
+}
+
+// Cross-validation takes the place of validation images, unless the user or the data gives those.
+void decide_cross_fit(const config::Asked& asked, const Start& start, config::Options& options) {
+  const store::Classifier* model = start.weights ? start.weights->model.get() : nullptr;
+  if (options.head != "depths" && model == nullptr && !asked.names(Key::depths)) options.depths = 1;
+  const bool is_possible = options.head == "depths" && can_cross_fit(options);
+  if (start.dataset && asked.names(Key::cross_fit) && options.cross_fit && !is_possible)
+    throw UsageError("cross_fit needs head=depths straight on a frozen backbone's kept features");
+  if (!asked.names(Key::cross_fit))
+    options.cross_fit &= is_possible && (model == nullptr || (start.dataset && can_fit_anew(*model, *start.dataset)));
+  if (options.cross_fit && start.dataset && start.dataset->own_split("val") == nullptr &&
+      !asked.names(Key::val_fraction))
+    options.val_fraction = 0;
+}
+
+// Weights are rounded to integers once, so they must not learn.
+void decide_backbone_precision(const config::Asked& asked, config::Options& options) {
+  using enum config::BackbonePrecision;
+  const bool is_frozen = options.freeze && options.unfreeze == 0 && options.backbone == "dinov2";
+  if (!asked.names(Key::backbone_precision) || options.backbone_precision == kAuto) {
+    if (!is_frozen || options.precision == config::Precision::kFp32) options.backbone_precision = kFp32;
+  } else if (!is_frozen && options.backbone == "dinov2" && options.backbone_precision != kFp32) {
+    throw UsageError("backbone_precision={} needs a DINOv2 that is wholly frozen",
+                     config::name_of(options.backbone_precision));
+  }
 }
 
 bool has_photographs(const data::Dataset& dataset) {
@@ -74,6 +120,35 @@ bool has_photographs(const data::Dataset& dataset) {
     });
   }
   return 2 * photographs > dataset.size();
+}
+
+// On few small images the backbone wins too. On grey ones, learning from scratch draws level at about 4,000; on colour
+// it does not, but the backbone then takes much longer.
+bool has_few_small_pictures(const data::Dataset& dataset, const config::Options& options) {
+  constexpr int64_t kLeastSide = 20;
+  constexpr int64_t kMostGrey = 3000;
+  constexpr int64_t kMostInColour = 5000;
+  const data::Split* split = dataset.training_split();
+  if (split == nullptr || dataset.classes.empty()) return false;
+  int64_t pictures = 0, in_colour = 0;
+  for (const data::Sample& sample : split->samples) {
+    const data::ImageFacts& image = sample.facts();
+    if (!data::is_grey_or_rgb(image.channels)) return false;
+    in_colour += image.channels == 3 ? 1 : 0;
+    if (std::min(image.height, image.width) >= kLeastSide && !data::would_squeeze({image.height, image.width}, {1, 1}))
+      ++pictures;
+  }
+  return 2 * pictures > split->size() && std::min(split->size(), options.limit.value_or(INT64_MAX)) <=
+                                             (2 * in_colour > split->size() ? kMostInColour : kMostGrey);
+}
+
+// Whoever says how a network for small images is to be, or to learn, means the one that starts from nothing.
+bool shapes_own_network(const config::Asked& asked) {
+  const config::Keys of_learning{Key::image_size, Key::lr,        Key::erase,
+                                 Key::decoys,     Key::unlabeled, Key::label_fraction};
+  const auto names = [&](Key key) { return asked.names(key); };
+  return asked.names_a_model() || std::ranges::any_of(of_learning, names) ||
+         std::ranges::any_of(models::preset_named(config::kUsualModel).keys, names);
 }
 
 // To name another network, or another backbone, is to ask for that one, which has no published weights.
@@ -206,6 +281,15 @@ Start open_start(const config::Asked& asked) {
     start.reason =
         fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
                     data::kLargestKeptSide);
+  } else if (leaves_weights_to_data(asked) && !shapes_own_network(asked) &&
+             has_few_small_pictures(*start.dataset, asked.of_run())) {
+    try {
+      start.weights = store::open_weights(kBestBackbone);
+      start.reason = "chosen since the images are few; --weights none starts from nothing";
+    } catch (const SystemError& error) {
+      start.reason =
+          fmt::format("so few images would do better on {}, which cannot be had: {}", kBestBackbone, error.what());
+    }
   }
   // The images' usual size is known only now, and the large ones among them have been shrunk to another.
   const data::Geometry chosen = choose_geometry(*start.dataset, resolve(asked, start), start.weights);
@@ -231,8 +315,10 @@ config::Options resolve(const config::Asked& asked, const Start& start) {
       models::preset_named(weights && !asked.names_a_model() ? weights->preset : asked.of_run().model);
   const config::Values suggested = suggestions(start, preset.name);
   config::Options options = asked.resolve(preset, suggested, models::schemas());
-  let_changes_act(asked, preset.defaults(suggested), options);
-  if (!start.reason.empty()) fit_chosen_backbone(suggested, options);
+  let_changes_act(asked, preset.defaults(suggested), !weights || !weights->model, options);
+  decide_cross_fit(asked, start, options);
+  decide_backbone_precision(asked, options);
+  if (weights && !start.reason.empty()) fit_chosen_backbone(suggested, options);
   if ((options.unlabeled || options.label_fraction == 0) && !preset.learns_without_labels)
     throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", preset.name);
   find_named("backbone", options.backbone, models::backbones());
@@ -249,6 +335,7 @@ config::Options on_this_machine(config::Options options, at::Device device, cons
   }
   options.threads = at::get_num_threads();
   options.precision = ranks.from_leader(devices::resolve_precision(options.precision, device));
+  options.backbone_precision = ranks.from_leader(devices::resolve_precision(options.backbone_precision, device));
   return options;
 }
 

@@ -11,7 +11,7 @@ using Weights = std::optional<store::Weights>;
 struct Start {
   std::shared_ptr<const data::Dataset> dataset;
   Weights weights;
-  std::string reason;                  // Why the data chose them, if it did.
+  std::string reason;                  // Why the data chose them, or had to do without.
   std::vector<int64_t> started_folds;  // As in data::SplitRule.
 };
 

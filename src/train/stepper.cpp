@@ -88,8 +88,10 @@ void Stepper::take(int64_t step, int64_t steps) {
   if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
   const at::Tensor decoys =
       options_.decoys > 0 ? data::make_decoys(batch, options_.decoys, random_["decoys"][step]) : at::Tensor();
-  const at::Tensor features =
-      is_kept ? plan_.kept_features.of(*plan_.partition.train.split, batch.rows, &views) : at::Tensor();
+  const at::Tensor features = !is_kept ? at::Tensor()
+                              : plan_.cross_folds
+                                  ? plan_.kept_features.local_of(*plan_.partition.train.split, batch.rows, views)
+                                  : plan_.kept_features.of(*plan_.partition.train.split, batch.rows, &views);
   optimizer_.set_step(step, steps, lr(step, steps));
   times_.data += loading.seconds();
 

@@ -133,9 +133,9 @@ Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::
   std::string backbone_obstacle;
   for (const Layer& layer : layers_of(classifier.model->parameters)) {
     const bool in_backbone = group_of(layer.name) == classifier.model->backbone->group;
-    // On a pretrained backbone, a head learns other classes best from nothing.
+    // On a pretrained backbone, a head learns other classes best from nothing. One that is cross-fitted must do so.
     const bool is_of_other_head =
-        weights.is_pretrained && !kinship.same_classes && !in_backbone && layer.name != "input";
+        weights.is_pretrained && (!kinship.same_classes || options.cross_fit) && !in_backbone && layer.name != "input";
     const auto [tensors, obstacle] = is_of_other_head ? Fit() : fit(layer, weights, kinship.same_classes);
     (tensors.empty() ? layers.started : layers.loaded).push_back(layer.name);
     if (in_backbone && backbone_obstacle.empty()) backbone_obstacle = obstacle;
@@ -153,9 +153,10 @@ Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::
   classifier.transferred = layers;
   classifier.has_pretrained_backbone = weights.is_pretrained && backbone_obstacle.empty();
   if (kinship.pace && layers.started.empty()) {
-    // A pretrained backbone's low rate is for itself. Its head goes on at the rate at which it began.
+    // A pretrained backbone's low rate is for itself. A head goes on at the rate at which it began, unless its
+    // strong decay would then make it forget.
     const double rate = *kinship.pace * options.transfer_rate;
-    classifier.transfer_rates = {rate, weights.is_pretrained ? 1 : rate};
+    classifier.transfer_rates = {rate, !weights.is_pretrained ? rate : options.head == "depths" ? *kinship.pace : 1};
   }
   return load_layers(fitting, layers.loaded, classifier, options);
 }

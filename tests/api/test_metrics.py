@@ -60,11 +60,18 @@ def test_balancing_lifts_a_rare_class(tmp_path):
 
 @pytest.mark.parametrize(("metric", "best"), [("balanced_accuracy", max), ("f1", max), ("auc", max), ("loss", min)])
 def test_the_chosen_metric_picks_the_best_epoch(tmp_path, metric, best):
-    """On random labels, where the metrics disagree."""
+    """On random labels, where the metrics disagree. The last epoch stays unless that one is clearly better."""
     labels = np.random.default_rng(0).choice(3, 120, p=[0.6, 0.3, 0.1])
     data = write_npz(tmp_path / "data.npz", x=patterns(120)[0], y=labels)
     settings = ["--epochs", 25, "--lr", 0.01, "--val-fraction", 0.4, "--set", f"best_metric={metric}", *NARROW]
     summary = succeed("train", "--data", data, "--out", tmp_path / "run", *settings)
     values = [float(row[f"val_{metric}"]) for row in rows(tmp_path / "run/metrics.csv")]
-    assert summary["best"][f"val_{metric}"] == pytest.approx(best(values), rel=1e-5)
+    peak, share = best(values), (48 * best(values) + 2) / 52
+    chance = 2 * (2 * peak if metric == "loss" else (share * (1 - share)) ** 0.5) / 48**0.5
+    expected = peak if abs(peak - values[-1]) >= chance else values[-1]
+    assert summary["best"][f"val_{metric}"] == pytest.approx(expected, rel=1e-5)
+    # A run that ends early has no last epoch to prefer.
+    early = succeed("train", "--data", data, "--out", tmp_path / "early", *settings, "--patience", 4)
+    values = [float(row[f"val_{metric}"]) for row in rows(tmp_path / "early/metrics.csv")]
+    assert len(values) < 25 and early["best"][f"val_{metric}"] == pytest.approx(best(values), rel=1e-5)
     assert succeed("inspect", tmp_path / "run")["steps"] == summary["best"]["step"]

@@ -61,6 +61,8 @@ def test_two_features_together(backbone, tmp_path, features):
     data, images = write_table(tmp_path / "data", features, pretrained)
     settings = {"quiet": True, "val_fraction": 0.25, "split_seed": random.integers(100)}
     settings |= {} if pretrained else {"model": "cnn", "width": 4}
+    if "export" in features:  # The file is in fp32, and rounding to integers may tip a tie.
+        settings["precision"] = "fp32"
     if "weights" in features:
         flashcaps.train(data, out=tmp_path / "first", steps=4, limit=random.choice([12, 30]), **settings)
         settings["weights"] = tmp_path / "first"

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -35,15 +36,34 @@ def train(data, out, *arguments):
 
 def test_photographs_get_the_backbone(photos, backbone, tmp_path):
     config, banner = train(photos, tmp_path / "run", "--test-fraction", 0.3)
-    assert (config["weights"], config["head"]) == ("hf-hub:facebook/dinov2-small", "tokens")
+    assert (config["weights"], config["head"]) == ("hf-hub:facebook/dinov2-small", "depths")
     assert "chosen since the images are pictures of over 64 pixels" in banner
     assert "warning" not in banner
     assert succeed("eval", tmp_path / "run", "--data", photos)["accuracy"] > 0.9
 
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int16", 3e-3), ("int8", 4e-2)])
+def test_the_features_are_dinov2s(photos, backbone, tmp_path, precision, tolerance):
+    train(photos, tmp_path / "run", *settings(steps=1, head="tokens", backbone_precision=precision))
     images = torch.rand(2, 3, 70, 45, generator=torch.Generator().manual_seed(0))
     patches, whole = dinov2.features(images)
-    ours = _native.Model(str(tmp_path / "run")).features(images)
-    assert relative_error(ours, torch.cat([patches, whole[..., None, None].expand_as(patches)], 1).double()) < 1e-4
+    exact = torch.cat([patches, whole[..., None, None].expand_as(patches)], 1).double()
+    module, own_size = flashcaps.load(tmp_path / "run").module(), torch.rand(2, 3, dinov2.SIDE, dinov2.SIDE)
+    while_learning = module(own_size)
+    with torch.no_grad():
+        error = relative_error(_native.Model(str(tmp_path / "run")).features(images), exact)
+        # A module's weights may change, so it stays in fp32.
+        torch.testing.assert_close(module(own_size), while_learning, atol=1e-6, rtol=1e-5)
+    assert (precision != "fp32") * 1e-5 <= error < tolerance
+
+
+def test_only_a_wholly_frozen_backbone_takes_integers(photos, backbone, tmp_path):
+    integers = {"AVX3_ZEN4": "int8", "AVX3": "int16", "AVX2": "int16"}.get(_native.simd_targets()[0], "fp32")
+    for at, (changed, taken) in enumerate(
+        [({}, integers), ({"precision": "fp32"}, "fp32"), ({"unfreeze": 1}, "fp32"), ({"freeze": False}, "fp32")]
+    ):
+        assert config_of(photos, tmp_path / str(at), **changed)["backbone_precision"] == taken
+    assert "wholly frozen" in fail("train", "--data", photos, *settings(unfreeze=1, backbone_precision="int8"), code=2)
 
 
 def test_a_plain_run_keeps_its_name(photos, backbone, tmp_path):
@@ -89,13 +109,30 @@ def test_a_setting_that_the_backbone_cannot_have_is_refused(photos, backbone, da
     assert "belongs to --model attention-capsnet" in fail("train", "--data", data, "--set", "blocks=2", code=2)
 
 
-@pytest.mark.parametrize(("side", "channels"), [(64, 3), (72, 5)], ids=["small", "many-bands"])
-def test_other_images_start_from_nothing(backbone, tmp_path, side, channels):
-    images, labels = patterns(8, side=side, channels=channels)
-    assert (
-        train(write_npz(tmp_path / "data.npz", x=images, y=labels), tmp_path / "run", "--steps", 1)[0]["weights"]
-        is None
-    )
+@pytest.mark.parametrize(
+    ("count", "side", "channels", "changed", "is_pretrained"),
+    [
+        (8, 28, 1, {}, True),
+        (3100, 20, 3, {}, True),
+        (3100, 20, 1, {}, False),
+        (3100, 20, 1, {"limit": 100}, True),
+        (8, 16, 3, {}, False),
+        (8, 72, 5, {}, False),
+        (8, 28, 1, {"width": 8}, False),
+        (8, 28, 1, {"image_size": 32}, False),
+    ],
+)
+def test_few_small_images_get_it_too(backbone, tmp_path, count, side, channels, changed, is_pretrained):
+    images = np.random.default_rng(0).integers(256, size=(count, side, side, channels), dtype=np.uint8)
+    data = write_npz(tmp_path / "data.npz", x=images, y=np.arange(count) % 2)
+    assert (config_of(data, tmp_path / "run", **changed)["weights"] is not None) == is_pretrained
+
+
+def test_without_the_file_small_images_start_from_nothing(tmp_path):
+    images, labels = patterns(8, side=28)
+    config, banner = train(write_npz(tmp_path / "data.npz", x=images, y=labels), tmp_path / "run", "--steps", 1)
+    assert (config["model"], config["weights"]) == ("deep-capsnet", None)
+    assert "start  from scratch; so few images would do better on hf-hub:facebook/dinov2-small" in banner
 
 
 def test_without_the_file_it_stops(photos, tmp_path):
@@ -144,7 +181,7 @@ def test_a_callers_autocast_does_not_reach_the_features(photos, backbone, tmp_pa
 
 
 def test_time_goes_to_the_last_blocks(photos, backbone, tmp_path):
-    config, _ = train(photos, tmp_path / "run", "--time", "8s")
+    config, _ = train(photos, tmp_path / "run", "--time", "8s", "--set", "head=tokens")
     assert (config["unfreeze"], config["head_steps"]) == (1, 200)
     before, after = dinov2.tensors(), load_file(tmp_path / "run/last.safetensors")
     changed = {name for name in before if not torch.equal(before[name], after.get(f"dinov2.{name}", before[name]))}

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 import fashion
+import flashcaps
 from flashcaps._command import run_command
 from flashcaps._libraries import native
 from flashcaps.check.tables import print_head, print_row
@@ -33,6 +34,7 @@ PATHS = {
 }
 TOLERANCE = 1e-3
 IMAGES = 100
+BACKBONE = "dinov2.safetensors"
 SEVERAL_LABELS = "deep-capsnet on several labels"
 # Long enough that steps are replayed. The CPU's fast convolutions round more, and would break a pool's ties otherwise.
 SHORT_RUN = ["steps=6", "batch_size=16", "val_fraction=0.2", "fast_conv=off"]
@@ -50,6 +52,7 @@ def variants() -> dict[str, list[str]]:
         ("deep-capsnet", "width=16 head=tokens"),
         ("attention-capsnet", "weights=tiny-imagenet views=2"),
         ("attention-capsnet", "backbone=dinov2 blocks=2 head=tokens attention=none"),
+        ("attention-capsnet", f"weights={BACKBONE} freeze=on views=2 head=depths depths=2 cross_fit=on image_size=294"),
     ):
         named[f"{model} {settings}"] = [*named[model], *settings.split()]
     return named | {SEVERAL_LABELS: named["deep-capsnet"]}
@@ -88,7 +91,7 @@ def write_data(folder: Path, several_labels: bool) -> None:
 
 
 def train(settings: list[str], folder: Path, on: list[str], name: str) -> list[float]:
-    options = (f"--set={setting}" for setting in [*SHORT_RUN, *settings])
+    options = (f"--set={setting}".replace(BACKBONE, str(folder / BACKBONE)) for setting in [*SHORT_RUN, *settings])
     best = run("train", "--data", folder / "data.npz", "--out", folder / name, *options, *on)["best"]
     return [best["loss"], best["val_loss"]]
 
@@ -123,6 +126,9 @@ def differences(variant: str, device: str, threads: int = 1, precision: str = "f
         folder = Path(name)
         os.environ["FLASHCAPS_DATA"] = str(folder / "cache")
         write_data(folder, variant == SEVERAL_LABELS)
+        if BACKBONE in variant:
+            sizes: Any = {"backbone": "dinov2", "width": 128, "blocks": 2, "head": "tokens", "attention": "none"}
+            flashcaps.create("attention-capsnet", seed=0, **sizes).save(folder / BACKBONE)
         for side, run_name in ((device, "model"), ("cpu", "on-cpu")):
             on = ["--device", side, "--threads", str(threads)]
             settings = [*variants()[variant], f"precision={'fp32' if side == 'cpu' else precision}"]

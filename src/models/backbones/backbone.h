@@ -45,7 +45,11 @@ class Backbone {
 
   std::string group;  // Of its parameters.
   MapShape shape;
-  int64_t global_channels = 0;      // Of those, the last ones that describe the whole image, and are equal everywhere.
+  int64_t global_channels = 0;  // Of those, the last ones that describe the whole image, and are equal everywhere.
+  int64_t depths = 1;  // The local channels come from so many depths in turn, the last one last. So do the global ones.
+  // With Mode::kInspect it may give its patches, of which a position of its usual map pools so many a side.
+  int64_t patches_per_position = 1;
+  ImageSize patch_grid{};
   std::vector<std::string> blocks;  // How the names of each block's parameters start, if it can be unfrozen by blocks.
   double floats_per_image = 0;      // Of its layers' outputs.
 };

@@ -6,7 +6,7 @@ namespace flashcaps::models {
 
 struct Output {
   at::Tensor scores;               // [B,classes] in 0..1
-  at::Tensor capsules;             // [B,classes,dims]; for a linear head, what it sees, [B,1,features]
+  at::Tensor capsules;             // [B,classes,dims]; for a head with a linear term, what that sees, [B,1,features]
   nn::NamedTensors intermediates;  // Only for Mode::kInspect.
   at::Tensor logits;               // [B,classes], if the scores are their softmax or sigmoid
   at::Tensor code;                 // [B,dims], if the model has a global code

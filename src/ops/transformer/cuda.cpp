@@ -1,21 +1,20 @@
-#include "ops/transformer/transformer.h"
-
 #include <ATen/ATen.h>
 
 #include "kernels/cuda/residual_norm.h"
 #include "ops/back_ends.h"
 #include "ops/cuda_launch.h"
+#include "ops/transformer/transformer.h"
 
 namespace flashcaps::ops {
 
 using kernels::cuda::Bf16Quad;
 using kernels::cuda::ResidualNorm;
 
-bool FrozenTransformer::suits(at::Device device, int64_t width) {
+bool Bf16Transformer::suits(at::Device device, int64_t width) {
   return runs_cuda_kernels(device) && width % 4 == 0 && width <= ResidualNorm::kWidest;
 }
 
-FrozenTransformer::FrozenTransformer(std::vector<FoldedBlock> blocks, int64_t head_dims, double epsilon)
+Bf16Transformer::Bf16Transformer(std::vector<FoldedBlock> blocks, int64_t head_dims, double epsilon)
     : blocks_(std::move(blocks)), head_dims_(head_dims), epsilon_(epsilon) {
   for (FoldedBlock& block : blocks_) {
     for (Affine* layer : {&block.query_key_value, &block.attention_output, &block.widening, &block.narrowing})
@@ -23,7 +22,7 @@ FrozenTransformer::FrozenTransformer(std::vector<FoldedBlock> blocks, int64_t he
   }
 }
 
-at::Tensor FrozenTransformer::operator()(const at::Tensor& tokens) const {
+std::vector<at::Tensor> Bf16Transformer::operator()(const at::Tensor& tokens, const std::vector<int64_t>& taps) const {
   const at::Tensor stream = aligned(tokens.detach()).flatten(0, 1);
   const at::Tensor normed = at::empty_like(stream, at::kBFloat16);
   at::Tensor branch;
@@ -34,8 +33,10 @@ at::Tensor FrozenTransformer::operator()(const at::Tensor& tokens) const {
         stream.device());
   };
   const auto apply = [](const Affine& layer, const at::Tensor& x) { return at::linear(x, layer.weight, layer.bias); };
-  for (const FoldedBlock& block : blocks_) {
+  std::vector<at::Tensor> tapped;
+  for (int64_t done = 0; const FoldedBlock& block : blocks_) {
     join_branch();
+    if (std::ranges::count(taps, done++) > 0) tapped.push_back(normed.clone().view(tokens.sizes()));
     const at::Tensor heads =  // [3,B,heads,tokens,head_dims]
         apply(block.query_key_value, normed)
             .view({tokens.size(0), tokens.size(1), 3, -1, head_dims_})
@@ -48,7 +49,8 @@ at::Tensor FrozenTransformer::operator()(const at::Tensor& tokens) const {
                    at::_addmm_activation(block.widening.bias, normed, block.widening.weight.t(), 1, 1, true));
   }
   join_branch();
-  return normed.view(tokens.sizes());
+  tapped.push_back(normed.view(tokens.sizes()));
+  return tapped;
 }
 
 }  // namespace flashcaps::ops

@@ -1,0 +1,266 @@
+#include "train/cross_fit.h"
+
+#include <ATen/core/grad_mode.h>
+
+#include <set>
+
+#include "base/host.h"
+#include "base/progress.h"
+#include "models/heads/depths.h"
+#include "ops/conv2d/inference.h"
+#include "ops/support.h"
+#include "tasks/losses.h"
+#include "train/optimizer.h"
+#include "train/plan.h"
+#include "train/ridge.h"
+
+namespace flashcaps::train {
+namespace {
+
+constexpr int64_t kCrossFolds = 5;
+constexpr int64_t kMostHeldOutLogits = 4'000'000;
+constexpr int64_t kImagesAtOnce = 32;
+
+// Without folds, the first of each list is taken. A penalty is relative to the mean square length of the features.
+constexpr std::array kPenalties{0.3, 0.003, 0.01, 0.03, 0.1, 1.0, 3.0};
+// The routed term's spread, beside that of the linear one. It is never zero, so that the maps always mean something.
+constexpr std::array kRoutedSpreads{0.5, 0.25, 1.0, 2.0};
+// From targets of 0 and 1 to logits.
+constexpr double kUsualSteepness = 8;
+constexpr double kMostSteepness = 20;
+
+struct Mixture {
+  double linear = kUsualSteepness;
+  double routed = kRoutedSpreads.front();
+};
+
+class CrossFit {
+ public:
+  CrossFit(const Plan& plan, const config::Options& options)
+      : plan_(plan),
+        options_(options),
+        task_(*plan.classifier.task),
+        head_(dynamic_cast<const models::DepthsHead&>(*plan.classifier.model->head)),
+        images_(plan.partition.train),
+        folds_(plan.cross_folds.value()),
+        device_(head_.linear_bias.value.device()),
+        targets_(task_.targets(data::labels_at(*images_.split, images_.rows), {})) {}
+
+  std::vector<at::Tensor> run() const {
+    const at::NoGradGuard no_grad;
+    const at::Tensor wholes = standardise();
+    const auto [penalty, linear] = choose_penalty(wholes);
+    std::vector<at::Tensor> logits = folds_.count > 0 ? held_out_routed_logits() : std::vector<at::Tensor>();
+    const Mixture mixture = logits.empty() ? Mixture() : choose_mixture(linear, logits.back());
+    for (at::Tensor& routed : logits) routed = mixture.linear * linear + mixture.routed * routed;
+    const ops::Affine solved = ridge(wholes, at::arange(images_.size()), {penalty}).front();
+    head_.linear_weight.value.copy_(mixture.linear * solved.weight);
+    head_.linear_bias.value.copy_(mixture.linear * solved.bias);
+    head_.routed_share.value.fill_(mixture.routed);
+    return logits;
+  }
+
+ private:
+  int64_t classes() const { return std::ssize(task_.classes); }
+
+  // Calls visit(position of the first, features).
+  template <class Visit>
+  void for_each_piece(int64_t view, const Visit& visit) const {
+    for (int64_t first = 0; first < images_.size(); first += kImagesAtOnce) {
+      check_interrupt();
+      const auto rows = std::span(images_.rows).subspan(first, std::min(kImagesAtOnce, images_.size() - first));
+      visit(first, plan_.kept_features.in_view(*images_.split, rows, view));
+    }
+  }
+
+  // Fits both standardisers, which need no labels. -> what the linear term sees, [views,images,dims], on the CPU
+  at::Tensor standardise() const {
+    const at::Tensor wholes =
+        at::empty({plan_.kept_features.views(), images_.size(), head_.whole.mean.shape[0]}, at::kFloat);
+    for (int64_t view = 0; view < wholes.size(0); ++view) {
+      for_each_piece(view, [&](int64_t first, const at::Tensor& features) {
+        wholes[view].narrow(0, first, features.size(0)).copy_(head_.whole_of(features));
+      });
+    }
+    const auto [variances, means] = at::var_mean(wholes.flatten(0, 1), {0}, false);
+    head_.whole.fit(means, variances, head_.emphasis());
+    // A patch varies about its image's mean, and that mean varies between the images.
+    const int64_t channels = head_.channels;
+    const at::Tensor within = (variances + means.square()).narrow(0, channels, channels);
+    head_.patches.fit(means.narrow(0, 0, channels), variances.narrow(0, 0, channels) + within, at::ones({1}));
+    return wholes.sub_(head_.whole.mean.value.cpu()).mul_(head_.whole.scale.value.cpu());
+  }
+
+  // On all views of these images. Its outputs are near ±0.5, so that zero is the border for any task.
+  std::vector<ops::Affine> ridge(const at::Tensor& wholes, const at::Tensor& positions,
+                                 at::ArrayRef<double> penalties) const {
+    const int64_t views = wholes.size(0);
+    const at::Tensor present = tasks::indicators(targets_.index_select(0, positions), classes());
+    const at::Tensor rarity = (present * (present.sum(0).mean() / present.sum(0).clamp_min(1))).amax(1);
+    const at::Tensor weights = options_.balance ? rarity.where(rarity > 0, 1) : at::ones_like(rarity);
+    std::vector<double> absolute = penalties.vec();
+    for (double& penalty : absolute) penalty *= static_cast<double>(wholes.size(2));
+    return fit_ridge(wholes.index_select(1, positions).flatten(0, 1), (present - 0.5).repeat({views, 1}),
+                     weights.repeat(views) / views, absolute);
+  }
+
+  // With the linear term's outputs for the scored images, each from the other folds. Of many images, the first folds
+  // are enough to choose by.
+  std::pair<double, at::Tensor> choose_penalty(const at::Tensor& wholes) const {
+    constexpr int64_t kEnoughToChoose = 200;
+    if (folds_.count == 0) return {kPenalties.front(), {}};
+    std::vector<double> penalties(kPenalties.begin(), kPenalties.end());
+    const at::Tensor wanted = tasks::indicators(targets_.index_select(0, folds_.scored), classes()) - 0.5;
+    at::Tensor outputs = wanted.repeat({std::ssize(penalties), 1, 1});
+    for (int64_t fold = 0, seen = 0; fold < folds_.count; ++fold) {
+      const at::Tensor own = (folds_.of_images.index_select(0, folds_.scored) == fold).nonzero().flatten();
+      const at::Tensor held_out = wholes[0].index_select(0, folds_.scored.index_select(0, own));
+      for (int64_t at = 0;
+           const ops::Affine& fit : ridge(wholes, (folds_.of_images != fold).nonzero().flatten(), penalties))
+        outputs[at++].index_copy_(0, own, ops::linear(held_out, fit.weight, fit.bias));
+      if ((seen += own.size(0)) < kEnoughToChoose && fold + 1 < folds_.count) continue;
+      const auto best = (outputs - wanted).square().sum({1, 2}).argmin().item<int64_t>();
+      penalties = {penalties.at(best)};
+      outputs = outputs.narrow(0, best, 1);
+    }
+    return {penalties.front(), outputs[0]};
+  }
+
+  // The folds' votes learn side by side, on the batches of the run itself, so that each image is read once for all. A
+  // step also gives its images' held-out logits, and those stand for the epoch; the last are of the final votes.
+  std::vector<at::Tensor> held_out_routed_logits() const {
+    const int64_t steps = options_.steps.value_or(0);
+    nn::Parameters parameters;
+    const models::PatchVotes votes(parameters, head_.channels, folds_.count * classes());
+    parameters.initialise(options_.seed, {}, device_);
+    Optimizer optimizer(parameters, options_.weight_decay);
+    const at::Tensor held_out = at::zeros({images_.size(), classes()}, at::device(device_).dtype(at::kFloat));
+    // -> [B,folds,classes]
+    const auto route = [&](const at::Tensor& features, const at::Tensor& positions) {
+      const at::Tensor logits = votes(head_.patches_of(features), head_.patches).unflatten(1, {folds_.count, -1});
+      const at::Tensor own = ops::upload(folds_.of_images.index_select(0, positions), device_).view({-1, 1, 1});
+      held_out.index_copy_(0, ops::upload(positions, device_),
+                           logits.detach().gather(1, own.expand({-1, 1, classes()})).squeeze(1));
+      return logits;
+    };
+    const at::Tensor position_of_row = at::zeros({images_.split->size()}, at::kLong)
+                                           .index_copy_(0, at::tensor(images_.rows), at::arange(images_.size()));
+    const Random random(options_.seed);
+    Progress progress("cross-validating, step", 0, steps, 3);
+    std::vector<at::Tensor> by_epoch;
+    for (int64_t step = 0; step < steps;) {
+      const std::vector<int64_t> order =
+          plan_.training.epoch_order(options_.balance, random["order"][std::ssize(by_epoch)]);
+      for (int64_t first = 0; first < std::ssize(order) && step < steps; first += plan_.batch_size, ++step) {
+        check_interrupt();
+        const at::AutoGradMode learning(true);
+        const auto rows = std::span(order).subspan(first, std::min(plan_.batch_size, std::ssize(order) - first));
+        const at::Tensor positions =
+            position_of_row.index_select(0, at::tensor(at::IntArrayRef(rows.data(), rows.size())));
+        const at::Tensor logits =
+            route(plan_.kept_features.local_of(*images_.split, rows, random["view"][step]), positions);
+        task_.cross_entropy(logits.flatten(0, 1), ops::upload(targets_for_each_fold(positions), device_), 0).backward();
+        optimizer.set_step(step, steps, options_.lr * schedule(step, steps, options_.warmup));
+        optimizer.update(false);
+        progress.advance(step + 1);
+      }
+      if (step == steps)
+        for_each_piece(0, [&](int64_t first, const at::Tensor& features) {
+          route(features, first + at::arange(features.size(0)));
+        });
+      by_epoch.push_back(held_out.cpu().index_select(0, folds_.scored));
+    }
+    if (!by_epoch.back().isfinite().all().item<bool>())
+      throw Error("the cross-validation's logits are not finite. Try a lower --lr");
+    return by_epoch;
+  }
+
+  // An image has no target in its own fold. -> [B × folds,...]
+  at::Tensor targets_for_each_fold(const at::Tensor& positions) const {
+    const at::Tensor repeated = targets_.index_select(0, positions.repeat_interleave(folds_.count));
+    const at::Tensor is_own = folds_.of_images.index_select(0, positions).unsqueeze(1) == at::arange(folds_.count);
+    return repeated.index_fill(0, is_own.flatten().nonzero().flatten(), -1);
+  }
+
+  Mixture choose_mixture(const at::Tensor& linear, const at::Tensor& routed) const {
+    const auto spread_of = [&](const at::Tensor& logits) {
+      const at::Tensor telling = task_.kind.classes_compete ? logits - logits.mean(1, true) : logits;
+      return (telling - telling.mean(0)).square().mean().sqrt().item<double>() + 1e-3;
+    };
+    const double to_equal_spread = spread_of(linear) / spread_of(routed);
+    const at::Tensor targets = targets_.index_select(0, folds_.scored);
+    // As if there had been one mistake more, since a few images that are all right would ask for certainty.
+    const double smoothing = 1 / static_cast<double>(targets.size(0) + 2);
+    Mixture best;
+    double least = INFINITY;
+    for (const double spread : kRoutedSpreads) {
+      for (int notch = 0; notch < 16; ++notch) {
+        const double steepness = kMostSteepness * std::pow(0.85, notch);
+        const Mixture tried{steepness, steepness * spread * to_equal_spread};
+        const auto loss =
+            task_.cross_entropy(tried.linear * linear + tried.routed * routed, targets, smoothing).item<double>();
+        if (loss < least) std::tie(least, best) = std::pair(loss, tried);
+      }
+    }
+    return best;
+  }
+
+  const Plan& plan_;
+  const config::Options& options_;
+  const tasks::Task& task_;
+  const models::DepthsHead& head_;
+  const data::Subset& images_;
+  const CrossFolds& folds_;
+  at::Device device_;
+  at::Tensor targets_;  // Of all the images.
+};
+
+}  // namespace
+
+CrossFolds CrossFolds::of(const data::Dataset& dataset, const data::Subset& images, const tasks::Task& task,
+                          int64_t seed) {
+  std::set<int64_t> units;
+  for (const data::Sample& sample : images.samples()) units.insert(data::unit_key(sample, dataset.copy_sets()));
+  const int64_t count = std::min(kCrossFolds, std::ssize(units));
+  if (count < 2) return {};
+  const at::Tensor by_row = at::zeros({images.split->size()}, at::kLong);
+  const std::vector<data::PriorUse> none(dataset.size());
+  for (int64_t fold = 1; fold < count; ++fold) {
+    const data::Subset own =
+        data::divide(images, {.seed = seed, .fold = Fold{fold + 1, count}}, dataset.copy_sets(), none).test;
+    by_row.index_fill_(0, at::tensor(own.rows, at::kLong), fold);
+  }
+  const at::Tensor folds = by_row.index_select(0, at::tensor(images.rows));
+  const int64_t classes = std::ssize(task.classes);
+  const at::Tensor present = tasks::indicators(task.targets(data::labels_at(*images.split, images.rows), {}), classes);
+  const at::Tensor in_others = present.sum(0) - present.new_zeros({count, classes}).index_add_(0, folds, present);
+  const at::Tensor fair = (~(present * (in_others == 0).index_select(0, folds)).any(1)).nonzero().flatten();
+  if (fair.size(0) == 0) return {};
+  const data::Subset all{nullptr, {fair.const_data_ptr<int64_t>(), fair.const_data_ptr<int64_t>() + fair.size(0)}};
+  return {count, folds, at::tensor(data::sample(all, std::max<int64_t>(200, kMostHeldOutLogits / classes), seed).rows)};
+}
+
+std::vector<at::Tensor> cross_fit(const Plan& plan, const config::Options& options) {
+  return CrossFit(plan, options).run();
+}
+
+HeldOutScore score_held_out(const Plan& plan, const at::Tensor& logits) {
+  const tasks::Task& task = *plan.classifier.task;
+  const data::Subset& images = plan.partition.train;
+  const at::Tensor targets =
+      task.targets(data::labels_at(*images.split, images.rows), {}).index_select(0, plan.cross_folds.value().scored);
+  return {task.cross_entropy(logits, targets, 0).item<double>(),
+          (task.decide(task.scores_of(logits)) == targets).to(at::kDouble).mean().item<double>()};
+}
+
+data::Subset stand_in_for_validation(Plan& plan, const at::Tensor& logits) {
+  if (!plan.is_cross_validated()) return {};
+  const CrossFolds& folds = plan.cross_folds.value();
+  data::Subset scored{plan.partition.train.split};
+  for (const int64_t at : std::span(folds.scored.const_data_ptr<int64_t>(), folds.scored.size(0)))
+    scored.rows.push_back(plan.partition.train.rows[at]);
+  plan.classifier.provenance.cross_validation = {scored, folds.of_images.index_select(0, folds.scored), logits};
+  return scored;
+}
+
+}  // namespace flashcaps::train
