@@ -24,6 +24,6 @@ namespace {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  return flashcaps::cli::run(arguments, {[&](const auto& /*model*/) -> std::string { become_python(arguments); },
-                                         [&](const auto& /*url*/) -> std::string { become_python(arguments); }});
+  const auto in_python = [&](const auto&... /*any*/) -> std::string { become_python(arguments); };
+  return flashcaps::cli::run(arguments, {in_python, in_python, in_python});
 }

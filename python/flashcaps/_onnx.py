@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import logging
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from flashcaps._libraries import native
 
 OPSET = 18
+LEAST_ROUNDED_SIDE = 128
 MOST_BYTES = 2**31 - 2**24  # One message of Protocol Buffers holds 2 GiB, and the graph needs some of that.
 
 
@@ -22,7 +24,7 @@ class _Outputs(torch.nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(values for _, values in self.model.judge(images))
+        return tuple(values for _, values in self.model.judge(images, with_maps=True))
 
 
 def _trace(model: Any) -> Any:
@@ -36,7 +38,7 @@ def _trace(model: Any) -> Any:
     exported: Any = torch.onnx.export(
         program,
         input_names=["images"],
-        output_names=[name for name, _ in model.judge(*example)],
+        output_names=[name for name, _ in model.judge(*example, with_maps=True)],
         dynamic_shapes=batch,
         opset_version=OPSET,
         verbose=False,
@@ -44,7 +46,32 @@ def _trace(model: Any) -> Any:
     return exported.model_proto
 
 
-def export_onnx(path: Path) -> bytes:
+def _in_int8(proto: Any) -> Any:
+    """Rounds the weights of the matrix products, and their inputs as it runs.
+
+    Seven bits for the weights keep the sums from saturating on CPUs without VNNI.
+    """
+    if importlib.util.find_spec("onnxruntime") is None:
+        raise ImportError("an export in int8 needs ONNX Runtime: pip install onnxruntime")
+    names = {weight.name: weight for weight in proto.graph.initializer}
+    # A head's few outputs would bear all of its rounding, and it is a tiny part of the work.
+    large = [
+        node.name
+        for node in proto.graph.node
+        if node.op_type == "MatMul" and node.input[1] in names and min(names[node.input[1]].dims) >= LEAST_ROUNDED_SIDE
+    ]
+    if not large:
+        raise ValueError("this model has no large matrix products, which are all that int8 speeds up")
+    del proto.graph.value_info[:]
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.onnx")
+        importlib.import_module("onnxruntime.quantization").quantize_dynamic(
+            proto, file, nodes_to_quantize=large, per_channel=True, reduce_range=True
+        )
+        return importlib.import_module("onnx").load(file)
+
+
+def export_onnx(path: Path, in_int8: bool = False) -> bytes:
     model = native().Model(path)
     if not model.classes:
         raise ValueError("export needs classes, and this model was trained without labels")
@@ -53,13 +80,15 @@ def export_onnx(path: Path) -> bytes:
     # The exporter talks of packages that we do not use, and of weights that become constants, as they should.
     logging.disable(logging.WARNING)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        proto = _trace(model)
+        proto = _in_int8(_trace(model)) if in_int8 else _trace(model)
 
     # It also notes the paths of this machine's files.
     for part in (proto, proto.graph, *proto.graph.node):
         part.ClearField("metadata_props")
     preprocessing = json.loads(model.contents[1]["preprocessing"])
     about = {"model": model.name, "classes": model.classes, "preprocessing": preprocessing}
+    if proto.graph.output[-1].name == "maps":
+        about["maps"] = model.meaning_of_maps
     for key, value in (about | {"score_kind": model.score_kind, "resize": model.resize}).items():
         proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
     contents: bytes = proto.SerializeToString()

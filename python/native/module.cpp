@@ -94,9 +94,13 @@ Result call_python(const py::function& function, const Args&... args) {
 }
 
 int run_command(const std::vector<std::string>& arguments, const py::function& export_onnx,
-                const py::function& join_ranks) {
+                const py::function& check_onnx, const py::function& join_ranks) {
   const cli::Python python{
-      [&](const Path& model) { return call_python<std::string>(export_onnx, model); },
+      [&](const Path& model, bool in_int8) { return call_python<std::string>(export_onnx, model, in_int8); },
+      [&](const Path& model, const std::string& exported, const Path& data) {
+        const py::gil_scoped_acquire locked;
+        return call_python<std::string>(check_onnx, model, py::bytes(exported), data);
+      },
       [&](const std::optional<std::string>& url) { return call_python<std::string>(join_ranks, url); }};
   const py::gil_scoped_release released;
   return cli::run(arguments, python);

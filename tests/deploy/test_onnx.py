@@ -124,3 +124,21 @@ def test_wrong_calls(fashion_run, data, tmp_path):
     assert "No such file" in fail("export", tmp_path / "nothing", "--out", tmp_path / "a.onnx")
     succeed("train", "--data", data, "--out", tmp_path, *SMALL_INFOMAX, "--steps", 1, "--set", "label_fraction=0")
     assert "without labels" in fail("export", tmp_path, "--out", tmp_path / "a.onnx")
+
+
+def test_check_compares_large_photographs(photos, backbone, tmp_path):
+    """Fine noise makes any other way of shrinking them show."""
+    succeed("train", "--data", photos, "--out", tmp_path / "run", "--precision", "fp32")
+    random = np.random.default_rng(0)
+    (tmp_path / "large").mkdir()
+    for at, (size, kind) in enumerate([((2100, 2500), "jpg"), ((1031, 777), "jpg"), ((803, 1000), "png")]):
+        pixels = np.asarray(Image.open(next(photos.glob(f"{at}/*"))).resize(size)) // 2
+        Image.fromarray(pixels + random.integers(128, size=pixels.shape, dtype=np.uint8)).save(
+            tmp_path / f"large/{at}.{kind}"
+        )
+    exact = succeed("export", tmp_path / "run", "--check", tmp_path / "large", "--out", tmp_path / "fp32.onnx")["check"]
+    assert (exact["count"], exact["same_labels"], exact["differing"]) == (3, 3, [])
+    assert exact["largest_difference"] < 0.005
+    narrow = succeed("export", tmp_path / "run", "--check", photos, "--precision", "int8", "--out", tmp_path / "8.onnx")
+    assert narrow["check"]["same_labels"] == 60 and 1e-5 < narrow["check"]["largest_difference"] < 0.1
+    assert (tmp_path / "8.onnx").stat().st_size < 0.6 * (tmp_path / "fp32.onnx").stat().st_size
