@@ -16,8 +16,8 @@ tasks::Examples calibration_examples(const store::Classifier& classifier, const 
         const at::Tensor features = features_of(*classifier.model, *images.split, batch, options);
         const models::Output output =
             classifier.model->from_features(features, shows_parts ? nn::Mode::kInspect : nn::Mode::kPredict);
-        logits.push_back(options.is_cross_validated ? stored_logits(classifier, *images.split, batch, options)
-                                                    : output.own_logits());
+        logits.push_back(options.folds > 0 ? stored_logits(classifier, *images.split, batch, options)
+                                           : output.own_logits());
         if (shows_parts) peaks.push_back(tasks::part_densities(output.intermediates.at("parts")).amax({2, 3}));
         directions.push_back(classifier.model->direction(features));
         targets.push_back(batch.labels);
@@ -28,7 +28,7 @@ tasks::Examples calibration_examples(const store::Classifier& classifier, const 
           at::cat(directions),
           at::cat(targets),
           at::cat(textures),
-          options.is_cross_validated
+          options.folds > 0
               ? classifier.provenance.cross_validation.folds_of(*images.split, images.rows).to(options.device)
               : at::Tensor(),
           shows_parts ? at::cat(peaks) : at::Tensor()};

@@ -60,6 +60,9 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
   const at::NoGradGuard no_grad;
   const tasks::Task& task = *classifier.task;
   outcomes_ = task.outcomes(classifier.calibration.has_value(), data::groups_of(subsets));
+  // The folds' heads share most of their images, so their errors go together (Nadeau and Bengio, 2003).
+  if (const auto folds = static_cast<double>(options.folds); folds > 1)
+    outcomes_.variance_factor = 1 + folds / (folds - 1);
   const at::Tensor class_map =
       options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
   for (const data::Subset& subset : subsets) {

@@ -48,11 +48,11 @@ struct EvalOptions {
   // In place of Model::features, if they are known already.
   std::function<at::Tensor(const data::Split&, const data::Batch&)> features;
   std::function<void(const store::Verdict&)> on_verdict;  // May be empty.
-  bool is_cross_validated = false;  // The images take the logits that the model has stored for them.
+  int64_t folds = 0;  // If not 0, the images take the logits that the model has stored for them.
 
   EvalOptions on(const Caveats& selection) const {
     EvalOptions own = *this;
-    own.is_cross_validated = selection.folds > 0;
+    own.folds = selection.folds;
     return own;
   }
 };
@@ -66,9 +66,8 @@ inline at::Tensor features_of(const models::Model& model, const data::Split& spl
 // Undefined unless the options ask for them.
 inline at::Tensor stored_logits(const store::Classifier& classifier, const data::Split& split, const data::Batch& batch,
                                 const EvalOptions& options) {
-  return options.is_cross_validated
-             ? classifier.provenance.cross_validation.logits_of(split, batch.rows).to(options.device)
-             : at::Tensor();
+  return options.folds > 0 ? classifier.provenance.cross_validation.logits_of(split, batch.rows).to(options.device)
+                           : at::Tensor();
 }
 
 // A model's scores on labelled images: in fp32, with the losses as they are at the end of training.

@@ -118,8 +118,8 @@ Interval accuracy_interval(const Outcomes& outcomes) {
   for (double& influence : influences) influence = (influence - accuracy) / images;
   const auto [variance, units] = variance_by_group(influences, outcomes.groups);
   // Groups that all score the same show no spread, however few they are.
-  if (units == images || variance < 1e-18) return wilson_interval(accuracy, units);
-  const double worth = std::min(accuracy * (1 - accuracy) / variance, images);
+  if (units == images || variance < 1e-18) return wilson_interval(accuracy, units / outcomes.variance_factor);
+  const double worth = std::min(accuracy * (1 - accuracy) / variance, images) / outcomes.variance_factor;
   return wilson_interval(accuracy, worth * std::pow(kZ / critical_t(units - 1), 2));
 }
 
@@ -133,7 +133,10 @@ Sides sides_of(std::span<const int64_t> own_images, const Outcomes& outcomes) {
     const int32_t group = outcomes.groups.empty() ? -1 : outcomes.groups[image];
     if (group < 0 || groups.at(is_own ? 0 : 1).insert(group).second) ++counts.at(is_own ? 0 : 1);
   }
-  return {counts[0], counts[1]};
+  const auto worth = [&](int64_t count) {
+    return static_cast<int64_t>(std::ceil(static_cast<double>(count) / outcomes.variance_factor));
+  };
+  return {worth(counts[0]), worth(counts[1])};
 }
 
 Interval auc_interval(double auc, std::span<const double> influences, std::span<const int32_t> groups, Sides sides) {

@@ -24,7 +24,7 @@ double critical_t(double freedom);
 // Wilson's. Where images come in groups, it is of as many independent images as they are worth.
 Interval accuracy_interval(const Outcomes& outcomes);
 
-// How many groups, or images without one, have a class and lack it.
+// How many groups, or images without one, have a class and lack it, over the variance factor.
 struct Sides {
   int64_t positives;
   int64_t negatives;

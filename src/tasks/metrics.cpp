@@ -126,7 +126,8 @@ void measure_rankings(const Outcomes& outcomes, bool with_intervals, Metrics& me
     of_class.average_precision = ranking.average_precision();
     if (!of_class.auc || !with_intervals) continue;
     check_interrupt();
-    const std::vector<double> own = ranking.influences();
+    std::vector<double> own = ranking.influences();
+    for (double& influence : own) influence *= std::sqrt(outcomes.variance_factor);
     const Sides sides = sides_of(own_images[label], outcomes);
     of_class.auc_interval = auc_interval(*of_class.auc, own, outcomes.groups, sides);
     std::ranges::transform(influences, own, influences.begin(), std::plus());

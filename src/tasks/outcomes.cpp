@@ -46,6 +46,7 @@ void Outcomes::add(const Outcomes& more) {
 
 Outcomes Outcomes::where(const std::function<bool(int64_t)>& test) const {
   Outcomes kept{classes, has_several_labels, is_calibrated};
+  kept.variance_factor = variance_factor;
   for (int64_t image = 0; image < size(); ++image) {
     if (!test(image)) continue;
     kept.ranking.insert(kept.ranking.end(), ranking.begin() + image * classes, ranking.begin() + (image + 1) * classes);

@@ -20,6 +20,7 @@ struct Outcomes {
   std::vector<float> ranking;
   std::vector<Labels> truth, predicted;
   std::vector<int32_t> groups;  // Empty, or each image's group or -1.
+  double variance_factor = 1;   // By which a metric varies more than it would on as many test images.
 
   int64_t size() const { return std::ssize(truth); }
   bool is_binary() const { return classes == 2 && !has_several_labels; }

@@ -73,5 +73,6 @@ def test_the_chosen_metric_picks_the_best_epoch(tmp_path, metric, best):
     # A run that ends early has no last epoch to prefer.
     early = succeed("train", "--data", data, "--out", tmp_path / "early", *settings, "--patience", 4)
     values = [float(row[f"val_{metric}"]) for row in rows(tmp_path / "early/metrics.csv")]
-    assert len(values) < 25 and early["best"][f"val_{metric}"] == pytest.approx(best(values), rel=1e-5)
+    assert len(values) < 25
+    assert early["best"][f"val_{metric}"] == pytest.approx(best(values), rel=1e-5)
     assert succeed("inspect", tmp_path / "run")["steps"] == summary["best"]["step"]

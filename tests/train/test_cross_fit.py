@@ -29,6 +29,9 @@ def test_every_image_is_learnt_and_scored(photos, tmp_path):
     assert (result["cross_validation"]["folds"], result["cross_validation"]["count"]) == (5, 60)
     scored = succeed("eval", tmp_path / "run", "--data", photos, "--split", "val")
     assert scored["accuracy"] == result["cross_validation"]["accuracy"] > 0.9
+    # Wilson's lower bound for no mistake in n images, which count for n / 2.25.
+    assert scored["accuracy_interval"] == pytest.approx([1 / (1 + 1.96**2 * 2.25 / 60), 1], abs=1e-4)
+    assert scored["accuracy_interval"] == result["cross_validation"]["accuracy_interval"]
     assert succeed("predict", tmp_path / "run", next(photos.glob("0/*")))[0]["probabilities"]["0"] > 0.5
 
 
@@ -111,7 +114,7 @@ def test_a_map_points_at_its_label_and_stays_dim_without_it(textures, tmp_path):
     maps, has_it = np.array([of["map"] for of in shown]), labels[:40, 1] == 1
     assert all(of["peak"][0] > 0.5 > of["peak"][1] for of in np.array(shown)[has_it])
     assert maps[~has_it].max() < 0.5 * maps[has_it].max((1, 2)).min()
-    assert maps.min() >= 0 and maps.max() <= 1
+    assert (maps.min(), maps.max()) == (0, 1)
     legend = np.asarray(Image.open(tmp_path / "maps.png"), int)[-12].sum(1)
     assert legend[0] < legend[len(legend) // 2] < legend[-1]
 
@@ -149,7 +152,8 @@ def test_time_keeps_only_what_the_held_out_images_prefer(photos, tmp_path):
 
 def test_a_latency_that_nothing_meets_is_refused(photos, tmp_path):
     result = run("train", "--data", photos, "--out", tmp_path / "run", "--latency", "0.0001ms")
-    assert result.returncode == 1 and "no model predicts an image in 0.0001ms" in result.stderr
+    assert result.returncode == 1
+    assert "no model predicts an image in 0.0001ms" in result.stderr
     assert ["1 blocks" in line for line in trials_in(result.stderr)] == [False, False, True, True]
     assert not (tmp_path / "run").exists()
     assert "no model predicts" in fail("train", "--data", photos, "--weights", "none", "--latency", "0.0001ms")
@@ -157,6 +161,7 @@ def test_a_latency_that_nothing_meets_is_refused(photos, tmp_path):
 
 def test_a_model_within_a_latency_holds_only_its_blocks(photos, tmp_path):
     result = run("train", "--data", photos, "--out", tmp_path / "run", "--latency", "10s", *settings(blocks=2))
-    assert len(trials_in(result.stderr)) == 1 and "ms an image, held-out accuracy" in result.stderr
+    assert len(trials_in(result.stderr)) == 1
+    assert "ms an image, held-out accuracy" in result.stderr
     names = load_file(tmp_path / "run/best.safetensors")
     assert {name.split(".")[3] for name in names if ".layer." in name} == {"0", "1"}
