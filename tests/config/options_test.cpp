@@ -61,11 +61,12 @@ TEST(Names, OnlyANearOneIsOffered) {
 TEST(Duration, ReadsUnits) {
   EXPECT_EQ(parse_duration("90").seconds, 90);
   EXPECT_EQ(parse_duration("45s").seconds, 45);
+  EXPECT_EQ(parse_duration("5ms").seconds, 0.005);
   EXPECT_EQ(parse_duration("20m").seconds, 1200);
   EXPECT_EQ(parse_duration("20 min").seconds, 1200);
   EXPECT_EQ(parse_duration("1.5h").seconds, 5400);
   EXPECT_EQ(parse_duration("1h30m").seconds, 5400);
-  for (const char* text : {"", "0s", "-5m", "m", "1h30", "5ms", "1,5h", "soon"}) {
+  for (const char* text : {"", "0s", "-5m", "m", "1h30", "5us", "1s5ms", "1,5h", "soon"}) {
     EXPECT_THROW(parse_duration(text), UsageError) << text;
   }
 }
