@@ -1,74 +1,103 @@
-"""Times a model's forward pass in flashcaps and in ONNX Runtime, and its backbone alone in eager PyTorch.
+"""Times a model's forward pass in flashcaps, ONNX Runtime and OpenVINO, and DINOv2-small's in eager PyTorch.
 
-    python benchmarks/backbone.py RUN
+    python benchmarks/backbone.py RUN [--avx2] [--batch N]
 
-RUN must have started from `hf-hub:OWNER/NAME`. This needs timm or transformers, whichever that model is of.
+It needs the `openvino` package. `--avx2` holds all to AVX2 but ONNX Runtime, which has no such switch and is left out.
 """
 
+import argparse
 import importlib
 import json
 import multiprocessing
-import sys
+import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import onnx
 import onnxruntime
 import torch
 from torch import Tensor
 
 import flashcaps
+import script
 from baseline import keep_freed_pages
 from flashcaps._libraries import native
 from flashcaps._onnx import export_onnx
 from timing import median_seconds
 
-BATCH = 8
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 Forward = Callable[[Tensor], object]
 
 
-def source_of(run: Path) -> str:
-    return str(json.loads((run / "config.json").read_text())["weights"]).removeprefix("hf-hub:")
-
-
-def ours(run: Path, _exported: bytes) -> Forward:
-    keep_freed_pages()  # As the command does.
+def ours(run: Path) -> Forward:
     judge: Forward = native().Model(run).judge
     return judge
 
 
-def eager(run: Path, _exported: bytes) -> Forward:
-    keep_freed_pages()
-    name = source_of(run)
-    forward: Forward
-    if name.startswith("timm/"):
-        network = importlib.import_module("timm").create_model(f"hf-hub:{name}", pretrained=True)
-        forward = network.eval().to(memory_format=torch.channels_last).forward_features
-    else:
-        forward = importlib.import_module("transformers").AutoModel.from_pretrained(name, use_kernels=False).eval()
-    return forward
+def eager(in_bf16: bool) -> Forward:
+    return partial(script.class_tokens, in_bf16=in_bf16)
 
 
-def runtime(_run: Path, exported: bytes) -> Forward:
+def runtime(exported: bytes) -> Forward:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(exported, options)
     return lambda images: session.run(None, {"images": images.numpy()})
 
 
-def milliseconds(make: Callable[[Path, bytes], Forward], run: Path, exported: bytes, images: Tensor) -> float:
-    forward = make(run, exported)
+def openvino(exported: bytes, precision: str, shape: list[int]) -> Forward:
+    core: Any = importlib.import_module("openvino").Core()
+    model = core.read_model(exported, b"")
+    model.reshape(shape)
+    hints = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    compiled = core.compile_model(model, "CPU", hints)
+    return lambda images: compiled(images.numpy())
+
+
+def scores_alone(run: Path, in_int8: bool) -> bytes:
+    """Without the maps and the other outputs, which would only slow a rival."""
+    whole = onnx.shape_inference.infer_shapes(onnx.load_from_string(export_onnx(run, in_int8)))
+    return bytes(onnx.utils.Extractor(whole).extract_model(["images"], ["scores"]).SerializeToString())
+
+
+def milliseconds(make: Callable[[], Forward], images: Tensor) -> float:
+    keep_freed_pages()  # As the command does.
+    forward = make()
     with torch.no_grad():
-        return 1e3 * median_seconds([lambda: forward(images)], 4)[0] / len(images)
+        return 1e3 * median_seconds([lambda: forward(images)], 2)[0] / len(images)
 
 
-def main(run: Path) -> None:
-    images = torch.rand(BATCH, *flashcaps.load(run).module().input_shape)
-    exported = export_onnx(run)
+def contestants(run: Path, shape: list[int], avx2: bool) -> dict[str, Callable[[], Forward]]:
+    is_dinov2 = json.loads((run / "config.json").read_text())["weights"] == "hf-hub:facebook/dinov2-small"
+    exported, has_bf16 = scores_alone(run, False), script.HAS_BF16 and not avx2
+    found: dict[str, Callable[[], Forward]] = {"flashcaps": partial(ours, run)}
+    for precision in ["f32", "bf16"][: 1 + has_bf16]:
+        found[f"OpenVINO, {precision}"] = partial(openvino, exported, precision, shape)
+        if is_dinov2:
+            found[f"eager PyTorch, {precision}"] = partial(eager, precision == "bf16")
+    if not avx2:
+        found["ONNX Runtime, f32"] = partial(runtime, exported)
+    if is_dinov2 and not avx2:
+        found["ONNX Runtime, int8"] = partial(runtime, scores_alone(run, True))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--avx2", action="store_true")
+    parser.add_argument("--batch", type=int, nargs="+", default=[8])
+    arguments = parser.parse_args()
+    os.environ |= AVX2 if arguments.avx2 else {}
     # A process for each, since one's threads and heap slow another by up to a half.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        times = [pool.apply(milliseconds, (make, run, exported, images)) for make in (ours, eager, runtime)]
-    print(f"| `{source_of(run)}` |", *(f"{time:.1f} ms |" for time in times))
+        for batch in arguments.batch:
+            images = torch.rand(batch, *flashcaps.load(arguments.run).module().input_shape)
+            for name, make in contestants(arguments.run, list(images.shape), arguments.avx2).items():
+                print(f"| {name} | {batch} | {pool.apply(milliseconds, (make, images)):.1f} ms |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -2,13 +2,21 @@
 
 #include <hwy/targets.h>
 
+#include <cstdlib>
 #include <stdexcept>
 
 namespace flashcaps::kernels {
 namespace {
 
+// The variable that holds PyTorch to AVX2 holds these kernels too. A lower bit is a later instruction set.
+int64_t allowed_targets() {
+  const char* most = std::getenv("ATEN_CPU_CAPABILITY");
+  if (most != nullptr && std::string_view(most) == "avx2") hwy::DisableTargets(HWY_AVX2 - 1);
+  return hwy::SupportedTargets();
+}
+
 // Read once, because asking the CPU takes 0.1 ms in a virtual machine.
-const int64_t kSupported = hwy::SupportedTargets();  // NOLINT(bugprone-throwing-static-initialization)
+const int64_t kSupported = allowed_targets();  // NOLINT(bugprone-throwing-static-initialization)
 
 // Also read once, because choosing a target narrows what Highway reports as supported.
 const std::vector<int64_t>& runnable_targets() {
@@ -35,7 +43,7 @@ void use_simd_target(const std::string& name) {
 
 // Elsewhere, as on ARM, a widening product is no faster than one of floats.
 int fastest_integer_bits() {
-  const int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  const int64_t targets = kSupported & HWY_TARGETS;
   return (targets & HWY_AVX3_ZEN4) != 0 ? 8 : (targets & (HWY_AVX3 | HWY_AVX2)) != 0 ? 16 : 0;
 }
 
