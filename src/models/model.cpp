@@ -1,6 +1,9 @@
 #include "models/model.h"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include "ops/conv2d/inference.h"
 
 namespace flashcaps::models {
 namespace {
@@ -25,6 +28,18 @@ Model::Model(const Preset& preset, const DataShape& input, const tasks::Task& ta
 
 at::Tensor Model::normalise(const at::Tensor& images) const {
   return (images - input_mean_.value.view({-1, 1, 1})) / input_std_.value.view({-1, 1, 1});
+}
+
+// The maps of a few large images stay in the caches, and those of a whole batch would not.
+at::Tensor Model::features(const at::Tensor& images, nn::Mode mode) const {
+  constexpr int64_t kValuesAtOnce = 8 * 3 * 224 * 224;
+  if (mode == nn::Mode::kTrain || !ops::suits_inference(images) || images.numel() <= kValuesAtOnce)
+    return (*backbone)(normalise(images), mode);
+  const int64_t at_once =
+      kernels::round_up(std::max<int64_t>(1, kValuesAtOnce / images[0].numel()), at::get_num_threads());
+  std::vector<at::Tensor> pieces = images.split(at_once);
+  for (at::Tensor& piece : pieces) piece = (*backbone)(normalise(piece), mode);
+  return at::cat(pieces);
 }
 
 std::vector<at::Tensor> Model::windows_of(const at::Tensor& features) const {

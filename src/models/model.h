@@ -27,7 +27,7 @@ class Model {
   }
   // The two halves of forward(). The first is the backbone, whose result can be kept while it is frozen. A training
   // step gives `draws`, for Head::in_training().
-  at::Tensor features(const at::Tensor& images, nn::Mode mode) const { return (*backbone)(normalise(images), mode); }
+  at::Tensor features(const at::Tensor& images, nn::Mode mode) const;
   Output from_features(const at::Tensor& features, nn::Mode mode, std::span<const Random> draws = {}) const;
   // A faster features() for images of the data's size, with the weights as they are now. Null if this backbone has
   // none on its device.
