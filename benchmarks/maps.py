@@ -44,7 +44,7 @@ def faults_found(sources: Path, split: int, work: Path) -> dict[str, float]:
 
 
 def cost_of_hiding(sources: Path, name: str, work: Path) -> dict[str, float]:
-    """How far the predicted class's score falls on average, when a tenth of the patches take the image's mean colour."""
+    """How far the predicted class's score falls on average, when a tenth of the patches take the mean colour."""
     run = trained_on(sources, name, 200, 0, work)
     files = [of.file for of in hold_out(read_set(sources, name))[1][:200]]
     shown = flashcaps("explain", run, *files, "--out", work / f"{name}.png")

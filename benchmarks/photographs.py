@@ -33,12 +33,14 @@ class Protocol:
     splits: int
     flags: list[str] = field(default_factory=list)
     test_images: int | None = None
+    first_split: int = 0
 
 
 PROTOCOLS = {
     "usual": Protocol({"count": 200}, 3),
     "few": Protocol({"each": 5}, 3, test_images=400),
     "many": Protocol({"each": 200}, 1),
+    "intervals": Protocol({"count": 200}, 3, first_split=3),
     "time": Protocol({"count": 200}, 1, ["--time", "10m"], 400),
     "fp32": Protocol({"count": 200}, 1, ["--precision", "fp32"], 400),
     # A seventh of the script's time for an image, on the machine of the records.
@@ -78,13 +80,13 @@ def measure(sources: Path, name: str, protocol_name: str, work: Path, script: Sc
     pool, held_out = hold_out(read_set(sources, name))
     test = as_folders(held_out[: protocol.test_images], work / "test")
     runs = []
-    for split in range(protocol.splits):
+    for split in range(protocol.first_split, protocol.first_split + protocol.splits):
         train = as_folders(draw(pool, split, **protocol.sample), work / f"train{split}")
         run = work / f"run{split}"
         found = train_and_score(train, test, run, protocol.flags)
         if protocol.flags:
             found["without_flags"] = train_and_score(train, test, work / f"plain{split}", [])["accuracy"]
-        if protocol_name not in ("time", "fp32"):
+        if protocol_name not in ("time", "fp32", "intervals"):
             found["script"] = script.accuracy(train, test)
         if protocol_name == "usual":
             found["linear"] = flashcaps("eval", without_routing(run), "--data", test)["accuracy"]

@@ -7,6 +7,7 @@ from string import Template
 
 import claims
 import tables
+from photograph_tables import Photographs
 from records import Recipe, read_recipes
 
 HERE = Path(__file__).resolve().parent
@@ -60,7 +61,7 @@ UNLABELLED_ROWS = {
 }
 
 
-def page(recipes: dict[str, Recipe]) -> str:
+def page(recipes: dict[str, Recipe], photographs: Photographs) -> str:
     ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar10-long", "cifar100", "fashion-mnist")]
     generated = [
         recipe
@@ -77,6 +78,12 @@ def page(recipes: dict[str, Recipe]) -> str:
     ]
     by_class = ["bxsc-cifar10-capsnet", "bxsc-cifar10-infomax", "infomax-capsnet-cifar10"]
     return Template((HERE / "page.md").read_text()).substitute(
+        photographs=photographs.headline(),
+        other_runs=photographs.other_runs(),
+        trust=photographs.trust(),
+        intervals=photographs.intervals(),
+        faults=photographs.faults(),
+        hiding=photographs.hiding(),
         deep_capsnet=tables.long_runs(ours),
         heads=tables.short_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
         head_verdicts=claims.comparison_table(claims.HEADS, recipes),
@@ -105,7 +112,12 @@ HEADLINES = {
 }
 
 
-def with_headlines(readme: str, recipes: dict[str, Recipe]) -> str:
+def with_table(readme: str, table: str) -> str:
+    """In place of the one that has the same first heading."""
+    return re.sub(rf"(?m)^\| {table.split(' | ')[0].removeprefix('| ')} \|.*(\n\|.*)*", table, readme)
+
+
+def headlines(recipes: dict[str, Recipe]) -> str:
     header = ["Trained on one or two CPU cores", "Time", "Test accuracy, %", "Published"]
     rows = [
         [
@@ -117,16 +129,18 @@ def with_headlines(readme: str, recipes: dict[str, Recipe]) -> str:
         for name, title in HEADLINES.items()
         for recipe in [recipes[name]]
     ]
-    return re.sub(rf"(?m)^\| {header[0]}.*(\n\|.*)*", tables.markdown_table(header, rows), readme)
+    return tables.markdown_table(header, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, default=ROOT / "results")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--readme", type=Path, help="a file whose table of accuracies is written again")
+    parser.add_argument("--readme", type=Path, help="a file whose tables of accuracies are written again")
     arguments = parser.parse_args()
     recipes = read_recipes(ROOT / "recipes", arguments.results)
-    arguments.out.write_text(page(recipes))
+    photographs = Photographs(arguments.results / "photographs")
+    arguments.out.write_text(page(recipes, photographs))
     if arguments.readme:
-        arguments.readme.write_text(with_headlines(arguments.readme.read_text(), recipes))
+        for table in (photographs.headline(), headlines(recipes)):
+            arguments.readme.write_text(with_table(arguments.readme.read_text(), table))

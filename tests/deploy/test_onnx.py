@@ -140,5 +140,6 @@ def test_check_compares_large_photographs(photos, backbone, tmp_path):
     assert (exact["count"], exact["same_labels"], exact["differing"]) == (3, 3, [])
     assert exact["largest_difference"] < 0.005
     narrow = succeed("export", tmp_path / "run", "--check", photos, "--precision", "int8", "--out", tmp_path / "8.onnx")
-    assert narrow["check"]["same_labels"] == 60 and 1e-5 < narrow["check"]["largest_difference"] < 0.1
+    assert narrow["check"]["same_labels"] == 60
+    assert 1e-5 < narrow["check"]["largest_difference"] < 0.1
     assert (tmp_path / "8.onnx").stat().st_size < 0.6 * (tmp_path / "fp32.onnx").stat().st_size

@@ -51,10 +51,17 @@ def test_a_huge_channel_leaves_the_others_their_bits(has_8_bits):
     assert relative_error(transform(x, layers, has_8_bits), exact(x, layers)) < TOLERANCES[has_8_bits]
 
 
+@pytest.fixture
+def _restored_machine():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+    _native.use_simd_target(_native.simd_targets()[0])
+
+
 @both_widths
-def test_the_bits_depend_on_no_batch_thread_or_instruction_set(has_8_bits, request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
-    request.addfinalizer(lambda: _native.use_simd_target(_native.simd_targets()[0]))
+@pytest.mark.usefixtures("_restored_machine")
+def test_the_bits_depend_on_no_batch_thread_or_instruction_set(has_8_bits):
     layers, x = random_layers(128), torch.randn(3, 70, 128)
     whole = transform(x, layers, has_8_bits)
     # SSE2 has no fused multiply-add.
