@@ -11,7 +11,8 @@ import json
 import multiprocessing
 import os
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-import flashcaps
 import script
 from baseline import keep_freed_pages
 from flashcaps._libraries import native
@@ -28,12 +28,14 @@ from flashcaps._onnx import export_onnx
 from timing import median_seconds
 
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+ROUNDS = 5
 Forward = Callable[[Tensor], object]
+LOADED: list[Forward] = []  # In a contestant's own process.
 
 
 def ours(run: Path) -> Forward:
-    judge: Forward = native().Model(run).judge
-    return judge
+    forward: Forward = native().Model(run).forward
+    return forward
 
 
 def eager(in_bf16: bool) -> Forward:
@@ -56,17 +58,21 @@ def openvino(exported: bytes, precision: str, shape: list[int]) -> Forward:
     return lambda images: compiled(images.numpy())
 
 
+@cache
 def scores_alone(run: Path, in_int8: bool) -> bytes:
     """Without the maps and the other outputs, which would only slow a rival."""
     whole = onnx.shape_inference.infer_shapes(onnx.load_from_string(export_onnx(run, in_int8)))
     return bytes(onnx.utils.Extractor(whole).extract_model(["images"], ["scores"]).SerializeToString())
 
 
-def milliseconds(make: Callable[[], Forward], images: Tensor) -> float:
+def start(make: Callable[[], Forward]) -> None:
     keep_freed_pages()  # As the command does.
-    forward = make()
+    LOADED.append(make())
+
+
+def milliseconds(images: Tensor) -> float:
     with torch.no_grad():
-        return 1e3 * median_seconds([lambda: forward(images)], 2)[0] / len(images)
+        return 1e3 * median_seconds([lambda: LOADED[0](images)], 0.4)[0] / len(images)
 
 
 def contestants(run: Path, shape: list[int], avx2: bool) -> dict[str, Callable[[], Forward]]:
@@ -91,12 +97,17 @@ def main() -> None:
     parser.add_argument("--batch", type=int, nargs="+", default=[8])
     arguments = parser.parse_args()
     os.environ |= AVX2 if arguments.avx2 else {}
-    # A process for each, since one's threads and heap slow another by up to a half.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for batch in arguments.batch:
-            images = torch.rand(batch, *flashcaps.load(arguments.run).module().input_shape)
-            for name, make in contestants(arguments.run, list(images.shape), arguments.avx2).items():
-                print(f"| {name} | {batch} | {pool.apply(milliseconds, (make, images)):.1f} ms |", flush=True)
+    spawning = multiprocessing.get_context("spawn")
+    for batch in arguments.batch:
+        images = torch.rand(batch, *native().Model(arguments.run).input_shape)
+        makers = contestants(arguments.run, list(images.shape), arguments.avx2)
+        # A process for each, since one's threads and heap slow another by up to a half. They take turns, and each
+        # one's best round counts.
+        with ExitStack() as stack:
+            pools = [stack.enter_context(spawning.Pool(1, start, (make,))) for make in makers.values()]
+            rounds = [[pool.apply(milliseconds, (images,)) for pool in pools] for _ in range(ROUNDS)]
+        for name, times in zip(makers, zip(*rounds, strict=True), strict=True):
+            print(f"| {name} | {batch} | {min(times):.2f} ms |", flush=True)
 
 
 if __name__ == "__main__":
