@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <ATen/ThreadLocalState.h>
 
 #include "ops/conv2d/inference.h"
 
@@ -32,14 +33,20 @@ at::Tensor Model::normalise(const at::Tensor& images) const {
 
 // The maps of a few large images stay in the caches, and those of a whole batch would not.
 at::Tensor Model::features(const at::Tensor& images, nn::Mode mode) const {
-  constexpr int64_t kValuesAtOnce = 8 * 3 * 224 * 224;
-  if (mode == nn::Mode::kTrain || !ops::suits_inference(images) || images.numel() <= kValuesAtOnce)
-    return (*backbone)(normalise(images), mode);
-  const int64_t at_once =
-      kernels::round_up(std::max<int64_t>(1, kValuesAtOnce / images[0].numel()), at::get_num_threads());
-  std::vector<at::Tensor> pieces = images.split(at_once);
-  for (at::Tensor& piece : pieces) piece = (*backbone)(normalise(piece), mode);
-  return at::cat(pieces);
+  constexpr int64_t kLargeImage = int64_t{3} * 224 * 224;
+  const auto whole = [&](const at::Tensor& piece) { return (*backbone)(normalise(piece), mode); };
+  if (mode == nn::Mode::kTrain || !ops::suits_inference(images) || images.numel() <= kLargeImage) return whole(images);
+
+  const int64_t like_one = std::max<int64_t>(1, kLargeImage / images[0].numel());
+  const int64_t threads = at::get_num_threads();
+  const bool is_by_threads = backbone->is_light && !at::GradMode::is_enabled() && images.size(0) >= like_one * threads;
+  std::vector<at::Tensor> pieces = images.split(is_by_threads ? like_one : kernels::round_up(4 * like_one, threads));
+  const at::ThreadLocalState callers_modes;
+  (is_by_threads ? ops::parallel_for : kernels::kOnThisThread)(std::ssize(pieces), [&](int64_t begin, int64_t end) {
+    const at::ThreadLocalStateGuard same_modes(callers_modes);
+    for (int64_t at = begin; at < end; ++at) pieces[at] = whole(pieces[at]);
+  });
+  return pieces.size() == 1 ? pieces.front() : at::cat(pieces);
 }
 
 std::vector<at::Tensor> Model::windows_of(const at::Tensor& features) const {

@@ -49,6 +49,7 @@ class BatchNorm {
 
   // A frozen one keeps its statistics too.
   bool learns(Mode mode) const { return moves(mean_, mode) && weight_.lr_scale > 0; }
+  bool is_fixed() const { return weight_.is_fixed; }
   // Normalises x [B,channels,...] by its own statistics, and moves the stored ones towards them.
   at::Tensor on_batch(const at::Tensor& x) const;
   StoredNorm stored() const { return {weight_.value, bias_.value, mean_.value, variance_.value, epsilon_}; }

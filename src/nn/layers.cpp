@@ -85,27 +85,51 @@ Conv::Conv(Parameters& parameters, const std::string& name, const ConvOptions& o
   }
 }
 
-at::Tensor Conv::operator()(const at::Tensor& x, Mode mode) const {
-  const at::Tensor y = activated(x, mode);
+at::Tensor Conv::operator()(const at::Tensor& x, Mode mode, const at::Tensor& residual) const {
+  const ops::FixedConv* fixed = fixed_for(x, mode);
+  const at::Tensor y = fixed != nullptr ? (*fixed)(x, options_.activation, residual)
+                       : residual.defined()
+                           ? ops::add_and_activate(activated(x, mode, Activation::kNone), residual, options_.activation)
+                           : activated(x, mode, options_.activation);
   return options_.pool == Pool::kAfterActivation ? ops::max_pool(y, options_.pool_keeps_edge) : y;
 }
 
-at::Tensor Conv::activated(const at::Tensor& x, Mode mode) const {
+const ops::FixedConv* Conv::fixed_for(const at::Tensor& x, Mode mode) const {
+  const bool is_depthwise =
+      options_.groups > 1 && options_.groups == options_.inputs && options_.groups == options_.outputs;
+  const bool is_plain = options_.extent == Extent::kSquare && options_.dilation == 1 && !options_.gelu &&
+                        options_.pool != Pool::kBeforeNorm && (options_.groups == 1 || is_depthwise);
+  const bool is_fixed = weight_.is_fixed && (!norm_ || (norm_->is_fixed() && !norm_->learns(mode)));
+  if (!is_plain || !is_fixed || !ops::FastConvolutions::are_allowed() || !ops::suits_inference({x, weight_.value}))
+    return nullptr;
+  std::call_once(fixed_->made, [&] {
+    const c10::InferenceMode outlives_this_call(false);
+    const at::NoGradGuard no_grad;
+    const auto [weight, bias] =
+        norm_ ? norm_->stored().fold_into(weight_.value)
+              : std::pair(weight_.value.detach(),
+                          bias_ != nullptr ? bias_->value.detach() : weight_.value.new_zeros({options_.outputs}));
+    fixed_->conv.emplace(weight, bias, options_.stride, options_.padding, is_depthwise);
+  });
+  return &fixed_->conv.value();
+}
+
+at::Tensor Conv::activated(const at::Tensor& x, Mode mode, Activation activation) const {
   const std::optional<at::Tensor> own_bias = bias_ != nullptr ? std::optional(bias_->value) : std::nullopt;
   // The norm cannot be folded in before a pool: a negative scale would turn the maximum into the minimum.
   if (options_.pool == Pool::kBeforeNorm || options_.gelu) {
     at::Tensor y = convolve(x, weight_.value, own_bias, Activation::kNone);
     if (options_.pool == Pool::kBeforeNorm) y = ops::max_pool(y, options_.pool_keeps_edge);
-    if (!norm_) return activate_in_place(y, options_.activation);
-    return options_.gelu ? norm_->then_gelu(y, mode) : activate_in_place((*norm_)(y, mode), options_.activation);
+    if (!norm_) return activate_in_place(y, activation);
+    return options_.gelu ? norm_->then_gelu(y, mode) : activate_in_place((*norm_)(y, mode), activation);
   }
-  if (!norm_) return convolve(x, weight_.value, own_bias, options_.activation);
+  if (!norm_) return convolve(x, weight_.value, own_bias, activation);
   // One value a channel has no spread to normalise by.
   if (norm_->learns(mode) && x.size(0) * convolved_side(x.size(2)) * convolved_side(x.size(3)) > 1) {
-    return activate_in_place(norm_->on_batch(convolve(x, weight_.value, {}, Activation::kNone)), options_.activation);
+    return activate_in_place(norm_->on_batch(convolve(x, weight_.value, {}, Activation::kNone)), activation);
   }
   const auto [weight, bias] = norm_->stored().fold_into(weight_.value);
-  return convolve(x, weight, bias, options_.activation);
+  return convolve(x, weight, bias, activation);
 }
 
 at::Tensor Conv::convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <mutex>
+
 #include "nn/batch_norm.h"
 #include "ops/conv2d/conv2d.h"
+#include "ops/conv2d/fixed.h"
 #include "ops/transformer/transformer.h"
 
 namespace flashcaps::nn {
@@ -94,7 +97,8 @@ class Conv {
   Conv(Parameters& parameters, const std::string& name, const ConvOptions& options);
 
   // [B,inputs,H,W] -> [B,outputs,output_side(H),output_side(W)]
-  at::Tensor operator()(const at::Tensor& x, Mode mode) const;
+  // Any `residual` is added before the activation.
+  at::Tensor operator()(const at::Tensor& x, Mode mode, const at::Tensor& residual = {}) const;
   int64_t output_side(int64_t side) const {
     const int64_t convolved = convolved_side(side);
     return options_.pool == Pool::kNone ? convolved : (convolved + (options_.pool_keeps_edge ? 1 : 0)) / 2;
@@ -104,7 +108,9 @@ class Conv {
   }
 
  private:
-  at::Tensor activated(const at::Tensor& x, Mode mode) const;
+  // Null unless the weights are fixed and our kernels can do the whole layer.
+  const ops::FixedConv* fixed_for(const at::Tensor& x, Mode mode) const;
+  at::Tensor activated(const at::Tensor& x, Mode mode, ops::Activation activation) const;
   at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                       ops::Activation activation) const;
 
@@ -112,6 +118,13 @@ class Conv {
   const Parameter& weight_;
   const Parameter* bias_ = nullptr;
   std::optional<BatchNorm> norm_;
+
+  // Made by the first pass that can use it.
+  struct Fixed {
+    std::once_flag made;
+    std::optional<ops::FixedConv> conv;
+  };
+  std::shared_ptr<Fixed> fixed_ = std::make_shared<Fixed>();
 };
 
 // Half precision becomes fp32, and float64 stays.

@@ -15,6 +15,7 @@ namespace {
 void assign(Parameter& parameter, const at::Tensor& value, at::Device device) {
   parameter.value = at::empty(parameter.shape, at::device(device).dtype(at::kFloat), parameter.layout).copy_(value);
   parameter.value.set_requires_grad(parameter.lr_scale > 0);
+  parameter.is_fixed = parameter.lr_scale == 0;
 }
 
 }  // namespace
@@ -55,6 +56,7 @@ void Parameters::load(const NamedTensors& tensors, at::Device device) {
                   parameter.shape);
     }
     assign(parameter, found->second, device);
+    parameter.is_fixed = true;
   }
   if (tensors.size() != parameters_.size()) {
     throw Error("there are {} tensors, expected {}", tensors.size(), parameters_.size());
@@ -65,6 +67,7 @@ void Parameters::borrow(const std::vector<at::Tensor>& values, const std::map<si
   are_borrowed_ = true;
   for (size_t at = 0; at < parameters_.size(); ++at) {
     parameters_[at].value = values.at(at);
+    parameters_[at].is_fixed = false;
     parameters_[at].control = controls.contains(at) ? std::optional(controls.at(at)) : std::nullopt;
   }
 }

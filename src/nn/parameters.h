@@ -33,7 +33,8 @@ struct Parameter {
   double momentum = 0;                 // Of a batch norm's mean: how far a batch moves its statistics.
   std::optional<double> weight_decay;  // In place of the run's, and relative to its own rate.
   std::optional<StatisticControl> control;
-  at::Tensor value;  // Undefined until allocated.
+  bool is_fixed = false;  // Its value will not change, so what is computed from it may be kept.
+  at::Tensor value;       // Undefined until allocated.
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;
@@ -53,7 +54,8 @@ class Parameters {
 
   // A parameter's first value is the one `given`, or else depends only on the seed and its name.
   void initialise(uint64_t seed, const NamedTensors& given, at::Device device);
-  // Throws unless `tensors` has exactly the declared names and shapes.
+  // Throws unless `tensors` has exactly the declared names and shapes. They are then fixed: a run starts by
+  // initialise().
   void load(const NamedTensors& tensors, at::Device device);
 
   // Uses these very tensors, one for each parameter in order, so that gradients reach their owner.

@@ -1,4 +1,4 @@
-"""The products and depthwise convolutions that serve while no gradient is needed."""
+"""The products and convolutions that serve while no gradient is needed."""
 
 import random
 
@@ -31,14 +31,17 @@ def test_a_symmetric_product_is_whole(rows):
     assert relative_error(torch.ops.flashcaps._matrix_product(x, x.T, True), x.double() @ x.double().T) < 1e-5
 
 
-def test_depthwise_matches_float64():
+@pytest.mark.parametrize("is_depthwise", [False, True])
+def test_a_fixed_convolution_matches_float64(is_depthwise):
     torch.manual_seed(0)
     draw = random.Random(0).randint
-    for case in range(60):
-        channels, kernel, stride = draw(1, 70), draw(1, 7), draw(1, 3)
+    for case in range(120):
+        inputs, kernel, stride = draw(2, 4 if case % 7 == 0 else 70), [1, 2, 3, 3, 5, 7][draw(0, 5)], draw(1, 2)
+        groups, outputs = (inputs, inputs) if is_depthwise else (1, draw(1, 300))
         padding = draw(0, kernel - 1)
-        x = torch.randn(draw(1, 3), channels, *(draw(max(1, kernel - 2 * padding), 20) for _ in range(2)))
-        weight, bias = torch.randn(channels, 1, kernel, kernel), torch.randn(channels)
-        exact = F.conv2d(x.double(), weight.double(), bias.double(), stride, padding, groups=channels)
-        ours = torch.ops.flashcaps._depthwise_conv2d(x, weight, bias, stride, padding, case % 5)
-        assert relative_error(ours, ACTIVATIONS[case % 5](exact)) < 1e-5
+        x = torch.randn(draw(1, 3), inputs, *(draw(max(1, kernel - 2 * padding), 20) for _ in range(2)))
+        weight, bias = torch.randn(outputs, inputs // groups, kernel, kernel), torch.randn(outputs)
+        exact = F.conv2d(x.double(), weight.double(), bias.double(), stride, padding, groups=groups)
+        residual = torch.randn(exact.shape) if case % 3 == 0 else None
+        ours = torch.ops.flashcaps._fixed_conv2d(x, weight, bias, residual, stride, padding, case % 5)
+        assert relative_error(ours, ACTIVATIONS[case % 5](exact + (0 if residual is None else residual))) < 1e-5

@@ -51,6 +51,7 @@ class Backbone {
   int64_t patches_per_position = 1;
   ImageSize patch_grid{};
   std::vector<std::string> blocks;  // How the names of each block's parameters start, if it can be unfrozen by blocks.
+  bool is_light = false;            // Its weights are so few that each thread had better predict whole images alone.
   double floats_per_image = 0;      // Of its layers' outputs.
 };
 

@@ -74,8 +74,7 @@ class MobileBlock {
       const at::Tensor gate = at::hardsigmoid(gate_[1](gate_[0](y.mean({2, 3}, true), mode).relu(), mode));
       y = gate.requires_grad() ? y * gate : y.mul_(gate);
     }
-    y = convs_.back()(y, mode);
-    return is_residual_ ? y.add_(x) : y;
+    return convs_.back()(y, mode, is_residual_ ? x : at::Tensor());
   }
 
  private:
@@ -92,6 +91,7 @@ class Mobilenet final : public Backbone {
       return ImageSize{(size.height + by - 1) / by, (size.width + by - 1) / by};
     };
     group = "mobilenet";
+    is_light = true;
     shape = {16, shrunk(data_shape.size, 2)};
     std::map<int, int> in_stage;
     for (const MobileBlockShape& block : variant_in(kMobilenetSizes, options).blocks) {

@@ -35,16 +35,15 @@ class ResnetBlock {
     const bool is_bottleneck = outputs > width;
     if (is_bottleneck) add(normed_conv(inputs, width, 1, 1, Activation::kRelu));
     add(normed_conv(is_bottleneck ? width : inputs, width, 3, stride, Activation::kRelu));
-    add(normed_conv(width, outputs, is_bottleneck ? 1 : 3, 1, Activation::kNone));
+    add(normed_conv(width, outputs, is_bottleneck ? 1 : 3, 1, Activation::kRelu));
     if (inputs != outputs)
       shortcut_.emplace(parameters, name + "downsample", normed_conv(inputs, outputs, 1, stride, Activation::kNone));
   }
 
   at::Tensor operator()(const at::Tensor& x, nn::Mode mode) const {
     at::Tensor y = x;
-    for (const nn::Conv& conv : convs_) y = conv(y, mode);
-    const at::Tensor skipped = shortcut_ ? (*shortcut_)(x, mode) : x;
-    return (y.requires_grad() ? y + skipped : y.add_(skipped)).relu_();
+    for (const nn::Conv& conv : std::span(convs_).first(convs_.size() - 1)) y = conv(y, mode);
+    return convs_.back()(y, mode, shortcut_ ? (*shortcut_)(x, mode) : x);
   }
 
  private:

@@ -55,6 +55,7 @@ bool suits_windows(const at::Tensor& x, const at::Tensor& weight) {
 
 FastConvolutions::FastConvolutions(bool allowed) : were_allowed_(std::exchange(fast_allowed, allowed)) {}
 FastConvolutions::~FastConvolutions() { fast_allowed = were_allowed_; }
+bool FastConvolutions::are_allowed() { return fast_allowed; }
 
 at::Tensor activate_in_place(at::Tensor x, Activation activation) {
   switch (activation) {

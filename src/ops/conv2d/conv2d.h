@@ -27,6 +27,8 @@ class FastConvolutions {
   FastConvolutions(const FastConvolutions&) = delete;
   FastConvolutions& operator=(const FastConvolutions&) = delete;
 
+  static bool are_allowed();
+
  private:
   bool were_allowed_;
 };

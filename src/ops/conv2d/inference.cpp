@@ -50,7 +50,7 @@ at::Tensor depthwise_conv2d(const at::Tensor& x, const at::Tensor& weight, const
                             int64_t stride, int64_t padding, Activation activation) {
   const int64_t kernel = weight.size(2);
   if (!suits_inference({x, weight, bias.value_or(x)}) || x.size(1) != weight.size(0) ||
-      std::min(x.size(2), x.size(3)) + 2 * padding < kernel) {
+      !kernels::has_depthwise_kernel(kernel, stride) || std::min(x.size(2), x.size(3)) + 2 * padding < kernel) {
     return activate_in_place(at::conv2d(x, weight, bias, both(stride), both(padding), both(1), weight.size(0)),
                              activation);
   }
@@ -69,12 +69,6 @@ TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
               [](const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias,
                  int64_t activation) { return ops::linear(x, weight, bias, static_cast<Activation>(activation)); });
   library.def("_matrix_product(Tensor left, Tensor right, bool is_symmetric) -> Tensor", &matrix_product);
-  library.def(
-      "_depthwise_conv2d(Tensor x, Tensor weight, Tensor? bias, int stride, int padding, int activation) -> Tensor",
-      [](const at::Tensor& x, const at::Tensor& weight, const std::optional<at::Tensor>& bias, int64_t stride,
-         int64_t padding, int64_t activation) {
-        return depthwise_conv2d(x, weight, bias, stride, padding, static_cast<Activation>(activation));
-      });
 }
 
 }  // namespace flashcaps::ops

@@ -58,7 +58,23 @@ void tiled_conv_backward(const ConvCall& call, const ConvGradients& grads, int64
 void patch_conv_forward(const ConvCall& call, ParallelFor parallel_for);
 void patch_conv_backward(const ConvCall& call, const ConvGradients& grads, ParallelFor parallel_for);
 
+// For weights that do not change. The outputs are padded with zeros to a multiple of kPackedColumns.
+inline constexpr int64_t kPackedColumns = 16;
+struct PackedConvCall {
+  ConvShape shape;
+  Activation activation;  // None, ReLU or hard swish.
+  const float* input;     // [B,H,W,C]
+  const float* weight;    // [O / kPackedColumns,k,k,C,kPackedColumns]
+  const float* bias;      // [O]
+  const float* residual;  // As the output, to which it is added before the activation; optional
+  float* output;          // [B,OH,OW,O], not padded
+};
+void packed_conv_forward(const PackedConvCall& call, ParallelFor parallel_for);
+
 // Each channel has a filter of its own, so the weight is [k,k,C]. All arrays are fp32.
+constexpr bool has_depthwise_kernel(int64_t kernel, int64_t stride) {
+  return ((kernel == 3 || kernel == 5) && (stride == 1 || stride == 2)) || (kernel == 7 && stride == 1);
+}
 void depthwise_conv_forward(const ConvCall& call, ParallelFor parallel_for);
 
 }  // namespace flashcaps::kernels

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "kernels/cpu/conv/conv.h"
 
 // clang-format off
@@ -11,62 +13,70 @@ HWY_BEFORE_NAMESPACE();
 namespace flashcaps::kernels::HWY_NAMESPACE {
 namespace {
 
-// kPixels neighbouring outputs of one row, for one panel of channels. Several must lie clear of the side padding.
-template <int kPixels, bool kWholePanel>
-HWY_INLINE void filter_pixels(const ConvCall& call, int64_t image, int64_t y, int64_t x, int64_t channel,
-                              int64_t first_output) {
+// The usual widths are multiples of it.
+constexpr int kBlockPixels = 7;
+
+// Neighbouring outputs of one row, for one vector of channels. Each input is loaded once for all that it reaches.
+template <int kKernel, int kStride>
+HWY_INLINE void filter_block(const ConvCall& call, int64_t image, int64_t y, int64_t x, int64_t channel, int64_t count,
+                             float* output) {
+  const Floats tag;
   const ConvShape& shape = call.shape;
-  const int64_t channels = shape.inputs;
-  const int64_t count = kWholePanel ? kPanel : channels - channel;
-  const int64_t top = y * shape.stride - shape.padding;
-  const int64_t left = x * shape.stride - shape.padding;
-  const int64_t pixel_step = shape.stride * channels;
-  const Values input{call.input.data};
-  const Values weight{call.weight.data};
-  Panel sums[kPixels];
-  FLASHCAPS_UNROLL
-  for (Panel& sum : sums) sum = load_bias(call.bias, channel, count);
-  const int64_t last_column = std::min(shape.kernel, shape.width - left);
-  for (int64_t row = std::max<int64_t>(0, -top); row < std::min(shape.kernel, shape.height - top); ++row) {
-    const int64_t start = ((image * shape.height + top + row) * shape.width + left) * channels + channel;
-    for (int64_t column = std::max<int64_t>(0, -left); column < last_column; ++column) {
-      const Panel tap = load_panel(weight, (row * shape.kernel + column) * channels + channel, count);
+  const int64_t channels = shape.inputs, width = shape.width;
+  const int64_t top = y * kStride - shape.padding, left = x * kStride - shape.padding;
+  auto sums = Pack<kBlockPixels>::from([&](int) FLASHCAPS_INLINE_LAMBDA {
+    return call.bias == nullptr ? hn::Zero(tag) : load_at_most(tag, call.bias + channel, count);
+  });
+  for (int64_t row = std::max<int64_t>(0, -top); row < std::min<int64_t>(kKernel, shape.height - top); ++row) {
+    const float* weights = static_cast<const float*>(call.weight.data) + row * kKernel * channels + channel;
+    const float* inputs =
+        static_cast<const float*>(call.input.data) + (image * shape.height + top + row) * width * channels + channel;
+    const auto taps = Pack<kKernel>::from(
+        [&](int tap) FLASHCAPS_INLINE_LAMBDA { return load_at_most(tag, weights + tap * channels, count); });
+    _Pragma("GCC unroll 20") for (int column = 0; column < (kBlockPixels - 1) * kStride + kKernel; ++column) {
+      if (static_cast<uint64_t>(left + column) >= static_cast<uint64_t>(width)) continue;
+      const auto input = load_at_most(tag, inputs + (left + column) * channels, count);
       FLASHCAPS_UNROLL
-      for (int p = 0; p < kPixels; ++p)
-        sums[p] = sums[p].plus_product(tap, load_panel(input, start + column * channels + p * pixel_step, count));
+      for (int p = 0; p < kBlockPixels; ++p) {
+        const int tap = column - p * kStride;
+        if (tap >= 0 && tap < kKernel) sums.parts[p] = hn::MulAdd(taps.parts[tap], input, sums.parts[p]);
+      }
     }
   }
+  const int64_t pixels = shape.out_width() - x;
   FLASHCAPS_UNROLL
-  for (int p = 0; p < kPixels; ++p)
-    store_panel(activate_any(sums[p], call.activation), {call.output.data}, first_output + p * channels + channel,
-                count);
+  for (int p = 0; p < kBlockPixels; ++p) {
+    const auto sum = sums.parts[p];
+    if (p < pixels)
+      store_at_most(activate_any({sum, sum}, call.activation).parts[0], tag, output + p * channels + channel, count);
+  }
+}
+
+// Rows are numbered through all images.
+template <int kKernel, int kStride>
+void filter_rows_by(const ConvCall& given, int64_t first_row, int64_t last_row) {
+  ConvCall call = given;  // A copy, which the stores cannot change.
+  call.shape.stride = kStride;
+  const int64_t height = call.shape.out_height(), width = call.shape.out_width(), channels = call.shape.inputs;
+  for (int64_t row = first_row; row < last_row; ++row) {
+    const int64_t image = row / height, y = row % height;
+    for (int64_t x = 0; x < width; x += kBlockPixels) {
+      float* output = static_cast<float*>(call.output.data) + (row * width + x) * channels;
+      int64_t channel = 0;
+      for (; channel + kVectorLanes <= channels; channel += kVectorLanes)
+        filter_block<kKernel, kStride>(call, image, y, x, channel, kVectorLanes, output);
+      if (channel < channels) filter_block<kKernel, kStride>(call, image, y, x, channel, channels - channel, output);
+    }
+  }
+}
+
+void filter_rows(const ConvCall& call, int64_t first_row, int64_t last_row) {
+  static constexpr std::array kFilters{filter_rows_by<3, 1>, filter_rows_by<3, 2>, filter_rows_by<5, 1>,
+                                       filter_rows_by<5, 2>, filter_rows_by<7, 1>};
+  kFilters.at(call.shape.kernel + call.shape.stride - 4)(call, first_row, last_row);
 }
 
 }  // namespace
-
-// Rows are numbered through all images.
-void filter_rows(const ConvCall& call, int64_t first_row, int64_t last_row) {
-  const ConvShape& shape = call.shape;
-  const int64_t height = shape.out_height();
-  const int64_t width = shape.out_width();
-  const int64_t first_clear = std::min(width, ceil_div(shape.padding, shape.stride));
-  const int64_t last_clear = std::max(first_clear, width - first_clear);
-  for (int64_t row = first_row; row < last_row; ++row) {
-    const int64_t image = row / height;
-    const int64_t y = row % height;
-    const auto filter = [&](int64_t x, auto pixels) HWY_ATTR {
-      const int64_t first_output = (row * width + x) * shape.inputs;
-      int64_t channel = 0;
-      for (; channel + kPanel <= shape.inputs; channel += kPanel)
-        filter_pixels<pixels(), true>(call, image, y, x, channel, first_output);
-      if (channel < shape.inputs) filter_pixels<pixels(), false>(call, image, y, x, channel, first_output);
-    };
-    for_blocks<1>(first_clear, filter);
-    for_blocks<4>(last_clear, filter, first_clear);
-    for_blocks<1>(width, filter, last_clear);
-  }
-}
-
 }  // namespace flashcaps::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
