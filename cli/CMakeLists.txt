@@ -1,7 +1,7 @@
 # The Python package links this too.
 add_library(flashcaps_cli OBJECT
   run.cpp command.cpp train.cpp eval.cpp predict.cpp search.cpp report.cpp export.cpp inspect.cpp bench.cpp
-  reproduce.cpp json.cpp explain.cpp threshold.cpp)
+  reproduce.cpp json.cpp explain.cpp threshold.cpp review.cpp)
 target_link_libraries(flashcaps_cli PUBLIC flashcaps PRIVATE CLI11::CLI11)
 target_include_directories(flashcaps_cli PUBLIC .)
 target_compile_options(flashcaps_cli PRIVATE -O1)

@@ -15,6 +15,7 @@ void add_eval(CLI::App& app);
 void add_threshold(CLI::App& app);
 void add_predict(CLI::App& app);
 void add_explain(CLI::App& app);
+void add_review(CLI::App& app);
 void add_embed(CLI::App& app);
 void add_neighbors(CLI::App& app);
 void add_report(CLI::App& app);

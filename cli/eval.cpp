@@ -62,6 +62,14 @@ void print_pairs(const eval::PairScores& pairs, const api::EvalResult& result) {
         percent(pairs.whole_map.labels_found), percent(result.metrics.accuracy));
 }
 
+void print_group_scores(const eval::GroupScores& groups) {
+  const tasks::Metrics& score = groups.metrics;
+  print("\neach of {} groups as a whole: {} {} ({} to {}), ROC AUC {}\n", score.count,
+        score.micro_f1 ? "exact matches" : "accuracy", percent(score.accuracy), percent(score.interval[0]),
+        percent(score.interval[1]), decimal(score.named("roc_auc")));
+  if (groups.mixed > 0) print("left out {} groups whose images have different labels\n", groups.mixed);
+}
+
 void print_mass(const std::vector<eval::CarryingParents>& layers) {
   print("\nparents that carry mass\n");
   for (const auto& [layer, parents, mean_carrying, ever_carrying] : layers)
@@ -98,6 +106,7 @@ void print_caveats(const eval::Caveats& caveats) {
 void print_evaluation(const api::EvalResult& result) {
   print_caveats(result.caveats);
   result.pairs ? print_pairs(*result.pairs, result) : print_score(result);
+  if (result.groups) print_group_scores(*result.groups);
   if (!result.mass.empty()) print_mass(result.mass);
   if (result.probes) print_probes(*result.probes);
   if (!result.robustness.empty()) print_robustness(result.robustness);

@@ -8,6 +8,7 @@ void to_json(Json& json, const TrainResult& result) {
   json = {{"run", result.run}, {"device", result.device}, {"steps", result.steps}, {"best", result.best}};
   if (result.weights) json["weights"] = *result.weights;
   if (result.cross_validation) json["cross_validation"] = *result.cross_validation;
+  if (result.changes) json["changes"] = *result.changes;
   if (result.record) json["result"] = *result.record;
   json["report"] = result.report;
 }
@@ -32,6 +33,10 @@ void to_json(Json& json, const EvalResult& result) {
   if (result.pairs) json.update(*result.pairs);
   (result.pairs ? json["singles"] : json).update(result.metrics.to_json(result.classes));
   json["mass"] = result.mass;
+  if (result.groups) {
+    json["groups"] = result.groups->metrics.to_json(result.classes);
+    json["groups"]["mixed"] = result.groups->mixed;
+  }
   for (const auto& [warp, strength, accuracy] : result.robustness)
     json["robustness"][warp].push_back({{"strength", strength}, {"accuracy", accuracy}});
   if (result.curves) json["curves"] = *result.curves;

@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "base/text.h"
 #include "command.h"
 #include "io/csv.h"
 
@@ -49,14 +50,48 @@ void print_as_json(const api::ImagePrediction& prediction, bool first) {
   print("{}{}", first ? '[' : ',', array_of_one.substr(1, array_of_one.size() - 3));
 }
 
+void print_sorting(const api::SortResult& result) {
+  for (const auto& [name, count] : result.folders) print("{:>7}  {}\n", count, (result.folder / name).string());
+  print("sorted {} of {} images ({}) into classes; {} are doubtful, and {} unlike the training images\n", result.sorted,
+        result.count, percent(static_cast<double>(result.sorted) / static_cast<double>(result.count)), result.doubtful,
+        result.unknown);
+  if (result.held_out_precision) {
+    print(
+        "an image is doubtful below a probability of {}; {} of the held-out images reach that, and {} of those are "
+        "right\n",
+        decimal(result.least_confidence), percent(result.held_out_share), percent(result.held_out_precision));
+  }
+  if (result.already_there > 0) print("{} were there already, and stay where they are\n", result.already_there);
+}
+
+// "0.98", "98%" or "98"
+double parse_precision(const std::string& text) {
+  const bool is_percent = text.ends_with('%');
+  double value = 0;
+  if (!CLI::detail::lexical_cast(trimmed(text.substr(0, text.size() - (is_percent ? 1 : 0))), value))
+    throw UsageError("--precision must look like 0.98 or 98%, got '{}'", text);
+  return is_percent || value > 1 ? value / 100 : value;
+}
+
 }  // namespace
 
 void add_predict(CLI::App& app) {
   const auto request = std::make_shared<api::PredictRequest>();
   CLI::App* command = app.add_subcommand("predict", "Classify images");
   CLI::Option* json = add_json_flag(*command);
-  const CLI::Option* csv = command->add_flag("--csv", "Print the result as CSV")->excludes(json);
+  CLI::Option* csv = command->add_flag("--csv", "Print the result as CSV")->excludes(json);
+  const auto sorting = std::make_shared<api::SortRequest>();
+  CLI::Option* sorts = command->add_option("--sort-into", sorting->folder, "Copy each image into a folder of its class")
+                           ->type_name("FOLDER")
+                           ->excludes(csv);
+  command
+      ->add_option_function<std::string>(
+          "--precision", [=](const std::string& text) { sorting->precision = parse_precision(text); },
+          "The share of the sorted images that must be right; more of them then count as doubtful")
+      ->type_name("98%")
+      ->needs(sorts);
   command->callback([=] {
+    if (*sorts) return print_result(json, api::sort_images(*request, *sorting), print_sorting);
     const auto show = *json ? print_as_json : *csv ? print_as_csv : print_as_text;
     bool first = true;
     api::predict(*request, [&](const auto& prediction) { show(prediction, std::exchange(first, false)); });
@@ -67,9 +102,11 @@ void add_predict(CLI::App& app) {
   command->add_option("--topk", request->topk, "Classes to list for each image")
       ->check(positive())
       ->capture_default_str();
-  command->add_option_function<std::string>(
-      "--image-size", [=](const std::string& size) { request->image_size = config::parse_image_size(size); },
-      "N or HxW, larger than the model's: it then looks for each class all over the image");
+  command
+      ->add_option_function<std::string>(
+          "--image-size", [=](const std::string& size) { request->image_size = config::parse_image_size(size); },
+          "N or HxW, larger than the model's: it then looks for each class all over the image")
+      ->excludes(sorts);
   add_reading_options(*command, request->reading);
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());
   add_compute_options(*command, request->compute);

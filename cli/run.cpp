@@ -59,7 +59,8 @@ ExitCode parse_and_run(const std::vector<std::string>& arguments, const Python& 
   app.get_formatter()->enable_footer_formatting(false);
 #endif
   add_train(app, python);
-  for (const auto add : {add_eval, add_threshold, add_predict, add_explain, add_embed, add_neighbors, add_report})
+  for (const auto add :
+       {add_eval, add_threshold, add_predict, add_explain, add_review, add_embed, add_neighbors, add_report})
     add(app);
   add_export(app, python);
   for (const auto add : {add_inspect, add_bench, add_reproduce}) add(app);

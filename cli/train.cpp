@@ -43,6 +43,24 @@ void print_cross_validation(const api::CrossValidatedScore& score) {
   print("{}, cross-validated in {} folds of {} training images\n", figure, score.folds, score.count);
 }
 
+void print_changes(const api::Changes& changes) {
+  constexpr size_t kMostRows = 100;
+  print("since the earlier model: {} new images and {} gone", changes.new_images, changes.gone_images);
+  if (!changes.new_classes.empty()) print("; new classes: {}", fmt::format("{}", fmt::join(changes.new_classes, ", ")));
+  if (!changes.gone_classes.empty())
+    print("; no longer known, for lack of images: {}", fmt::format("{}", fmt::join(changes.gone_classes, ", ")));
+  print("\n");
+  if (changes.count == 0) return print("no image is new to both models, so they are not compared\n");
+  print("accuracy {} before and {} now, on {} images that each scored without having learnt from them\n",
+        percent(changes.accuracy_before), percent(changes.accuracy_after), changes.count);
+  if (changes.per_class.size() > kMostRows) return;
+  constexpr const char* kRow = "{:>7} {:>14} {:>6} {:>10} {:>6}  {}\n";
+  print(kRow, "images", "recall before", "now", "F1 before", "now", "class");
+  for (const api::Changes::Class& of : changes.per_class)
+    print(kRow, of.count, decimal(of.recall_before), decimal(of.recall_after), decimal(of.f1_before),
+          decimal(of.f1_after), of.label);
+}
+
 void print_training(const api::TrainResult& result) {
   print("trained {} steps into {}\n", result.steps, result.run.string());
   if (result.cross_validation) {
@@ -51,6 +69,7 @@ void print_training(const api::TrainResult& result) {
     print_best_epoch(*result.best);
   }
   if (result.record) print("test accuracy {}\n", percent(result.recorded_accuracy));
+  if (result.changes) print_changes(*result.changes);
   print("report: {}\n", result.report.string());
 }
 

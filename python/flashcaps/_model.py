@@ -57,12 +57,14 @@ def _pieces(images: Any) -> Iterator[tuple[list[NativeInput], int | None]]:
         return
     piece: list[NativeInput] = []
     size = 0
+    progress = native().Progress("image", len(images))
     for count, image in enumerate(images if is_list else (x for x, _ in rows_of(images, "images")), 1):
         piece.append(given := _for_native(image))
         size += 0 if isinstance(given, Path) else len(given if isinstance(given, bytes) else given[2])
         if len(piece) == PIECE_IMAGES or size >= PIECE_BYTES or count == len(images):
             yield piece, count - len(piece)
             piece, size = [], 0
+            progress.advance(count)
 
 
 class Model:
@@ -82,10 +84,11 @@ class Model:
         with torch.inference_mode(False):
             self._loaded = native().Model(source, device, batch_size)
         self._device, self._batch_size = device, batch_size
+        self._folds = Path(source).resolve() if self._loaded.has_folds and not isinstance(source, tuple) else None
         self.classes: list[str] = self._loaded.classes
 
-    def __reduce__(self) -> tuple[type, tuple[Contents, str, int]]:
-        return Model, (self._loaded.contents, self._device, self._batch_size)
+    def __reduce__(self) -> tuple[type, tuple[Path | Contents, str, int]]:
+        return Model, (self._folds or self._loaded.contents, self._device, self._batch_size)
 
     def module(self) -> Network:
         """A copy of it as a `torch.nn.Module`, on the CPU and in eval mode."""
@@ -106,7 +109,7 @@ class Model:
 
 
 def load(model: str | os.PathLike[str], *, device: str | torch.device = "auto", batch_size: int = 128) -> Model:
-    """Open a .safetensors file or a run folder.
+    """Open a .safetensors file, a run folder, or a folder of folds, which predicts by the mean of its models.
 
     Raises:
         OSError: It cannot be read.

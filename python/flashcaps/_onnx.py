@@ -28,7 +28,7 @@ class _Outputs(torch.nn.Module):
 
 
 def _trace(model: Any) -> Any:
-    if (size := sum(values.nbytes for _, values, *_ in model.parameters)) > MOST_BYTES:
+    if (size := model.backbones * sum(values.nbytes for _, values, *_ in model.parameters)) > MOST_BYTES:
         raise ValueError(
             f"the model has {size / 2**30:.1f} GiB of weights, and an ONNX file holds 2; train a smaller one"
         )
@@ -85,7 +85,7 @@ def export_onnx(path: Path, in_int8: bool = False) -> bytes:
     # It also notes the paths of this machine's files.
     for part in (proto, proto.graph, *proto.graph.node):
         part.ClearField("metadata_props")
-    preprocessing = json.loads(model.contents[1]["preprocessing"])
+    preprocessing = json.loads(model.preprocessing)
     about = {"model": model.name, "classes": model.classes, "preprocessing": preprocessing}
     if proto.graph.output[-1].name == "maps":
         about["maps"] = model.meaning_of_maps

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flashcaps._libraries import native
 from flashcaps._model import load
 
 EXAMPLE = Path(__file__).with_name("examples") / "onnx_predict.py"
@@ -21,7 +22,9 @@ def check_onnx(path: Path, exported: bytes, data: Path) -> str:
     model = load(path, device="cpu")
     predictions = model.predict(data, topk=len(model.classes))
     differing, gaps = [], []
-    for ours in predictions:
+    progress = native().Progress("checking image", len(predictions))
+    for done, ours in enumerate(predictions):
+        progress.advance(done)
         if not Path(ours["path"]).is_file() or ours["path"].endswith((".npy", ".npz")):
             raise ValueError(f"--check takes an image file or a folder of them, and {data} holds arrays")
         labels, outputs = example["predict"](session, ours["path"])

@@ -47,6 +47,7 @@ class TrainResult(TypedDict):
     """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for.
 
     `cross_validation` has the `folds`, `count`, `accuracy` and `accuracy_interval` of a head that was cross-validated.
+    `changes` compares it with the model that it went on from.
     """
 
     run: str
@@ -55,6 +56,7 @@ class TrainResult(TypedDict):
     best: EpochMetrics
     weights: NotRequired[TransferredLayers]
     cross_validation: NotRequired[dict[str, Any]]
+    changes: NotRequired[dict[str, Any]]
     result: NotRequired[dict[str, Any]]
     report: str
 

@@ -3,6 +3,7 @@
 
 #include "api/create.h"
 #include "api/loaded_model.h"
+#include "base/progress.h"
 #include "bindings.h"
 #include "eval/evidence.h"
 #include "json.h"
@@ -80,8 +81,8 @@ std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, 
                                                       bool with_maps) {
   const store::Classifier& classifier = model.classifier();
   const bool has_maps = with_maps && eval::maps_share_a_scale(classifier);
-  const at::Tensor features = network_of(model).features(images, has_maps ? nn::Mode::kInspect : nn::Mode::kPredict);
-  const store::Verdict verdict = classifier.judge(features, images);
+  const at::Tensor features = classifier.features(images, has_maps ? nn::Mode::kInspect : nn::Mode::kPredict);
+  const store::Verdict verdict = classifier.judge(features, tasks::texture_of(images));
   std::vector<std::pair<std::string, at::Tensor>> outputs{{"scores", verdict.output.scores}};
   if (classifier.calibration)
     outputs.insert(outputs.end(), {{"probabilities", verdict.probabilities}, {"unknown", verdict.unknown}});
@@ -89,8 +90,7 @@ std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, 
   if (classifier.has_thresholds() || !classifier.task->kind.classes_compete)
     outputs.emplace_back("labels", tasks::indicators(verdict.predicted, std::ssize(classifier.classes())).gt(0));
   if (!has_maps) return outputs;
-  const at::Tensor parts = network_of(model).from_features(features, nn::Mode::kInspect).intermediates.at("parts");
-  outputs.emplace_back("maps", eval::scaled_maps(classifier, parts).clamp_max(1));
+  outputs.emplace_back("maps", eval::scaled_maps(classifier, features).clamp_max(1));
   return outputs;
 }
 
@@ -173,6 +173,9 @@ void bind_properties(py::class_<LoadedModel>& bound) {
   property("resize", [](const Classifier& of) { return of.preprocessing.resize; });
   property("geometry_to_keep",
            [](const Classifier& of) { return as_tuple(api::geometry_to_keep(of.preprocessing.geometry())); });
+  property("preprocessing", [](const Classifier& of) { return to_text(of.preprocessing); });
+  property("has_folds", [](const Classifier& of) { return !of.folds.empty(); });
+  property("backbones", [](const Classifier& of) { return of.has_one_backbone() ? 1 : of.folds.size(); });
   property("contents", &contents_of);
   // For each: its name, its value, whether it is the backbone's, whether it learns, and its momentum if it is a batch
   // norm's mean.
@@ -197,6 +200,10 @@ void bind_model(py::module_& module) {
             }),
             py::arg("contents"), py::arg("device") = "cpu", py::arg("batch_size") = 128,
             py::arg("with_weights") = true);
+  py::class_<Progress>(module, "Progress")
+      .def(py::init(
+          [](const std::string& unit, int64_t total) { return std::make_unique<Progress>(unit, 0, total, 2); }))
+      .def("advance", [](Progress& progress, int64_t done) { without_lock([&] { progress.advance(done); }); });
   bind_properties(bound);
   bind_inference(bound);
   bind_network(bound);

@@ -62,6 +62,19 @@ void print_to_python(std::string_view line) {
   }
 }
 
+bool redraw_in_notebook(std::string_view text) {
+  const py::gil_scoped_acquire locked;
+  const py::handle stream = PySys_GetObject("stderr");
+  try {
+    if (!stream || !py::str(py::type::of(stream).attr("__module__")).cast<std::string>().starts_with("ipykernel"))
+      return false;
+    py::print(as_str(text), py::arg("file") = stream, py::arg("end") = "", py::arg("flush") = true);
+  } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+  }
+  return true;
+}
+
 std::string run_training(const TextSettings& settings, const std::optional<Path>& config,
                          const std::optional<Path>& out, const std::optional<Path>& resume,
                          const std::optional<Path>& result, bool quiet, std::optional<int64_t> folds,
@@ -127,7 +140,7 @@ void without_lock(const std::function<void()>& work) {
 
 PYBIND11_MODULE(_native, module) {
   py::register_local_exception_translator(translate);
-  set_host({print_to_python, is_interrupted});
+  set_host({print_to_python, is_interrupted, redraw_in_notebook});
   devices::set_recorder(at::kCUDA, record_cuda_graph);
   bind_model(module);
   bind_internals(module);

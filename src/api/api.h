@@ -110,6 +110,24 @@ struct PredictRequest {
 using PredictionVisitor = std::function<void(const ImagePrediction& prediction)>;
 void predict(const PredictRequest& request, const PredictionVisitor& visit);
 
+struct SortRequest {
+  Path folder;
+  std::optional<double> precision;  // Among the images that are sorted into classes.
+};
+// Copies each image file into a folder of its class.
+SortResult sort_images(const PredictRequest& images, const SortRequest& request);
+
+struct ReviewRequest {
+  Path model;
+  std::optional<std::string> data;  // By default, the run's own.
+  std::vector<Path> unlabeled;      // Image files, and folders of them.
+  Path out = "review.html";
+  int64_t count = 100;  // The most images of each kind.
+  DataOptions reading;
+  Compute compute;
+};
+ReviewResult review(const ReviewRequest& request);
+
 struct ExplainRequest {
   Path model;
   std::vector<Path> paths;  // As those of `predict`.

@@ -1,6 +1,7 @@
 #include "api/loaded_model.h"
 #include "base/host.h"
-#include "eval/predictions.h"
+#include "eval/folds.h"
+#include "eval/groups.h"
 #include "eval/probes.h"
 #include "eval/stress_tests.h"
 #include "ops/support.h"
@@ -9,8 +10,9 @@ namespace flashcaps::api {
 namespace {
 
 EvalResult score_classifier(const EvalRequest& request, const store::Classifier& classifier,
-                            const data::Dataset& dataset, const eval::Selection& selection, int64_t batch_size,
+                            const data::Dataset& dataset, const eval::Scoring& scoring, int64_t batch_size,
                             at::Device device) {
+  const eval::Selection& selection = scoring.selection;
   const std::vector<data::Subset>& subsets = selection.subsets;
   const eval::Subject subject{classifier, subsets, eval::match_classes(dataset, subsets, classifier.classes()),
                               batch_size, device};
@@ -19,8 +21,7 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
       request.predictions ? std::optional(eval::predictions_output(*request.predictions)) : std::nullopt;
   const auto curves_file = request.curves ? std::optional(eval::curves_output(*request.curves)) : std::nullopt;
 
-  const auto scored = eval::Predictions::of(classifier, dataset, subsets,
-                                            eval::EvalOptions{batch_size, device, {}, check_interrupt}.on(selection));
+  const auto scored = scoring.predict(dataset, {batch_size, device, {}, check_interrupt});
   const tasks::Metrics metrics = tasks::measure(scored.outcomes);
   data::RangeWatch range(classifier.preprocessing);
   for (const data::Subset& subset : subsets) {
@@ -46,6 +47,7 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
                      classifier.classes()[*only]));
   }
   EvalResult result{selection, classifier.classes(), metrics, eval::count_carrying_parents(subject)};
+  result.groups = eval::score_groups(classifier, scored.outcomes);
   if (predictions_file) eval::write_predictions(*predictions_file, scored);
   if (request.gives_predictions) result.predictions = scored.by_column();
   if (curves_file || request.gives_curves) {
@@ -72,16 +74,19 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
     classifier.task->require(tasks::Need::kOneAnswer, request.pairs ? "--pairs" : "--robustness");
   if (request.predictions || request.curves || request.gives_predictions || request.gives_curves)
     classifier.task->require(tasks::Need::kAnswers, "a table of predictions or curves");
+  if (request.pairs || request.robustness || request.probes || request.features)
+    classifier.require_one_model(request.pairs ? "--pairs" : request.robustness ? "--robustness" : "--probes");
+  const io::CacheUse cache;
   const search::Embedder embedder(classifier, request.features, batch_size_, device_);
   const data::Dataset dataset =
       data::load_dataset(request.data, classifier.load_options(request.reading.settings, request.reading.strict));
-  const eval::Selection selection =
-      eval::Selector(dataset, classifier.provenance).to_score(request.split, request.limit);
+  const auto scoring = eval::Scoring::of(classifier, dataset, request.split, request.limit);
+  const eval::Selection& selection = scoring.selection;
   if (selection.folds > 0 && (request.pairs || request.robustness))
     throw Error("{} needs images that the model has not learnt from; give other data, or train with --test-fraction",
                 request.pairs ? "--pairs" : "--robustness");
   const bool labelled = !classifier.task->kind.is_judged_by_probes;
-  EvalResult result = labelled ? score_classifier(request, classifier, dataset, selection, batch_size_, device_)
+  EvalResult result = labelled ? score_classifier(request, classifier, dataset, scoring, batch_size_, device_)
                                : EvalResult{selection, dataset.classes};
   if (labelled && !request.probes && !request.features) return result;
   const eval::Probes probes = eval::score_probes(embedder, dataset, selection, request.limit);

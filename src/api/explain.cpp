@@ -34,7 +34,7 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
   const io::Output file(io::with_extension(request.out, "--out", ".png"),
                         {"a picture that flashcaps drew", search::is_grid_file});
   const at::Device device = devices::start_compute(request.compute.device, request.compute.threads);
-  const auto classifier = store::Classifier::load(request.model, device);
+  const auto classifier = store::Classifier::load_with_folds(request.model, device);
   classifier.task->require(tasks::Need::kAnswers, "explain");
   const std::vector<std::string>& classes = classifier.classes();
   const int64_t asked = request.label ? classifier.task->class_named(*request.label) : -1;
@@ -43,7 +43,7 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
   std::vector<Explanation> explanations;
   std::vector<at::Tensor> rows;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
-    const at::Tensor features = classifier.model->features(images.to(device), nn::Mode::kInspect);
+    const at::Tensor features = classifier.features(images.to(device), nn::Mode::kInspect);
     const store::Verdict verdict = classifier.judge(features);
     const at::Tensor& scores = verdict.output.scores;
     const at::Tensor leading = classifier.task->leading(scores, verdict.predicted);
@@ -65,8 +65,8 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
           at::stack({images.size(1) == 3 ? images[row] : images[row].mean(0, true).expand_as(drawn), drawn}));
     }
   };
-  for_each_input_batch({request.paths.begin(), request.paths.end()}, classifier, request.reading,
-                       request.compute.batch_size, add);
+  Inputs({request.paths.begin(), request.paths.end()}, classifier, request.reading)
+      .for_each_batch(request.compute.batch_size, [&](const InputBatch& batch) { add(batch.names, batch.images); });
   at::Tensor grid = search::draw_grid(at::stack(rows));
   if (eval::maps_share_a_scale(classifier)) {
     grid = at::cat({grid, (UINT8_MAX * report::legend(grid.size(1))).round().to(at::kByte).permute({1, 2, 0})});

@@ -163,7 +163,7 @@ void summarise_folds(FoldsResult& result) {
     table.push_back(
         {{"name", name}, {"mean", spread.mean}, {"std", spread.std}, {"pooled", result.pooled.named(name)}});
   }
-  eval::write_predictions(eval::predictions_output(result.predictions = result.run / "predictions.csv"), pooled);
+  eval::write_predictions(eval::predictions_output(result.predictions = result.run / store::kPredictionsFile), pooled);
   eval::write_suspects(result.suspects = result.run / "suspects.csv", pooled);
   Json findings = report::describe_predictions(pooled, result.pooled);
   findings["spreads"] = table;

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/host.h"
+#include "base/progress.h"
 #include "data/image_axes.h"
 #include "data/layouts/layouts.h"
 #include "io/listing.h"
@@ -59,66 +60,123 @@ std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, cons
 struct Item {
   const data::ImageSource* source;
   int64_t index;
-  data::ImageFacts facts;
-  at::Tensor image;
+  std::optional<data::ImageFacts> facts;
+  uint64_t key;
+  store::FeatureCache::Record record;
+  at::Tensor image;  // Unless the cache has its features.
   std::string failure;
 };
 
-void decode(std::span<Item> items, const data::Preprocessing& preprocessing) {
-  ops::parallel_for(std::ssize(items), [&](int64_t begin, int64_t end) {
-    for (Item& item : items.subspan(begin, end - begin)) {
-      try {
-        const data::Picture picture = item.source->picture(item.index, preprocessing.geometry());
-        preprocessing.require_channels(picture.facts, item.source->name(item.index));
-        item.facts = picture.facts;
-        item.image = preprocessing(picture);
-      } catch (const Error& error) {
-        item.failure = error.what();
-      }
-    }
-  });
+void decode(Item& item, const data::Preprocessing& preprocessing, const store::FeatureCache* cache) {
+  const auto is_cached = [&](uint64_t key) {
+    item.key = key;
+    if (cache != nullptr) item.record = cache->read(key);
+    return item.record.features.defined();
+  };
+  const data::ImageSource& source = *item.source;
+  if (cache != nullptr && cache->has_files() && source.file &&
+      is_cached(store::FeatureCache::key_of_file(source.file(item.index))))
+    return;
+  const data::Picture picture = source.picture(item.index, preprocessing.geometry());
+  preprocessing.require_channels(picture.facts, source.name(item.index));
+  item.facts = picture.facts;
+  if (!is_cached(store::FeatureCache::key_of(picture.facts))) item.image = preprocessing(picture);
 }
 
 }  // namespace
 
-void for_each_input_batch(const std::vector<Input>& inputs, const store::Classifier& classifier,
-                          const DataOptions& reading, int64_t batch_size, const InputVisitor& visit) {
-  const std::vector<data::ImageSource> sources =
-      sources_of(inputs, classifier.load_options(reading.settings, reading.strict), reading.first_input);
-  auto source = sources.begin();
+Inputs::Inputs(const std::vector<Input>& inputs, const store::Classifier& classifier, const DataOptions& reading)
+    : classifier_(classifier),
+      sources_(sources_of(inputs, classifier.load_options(reading.settings, reading.strict), reading.first_input)),
+      is_piece_(reading.first_input && size() == std::ssize(inputs)) {}
+
+int64_t Inputs::size() const {
+  int64_t count = 0;
+  for (const data::ImageSource& source : sources_) count += source.count;
+  return count;
+}
+
+void Inputs::keep_files(std::string_view purpose, const std::function<bool(const Path&)>& test) {
+  for (data::ImageSource& source : sources_) {
+    if (!source.file) throw Error("{} needs image files, and {} is in an array", purpose, source.name(0));
+    const auto kept = std::make_shared<std::vector<int64_t>>();
+    for (int64_t index = 0; index < source.count; ++index) {
+      if (test(source.file(index))) kept->push_back(index);
+    }
+    source.count = std::ssize(*kept);
+    source.name = [kept, all = source.name](int64_t index) { return all((*kept)[index]); };
+    source.file = [kept, all = source.file](int64_t index) { return all((*kept)[index]); };
+    source.read = [kept, all = source.read](int64_t index, int64_t side) { return all((*kept)[index], side); };
+  }
+  std::erase_if(sources_, [](const data::ImageSource& source) { return source.count == 0; });
+}
+
+void Inputs::for_each_batch_of_features(int64_t batch_size, at::Device device, const InputVisitor& visit) const {
+  // What a program hands over in memory is seldom seen again, and must leave no trace on the disk.
+  const bool are_on_disk = std::ranges::all_of(sources_, [](const data::ImageSource& source) {
+    return source.file || (source.array && !io::mapped_path(source.array->data).empty());
+  });
+  const auto cache = store::FeatureCache::to_predict(classifier_, device, are_on_disk ? size() : 0);
+  read(batch_size, &cache, visit);
+}
+
+void Inputs::read(int64_t batch_size, const store::FeatureCache* cache, const InputVisitor& visit) const {
+  auto source = sources_.begin();
   int64_t index = 0;
-  const auto next_batch = [&] {
-    std::vector<Item> batch;
-    while (source != sources.end() && std::ssize(batch) < batch_size) {
-      batch.push_back({&*source, index});
+  const auto next_items = [&] {
+    std::vector<Item> items;
+    while (source != sources_.end() && std::ssize(items) < batch_size) {
+      items.push_back({&*source, index});
       if (++index < source->count) continue;
       ++source;
       index = 0;
     }
-    return batch;
+    return items;
   };
 
   bool any = false;
-  data::RangeWatch range(classifier.preprocessing);
-  for (std::vector<Item> batch; !(batch = next_batch()).empty();) {
+  int64_t done = 0;
+  Progress progress("image", 0, size(), is_piece_ ? INFINITY : 2);
+  data::RangeWatch range(classifier_.preprocessing);
+  for (std::vector<Item> items; !(items = next_items()).empty(); progress.advance(done += std::ssize(items))) {
     check_interrupt();
-    decode(batch, classifier.preprocessing);
-    if (const auto& array = batch.front().source->array) io::release_pages(array->data);
-    std::vector<at::Tensor> images;
-    std::vector<std::string> names;
-    for (Item& item : batch) {
-      if (item.failure.empty()) {
-        images.push_back(std::move(item.image));
-        names.push_back(item.source->name(item.index));
-        range.add(item.facts);
-      } else if (item.source->may_skip) {
-        warn(item.failure + "; skipped");
-      } else {
-        throw Error("{}", item.failure);
+    ops::parallel_for(std::ssize(items), [&](int64_t begin, int64_t end) {
+      for (Item& item : std::span(items).subspan(begin, end - begin)) {
+        try {
+          decode(item, classifier_.preprocessing, cache);
+        } catch (const Error& error) {
+          item.failure = error.what();
+        }
       }
+    });
+    if (const auto& array = items.front().source->array) io::release_pages(array->data);
+
+    InputBatch batch;
+    std::vector<at::Tensor> images;
+    std::vector<store::FeatureCache::Record> records;
+    for (Item& item : items) {
+      if (!item.failure.empty()) {
+        if (!item.source->may_skip) throw Error("{}", item.failure);
+        progress.erase_bar();
+        warn(item.failure + "; skipped");
+        continue;
+      }
+      batch.names.push_back(item.source->name(item.index));
+      batch.files.push_back(item.source->file ? item.source->file(item.index) : Path());
+      batch.keys.push_back(item.key);
+      records.push_back(std::move(item.record));
+      if (item.image.defined()) images.push_back(std::move(item.image));
+      if (item.facts) range.add(*item.facts);
     }
-    if (images.empty()) continue;
-    visit(names, at::stack(images));
+    if (batch.names.empty()) continue;
+    if (!images.empty()) batch.images = at::stack(std::exchange(images, {}));
+    if (cache != nullptr) {
+      auto [features, texture] = cache->complete(std::move(records), batch.keys, std::exchange(batch.images, {}));
+      batch.features = std::move(features);
+      batch.texture = std::move(texture);
+    }
+    progress.erase_bar();  // The visitor may print.
+    visit(batch);
     any = true;
   }
   if (!any) throw Error("none of the images could be read");

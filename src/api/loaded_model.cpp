@@ -12,7 +12,7 @@ namespace flashcaps::api {
 LoadedModel::LoadedModel(const Path& path, const Compute& compute)
     : device_(devices::start_compute(compute.device, compute.threads)),
       batch_size_(compute.batch_size),
-      classifier_(store::Classifier::load(path, device_)) {}
+      classifier_(store::Classifier::load_with_folds(path, device_)) {}
 
 LoadedModel::LoadedModel(const io::TensorFile& file, const Compute& compute, bool with_weights)
     : device_(devices::start_compute(compute.device, compute.threads)),
@@ -32,21 +32,24 @@ void LoadedModel::enlarge(const ImageSize& size) {
   input.width = size.width;
 }
 
-void LoadedModel::score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const {
+void LoadedModel::score(const Inputs& inputs, const ScoreVisitor& visit) const {
   classifier_.task->require(tasks::Need::kAnswers, "predict");
   const at::NoGradGuard no_grad;
   const ops::NoAutocast in_fp32;
-  const auto classify = [&](const std::vector<std::string>& names, const at::Tensor& images) {
-    const at::Tensor on_device = images.to(device_);
-    const at::Tensor features = classifier_.model->features(on_device, nn::Mode::kPredict);
+  const auto hand_over = [&](const InputBatch& batch, const store::Verdict& verdict) {
     const auto on_host = [](const at::Tensor& values) { return values.defined() ? values.cpu().contiguous() : values; };
-    const store::Verdict verdict =
-        is_enlarged_ ? classifier_.judge_windows(features) : classifier_.judge(features, on_device);
-    visit(names, {{{}, on_host(verdict.predicted), on_host(verdict.probabilities)},
+    visit(batch, {{{}, on_host(verdict.predicted), on_host(verdict.probabilities)},
                   {on_host(verdict.output.scores)},
                   on_host(verdict.unknown)});
   };
-  for_each_input_batch(inputs, classifier_, reading, batch_size_, classify);
+  if (is_enlarged_) {
+    return inputs.for_each_batch(batch_size_, [&](const InputBatch& batch) {
+      hand_over(batch, classifier_.judge_windows(classifier_.features(batch.images.to(device_), nn::Mode::kPredict)));
+    });
+  }
+  inputs.for_each_batch_of_features(batch_size_, device_, [&](const InputBatch& batch) {
+    hand_over(batch, classifier_.judge(batch.features, batch.texture));
+  });
 }
 
 tasks::Prediction LoadedModel::prediction_of(const store::Verdict& batch, int64_t row, int64_t topk) const {
@@ -62,18 +65,21 @@ tasks::Prediction LoadedModel::prediction_of(const store::Verdict& batch, int64_
 
 void LoadedModel::predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                           const PredictionVisitor& visit) const {
-  score(inputs, reading, [&](const std::vector<std::string>& names, const store::Verdict& batch) {
-    for (int64_t row = 0; row < std::ssize(names); ++row) visit({prediction_of(batch, row, topk), names[row]});
+  score({inputs, classifier_, reading}, [&](const InputBatch& batch, const store::Verdict& verdict) {
+    for (int64_t row = 0; row < std::ssize(batch.names); ++row)
+      visit({prediction_of(verdict, row, topk), batch.names[row]});
   });
 }
 
 at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const DataOptions& reading,
                               const std::optional<std::string>& features) const {
   const ops::NoAutocast in_fp32;
+  classifier_.require_one_model("embed");
   const search::Embedder embedder(classifier_, features, batch_size_, device_);
   std::vector<at::Tensor> vectors;
-  for_each_input_batch(inputs, classifier_, reading, batch_size_,
-                       [&](const auto& /*names*/, const at::Tensor& images) { vectors.push_back(embedder(images)); });
+  Inputs(inputs, classifier_, reading).for_each_batch(batch_size_, [&](const InputBatch& batch) {
+    vectors.push_back(embedder(batch.images));
+  });
   return at::cat(vectors);
 }
 

@@ -6,7 +6,7 @@ namespace flashcaps::api {
 
 // Of a batch, on the CPU. Its `output` has only the scores. The probabilities and `unknown` are undefined if the model
 // has no calibration, or the images are enlarged.
-using ScoreVisitor = std::function<void(const std::vector<std::string>& names, const store::Verdict& batch)>;
+using ScoreVisitor = std::function<void(const InputBatch& batch, const store::Verdict& verdict)>;
 
 // A model on its device, ready for images. Its const functions may run on several threads at once.
 class LoadedModel {
@@ -16,10 +16,11 @@ class LoadedModel {
   LoadedModel(const io::TensorFile& file, const Compute& compute, bool with_weights);
 
   const store::Classifier& classifier() const { return classifier_; }
+  at::Device device() const { return device_; }
   // The model's head then slides over the image.
   void enlarge(const ImageSize& size);
 
-  void score(const std::vector<Input>& inputs, const DataOptions& reading, const ScoreVisitor& visit) const;
+  void score(const Inputs& inputs, const ScoreVisitor& visit) const;
   void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
   // Of one row of what score() gives.

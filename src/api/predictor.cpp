@@ -13,10 +13,11 @@ struct Predictor::State {
   Prediction predict(const api::Input& input, const api::DataOptions& reading = {}) const {
     store::Verdict found;
     size_t images = 0;
-    model.score({input}, reading, [&](const std::vector<std::string>& names, const store::Verdict& batch) {
-      images += names.size();
-      found = batch;
-    });
+    model.score({{input}, model.classifier(), reading},
+                [&](const api::InputBatch& batch, const store::Verdict& verdict) {
+                  images += batch.names.size();
+                  found = verdict;
+                });
     if (images != 1) throw Error("expected one image, and found {}", images);
     const auto as_vector = [](const at::Tensor& values) {
       return values.defined()

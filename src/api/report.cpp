@@ -6,6 +6,7 @@
 #include "data/known.h"
 #include "devices/compute.h"
 #include "report/findings.h"
+#include "store/feature_cache.h"
 #include "store/run_folder.h"
 #include "train/partition.h"
 
@@ -50,7 +51,10 @@ report::Page report_one(const ReportRequest& request, const report::Record& reco
   const eval::Selection shown = request.split ? run.selector.to_score(request.split, 0)
                                               : images_to_report(run.dataset, run.selector, record.options);
   if (shown.subsets.size() > 1) throw UsageError("a run's page shows one split");
-  return write_run_report(record, run.best, run.dataset, shown, {request.compute.batch_size, run.device}, page).page;
+  const eval::EvalOptions scoring{.batch_size = request.compute.batch_size,
+                                  .device = run.device,
+                                  .features = store::FeatureCache::to_predict(run.best, run.device, shown.size())};
+  return write_run_report(record, run.best, run.dataset, shown, scoring, page).page;
 }
 
 // Replaces the record's score, and keeps what a paired test needs.
@@ -109,6 +113,7 @@ RunReport write_run_report(report::Record record, const store::Classifier& best,
                            const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page) {
   auto [findings, predictions, metrics] = report::examine({best, dataset, shown.subsets.front(), options.on(shown)});
   findings.update(Json(eval::Caveats(shown)));
+  if (!best.learning_curve.empty()) findings["learning_curve"] = best.learning_curve;
   const eval::Selector selector(dataset, best.provenance);
   if (shown.split != "test" && selector.can_score("test")) {
     findings["test_command"] = fmt::format("flashcaps eval {} --data {}", shell_word(record.folder.string()),
@@ -177,6 +182,12 @@ ReportResult write_report(const ReportRequest& request) {
   if (!alone) {
     page = report::comparison_page(records, result.metric, result.groups, result.differences);
     file.write({page.html});
+  }
+  if (const Path pooled = request.runs.front() / store::kPredictionsFile;
+      request.charts && request.runs.size() == 1 && !alone && fs::exists(pooled)) {
+    const eval::Predictions predictions =
+        eval::read_predictions(pooled, records.front().score.metrics.contains("mean_average_precision"));
+    std::ranges::move(report::curve_charts(report::describe_curves(predictions)), std::back_inserter(page.charts));
   }
   if (request.charts) result.charts = write_charts(*request.charts, page);
   return result;

@@ -27,6 +27,25 @@ struct CrossValidatedScore {
   std::optional<double> mean_average_precision;
 };
 
+// Of a run that goes on from an earlier model with some of the same classes.
+struct Changes {
+  struct Class {
+    std::string label;
+    int64_t count;
+    std::optional<double> recall_before;  // None for a new class.
+    double recall_after;
+    std::optional<double> f1_before;
+    double f1_after;
+  };
+
+  int64_t new_images = 0;   // That only this run has learnt from.
+  int64_t gone_images = 0;  // That the earlier model had learnt from, and the data lacks.
+  std::vector<std::string> new_classes, gone_classes;
+  int64_t count = 0;  // Images that each model scores without having learnt from them.
+  std::optional<double> accuracy_before, accuracy_after;
+  std::vector<Class> per_class;
+};
+
 struct TrainResult {
   Path run;
   std::string device;
@@ -38,6 +57,7 @@ struct TrainResult {
   std::optional<CrossValidatedScore> cross_validation;
   Path report;
   std::shared_ptr<const eval::Predictions> reported;  // On the images of the report.
+  std::optional<Changes> changes;
 };
 
 struct Spread {
@@ -77,6 +97,7 @@ struct EvalResult {
   std::optional<eval::ProbeScores> probes;
   std::optional<Json> predictions;  // A list for each column.
   std::optional<std::vector<tasks::Curves>> curves;
+  std::optional<eval::GroupScores> groups;
 };
 
 struct ChosenThreshold {
@@ -92,6 +113,29 @@ struct ThresholdResult {
 
 struct ImagePrediction : tasks::Prediction {
   std::string path;
+};
+
+struct SortResult {
+  Path folder;
+  int64_t count = 0;   // Of all the images.
+  int64_t sorted = 0;  // Into classes.
+  int64_t doubtful = 0;
+  int64_t unknown = 0;
+  int64_t already_there = 0;  // Of all those, from an earlier call.
+  double least_confidence = 0;
+  // The share of the held-out images that reach it, and their precision.
+  std::optional<double> held_out_share, held_out_precision;
+  std::vector<std::pair<std::string, int64_t>> folders;
+};
+
+struct ReviewResult {
+  struct Image {
+    std::string path, prediction;
+    std::optional<std::string> label;
+  };
+
+  Path page;
+  std::vector<Image> suspects, unlabeled;  // In the order of the page.
 };
 
 struct Explanation {

@@ -121,8 +121,8 @@ Queries read_queries(const NeighborsRequest& request, const store::Classifier& c
     std::ranges::move(embedder(images).unbind(), std::back_inserter(queries.vectors));
     if (request.grid) std::ranges::move(images.unbind(), std::back_inserter(queries.images));
   };
-  for_each_input_batch({request.queries.begin(), request.queries.end()}, classifier, request.reading,
-                       request.compute.batch_size, add);
+  Inputs({request.queries.begin(), request.queries.end()}, classifier, request.reading)
+      .for_each_batch(request.compute.batch_size, [&](const InputBatch& batch) { add(batch.names, batch.images); });
   return queries;
 }
 

@@ -1,6 +1,7 @@
 #include "api/train.h"
 
 #include "api/banner.h"
+#include "api/changes.h"
 #include "api/result_record.h"
 #include "api/run_report.h"
 #include "base/hash.h"
@@ -108,12 +109,35 @@ struct FinalImages {
 // What the stages before the loop have made.
 struct Run {
   const TrainRequest& request;
+  const train::Start& start;
   const data::Dataset& dataset;
   const Plan& plan;
   const FinalImages& images;
   const store::Notes& notes;
   at::Device device;
 };
+
+// Nothing unless the run has started from a model that is still there.
+std::optional<Changes> changes_of(const Run& run, const config::Options& options, const store::Classifier& best,
+                                  const eval::Predictions& now, eval::EvalOptions scoring) {
+  std::shared_ptr<const store::Classifier> earlier = run.start.weights ? run.start.weights->model : nullptr;
+  const bool may_be_model =
+      run.start.weights ? earlier != nullptr : std::filesystem::exists(options.weights.value_or(""));
+  if (!may_be_model || now.outcomes.size() == 0) return std::nullopt;
+  if (!earlier || !run.device.is_cpu()) {
+    try {
+      earlier = std::make_shared<const store::Classifier>(store::Classifier::load(options.weights.value(), run.device));
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+  // Large images have been shrunk for this run's input, which would wrong a model that takes another.
+  if (run.dataset.has_fitted_images() && Json(earlier->preprocessing) != Json(best.preprocessing)) return std::nullopt;
+  if (earlier->settings() != best.settings() ||
+      earlier->model->digest_of_features() != best.model->digest_of_features())
+    scoring.features = nullptr;
+  return changes_since(*earlier, run.dataset, run.plan.partition.train, run.images.reported, now, scoring);
+}
 
 // Calibrates the best model, scores it, and writes the record and the report. `seconds` is how long the run has taken.
 TrainResult finish(const Run& run, const config::Options& options, const Path& folder, const train::Outcome& outcome,
@@ -149,6 +173,7 @@ TrainResult finish(const Run& run, const config::Options& options, const Path& f
     result.cross_validation = {run.images.reported.folds, metrics.count, metrics.accuracy, metrics.interval,
                                metrics.mean_average_precision};
   }
+  if (!options.fold) result.changes = changes_of(run, options, best, *result.reported, scoring);
   check_interrupt();
   return result;
 }
@@ -230,7 +255,7 @@ std::optional<TrainResult> train(const TrainRequest& request, const train::Start
     if (!outcome.finished)
       throw stopped(fmt::format("after step {} of {} and saved", outcome.step, steps), *folder, request);
     stage = "after the last step and saved, but not yet scored";
-    return finish({request, dataset, plan, images, notes, device}, counted, folder->path(), outcome, record,
+    return finish({request, start, dataset, plan, images, notes, device}, counted, folder->path(), outcome, record,
                   seconds_before + outcome.seconds);
   } catch (const Interrupted&) {
     if (!folder) throw;

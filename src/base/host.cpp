@@ -37,6 +37,8 @@ void print_line(std::string_view line) {
   write_to_stderr(fmt::format("{}\n", line));
 }
 
+bool redraw_in_host(std::string_view text) { return current_host().redraw && current_host().redraw(text); }
+
 void write_to_stderr(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
 InterruptScope::InterruptScope(std::function<bool()> should_stop)

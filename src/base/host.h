@@ -7,10 +7,12 @@
 
 namespace flashcaps {
 
-// Either may be empty, and is called on any thread.
+// Each may be empty, and is called on any thread.
 struct Host {
   std::function<void(std::string_view)> print_line;  // In place of stderr.
   std::function<bool()> is_interrupted;
+  // Writes text that may hold a carriage return, if it has a place to show that, as a notebook does.
+  std::function<bool(std::string_view)> redraw;
 };
 
 // Only before any work starts.
@@ -18,6 +20,8 @@ void set_host(Host host);
 
 void print_line(std::string_view line);
 
+// Whether the host has shown the text.
+bool redraw_in_host(std::string_view text);
 // Failures are ignored: no work is worth losing for a message.
 void write_to_stderr(std::string_view text);
 

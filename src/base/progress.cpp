@@ -13,6 +13,7 @@ namespace flashcaps {
 namespace {
 
 constexpr const char* kEraseLine = "\r\x1b[K";
+constexpr size_t kNotebookColumns = 100;
 
 size_t terminal_columns() {
   winsize size{};
@@ -34,22 +35,24 @@ Progress::Progress(std::string unit, int64_t first, int64_t total, double quiet_
       first_(first),
       total_(total),
       next_shown_(quiet_seconds),
-      terminal_(isatty(STDERR_FILENO) != 0 && !Silence::active() && !Quiet::active()) {}
+      is_shown_(!Silence::active() && !Quiet::active()) {}
 
 void Progress::advance(int64_t done, const std::string& detail) {
   check_interrupt();
   const double elapsed = seconds();
-  if (elapsed < next_shown_ || done <= first_ || done > total_) return;
-  next_shown_ = elapsed + (terminal_ ? 0.1 : 15);
+  if (!is_shown_ || elapsed < next_shown_ || done <= first_ || done > total_) return;
   const double left = elapsed * static_cast<double>(total_ - done) / static_cast<double>(done - first_);
   const std::string status = fmt::format("{} {}/{}  {}{}{} left", unit_, done, total_, detail,
                                          detail.empty() ? "" : "  ", format_duration(left));
-  if (!terminal_) return note(status);
   constexpr int64_t kBarWidth = 16;
   const std::string bar = fmt::format("[{:<{}}] {}", std::string(kBarWidth * done / total_, '='), kBarWidth, status);
-  // A line that wraps could not be erased.
-  write_to_stderr(kEraseLine + bar.substr(0, terminal_columns() - 1));
-  bar_shown_ = true;
+  // A notebook knows no escape codes, and a terminal could not erase a line that wraps.
+  bar_ = redraw_in_host(fmt::format("\r{:<{}}", bar, kNotebookColumns)) ? Bar::kInHost
+         : isatty(STDERR_FILENO) != 0                                   ? Bar::kOnTerminal
+                                                                        : Bar::kNone;
+  if (bar_ == Bar::kOnTerminal) write_to_stderr(kEraseLine + bar.substr(0, terminal_columns() - 1));
+  if (bar_ == Bar::kNone) note(status);
+  next_shown_ = elapsed + (bar_ == Bar::kNone ? 15 : 0.1);
 }
 
 void Progress::print(const std::string& line) {
@@ -58,7 +61,9 @@ void Progress::print(const std::string& line) {
 }
 
 void Progress::erase_bar() {
-  if (std::exchange(bar_shown_, false)) write_to_stderr(kEraseLine);
+  if (bar_ == Bar::kOnTerminal) write_to_stderr(kEraseLine);
+  if (bar_ == Bar::kInHost) redraw_in_host(fmt::format("\r{:<{}}\r", "", kNotebookColumns));
+  bar_ = Bar::kNone;
 }
 
 }  // namespace flashcaps

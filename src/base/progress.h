@@ -6,7 +6,7 @@
 
 namespace flashcaps {
 
-// On a terminal, a bar on stderr that redraws itself. Piped, a plain line now and then.
+// On a terminal or in a notebook, a bar on stderr that redraws itself. Piped, a plain line now and then.
 class Progress {
  public:
   // Counts `unit`s from `first` to `total`. Work that takes under `quiet_seconds` shows nothing.
@@ -21,15 +21,16 @@ class Progress {
   void print(const std::string& line);
   double seconds() const { return since_start_.seconds(); }
 
- private:
+  // Until it next advances.
   void erase_bar();
 
+ private:
   std::string unit_;
   int64_t first_;
   int64_t total_;
   double next_shown_;
-  bool terminal_;
-  bool bar_shown_ = false;
+  bool is_shown_;
+  enum class Bar : uint8_t { kNone, kOnTerminal, kInHost } bar_ = Bar::kNone;
   Stopwatch since_start_;
 };
 

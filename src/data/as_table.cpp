@@ -17,16 +17,23 @@ std::string label_cell(const Dataset& dataset, const Split& split, const Sample&
 
 }  // namespace
 
-void write_as_table(const Dataset& dataset, const io::Path& file) {
-  namespace fs = std::filesystem;
-  std::vector<io::Path> folders;  // By source, from the table's own.
+std::vector<io::Path> folders_of_files(const Dataset& dataset) {
+  std::vector<io::Path> folders;
   for (const ImageSource& source : dataset.sources) {
     if (!source.folder) throw Error("a table lists files, and these images are in {}", source.name(0));
-    const io::Path folder = fs::weakly_canonical(fs::absolute(*source.folder / "."));
-    if (io::is_in_cache(folder, "unpacked"))
+    if (io::is_in_cache(
+            folders.emplace_back(std::filesystem::weakly_canonical(std::filesystem::absolute(*source.folder / "."))),
+            "unpacked"))
       throw Error("a table lists files, and these images are in an archive; unpack it, and give its folder");
-    folders.push_back(folder.lexically_relative(fs::weakly_canonical(fs::absolute(io::folder_of(file)))));
   }
+  return folders;
+}
+
+void write_as_table(const Dataset& dataset, const io::Path& file) {
+  std::vector<io::Path> folders = folders_of_files(dataset);
+  for (io::Path& folder : folders)
+    folder =
+        folder.lexically_relative(std::filesystem::weakly_canonical(std::filesystem::absolute(io::folder_of(file))));
   const std::set<std::string> classes(dataset.classes.begin(), dataset.classes.end());
   const bool needs_lists = std::ranges::any_of(classes, [&](const std::string& name) {
     const auto is_separator = [&](char letter) {

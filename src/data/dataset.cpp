@@ -239,6 +239,12 @@ std::vector<int64_t> class_counts(const Dataset& dataset, const Subset& images) 
   return counts;
 }
 
+int64_t size_of(const std::vector<Subset>& subsets) {
+  int64_t images = 0;
+  for (const Subset& subset : subsets) images += subset.size();
+  return images;
+}
+
 std::vector<int32_t> groups_of(const std::vector<Subset>& subsets) {
   std::vector<int32_t> groups;
   for (const Subset& subset : subsets)

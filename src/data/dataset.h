@@ -102,6 +102,7 @@ struct Subset {
 // The images that have each of the data's classes.
 std::vector<int64_t> class_counts(const Dataset& dataset, const Subset& images);
 
+int64_t size_of(const std::vector<Subset>& subsets);
 // Of each of their images in turn.
 std::vector<int32_t> groups_of(const std::vector<Subset>& subsets);
 

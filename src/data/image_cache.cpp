@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <span>
 
@@ -47,6 +48,7 @@ class CacheFile {
   }
 
   const io::Bytes& bytes() const { return bytes_; }
+  std::span<const StoredImage> index() const { return index_; }
 
   const StoredImage* find(uint64_t stamp) const {
     const auto found = std::ranges::lower_bound(index_, stamp, {}, &StoredImage::stamp);
@@ -66,6 +68,43 @@ class CacheFile {
   io::Bytes bytes_;
   std::span<const StoredImage> index_;
 };
+
+// The large images that the cache holds for any data, by their files' contents. Those that have only been moved or
+// renamed need not be decoded again.
+class KnownFiles {
+ public:
+  KnownFiles() = default;
+  // Of the cache's files whose names end so.
+  explicit KnownFiles(const std::string& geometry) {
+    for (const io::Path& path : fs::directory_iterator(io::cache_folder("images"))) {
+      if (!path.native().ends_with(geometry)) continue;
+      try {
+        for (const StoredImage& image : caches_.emplace_back(path).index()) {
+          if (image.facts.source_digest != image.facts.digest && !image.stays_in_its_array())
+            images_.try_emplace(image.facts.source_digest, &caches_.back(), &image);
+        }
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another command has just removed it.
+      }
+    }
+  }
+
+  std::optional<std::pair<Picture, Fingerprint>> find(const ImageSource& source, int64_t index) const {
+    if (images_.empty() || !source.file) return std::nullopt;
+    const auto found = images_.find(hash_bytes(io::map_file(source.file(index)).view));
+    if (found == images_.end()) return std::nullopt;
+    const auto [cache, image] = found->second;
+    if (!cache->has_whole(image->stamp)) return std::nullopt;
+    return std::pair(stored_picture(cache->bytes(), *image), image->fingerprint);
+  }
+
+ private:
+  std::deque<CacheFile> caches_;
+  std::unordered_map<uint64_t, std::pair<const CacheFile*, const StoredImage*>> images_;
+};
+
+std::string name_of(const Geometry& geometry) {
+  return fmt::format("-{}x{}-{}", geometry.size.height, geometry.size.width, geometry.resize);
+}
 
 bool keeps_its_size(const ImageFacts& facts) { return std::max(facts.height, facts.width) <= kLargestKeptSide; }
 
@@ -117,6 +156,7 @@ class CacheWriter {
 std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<size_t>& entries,
                                      const Geometry& geometry, bool strict,
                                      const std::function<void(size_t, const Picture&, const Fingerprint&)>& keep) {
+  const KnownFiles known = entries.empty() ? KnownFiles() : KnownFiles(name_of(geometry));
   std::map<size_t, std::string> failures;
   Progress progress("reading image", 0, std::ssize(entries), 1);
   std::mutex mutex;
@@ -132,15 +172,17 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
     for (size_t at = next++; at < entries.size(); at = next++) {
       const Catalog::Entry& entry = catalog.entries[entries[at]];
       Picture picture;
+      std::optional<std::pair<Picture, Fingerprint>> stored;
       try {
-        picture = catalog.sources[entry.source].picture(entry.index, geometry);
+        stored = known.find(catalog.sources[entry.source], entry.index);
+        picture = stored ? stored->first : catalog.sources[entry.source].picture(entry.index, geometry);
       } catch (const Error& error) {
         const std::scoped_lock lock(mutex);
         failures[entries[at]] = error.what();
         if (is_fatal(entries[at])) next = entries.size();
         continue;
       }
-      const Fingerprint fingerprint = fingerprint_of(picture);
+      const Fingerprint fingerprint = stored ? stored->second : fingerprint_of(picture);
       // Enlarging is left until an image is used.
       const bool is_larger =
           picture.pixels.size(0) * picture.pixels.size(1) > geometry.size.height * geometry.size.width;
@@ -161,8 +203,7 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
 CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Geometry& geometry, bool strict) {
   // Small images are stored as they are, so one file serves every geometry.
   const io::Path for_any = io::cache_folder("images") / io::cache_name(data);
-  const io::Path for_this =
-      fmt::format("{}-{}x{}-{}", for_any.string(), geometry.size.height, geometry.size.width, geometry.resize);
+  const io::Path for_this = for_any.string() + name_of(geometry);
   const auto open_cache = [&] { return CacheFile(fs::exists(for_this) ? for_this : for_any); };
   const io::CacheUse use;
   use.pin(for_any);

@@ -43,7 +43,8 @@ ImageSource file_source(const io::Path& root, std::vector<std::string> names, co
     const bool is_array = path.extension() == ".npy" && access(path.c_str(), R_OK) == 0;
     return is_array ? stamp_of_array(io::map_file(path), of_file) : of_file;
   };
-  return {std::ssize(*held), root, true, [=](int64_t index) { return (*held)[index]; }, stamp, read};
+  const auto name = [=](int64_t index) { return (*held)[index]; };
+  return {std::ssize(*held), root, true, name, stamp, read, {}, [=](int64_t index) { return root / name(index); }};
 }
 
 ImageSource array_source(const io::Array& images, const io::Path& file, const std::string& name) {

@@ -18,7 +18,8 @@ struct ImageSource {
   // Changes whenever what `read` gives may have.
   std::function<uint64_t(int64_t)> stamp;
   std::function<io::Image(int64_t, int64_t wanted_side)> read;
-  std::optional<io::Array> array;  // [count,height,width,channels], if the images are one.
+  std::optional<io::Array> array;         // [count,height,width,channels], if the images are one.
+  std::function<io::Path(int64_t)> file;  // Null unless each image is a file.
 
   // Throws an Error that names the image.
   Picture picture(int64_t index, const Geometry& geometry) const;

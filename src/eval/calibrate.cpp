@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "tasks/losses.h"
+
 namespace flashcaps::eval {
 namespace {
 
@@ -13,7 +15,7 @@ tasks::Examples calibration_examples(const store::Classifier& classifier, const 
   const bool shows_parts = classifier.model->head->shows_parts;
   data::for_each_batch(
       images, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
-        const at::Tensor features = features_of(*classifier.model, *images.split, batch, options);
+        const at::Tensor features = features_of(classifier, *images.split, batch, options);
         const models::Output output =
             classifier.model->from_features(features, shows_parts ? nn::Mode::kInspect : nn::Mode::kPredict);
         logits.push_back(options.folds > 0 ? stored_logits(classifier, *images.split, batch, options)
@@ -54,6 +56,14 @@ std::optional<tasks::Calibration> calibrate(const store::Classifier& classifier,
   const tasks::Examples unseen = calibration_examples(classifier, unseen_images, options);
   auto calibration = tasks::Calibration::of(learnt, unseen, std::ssize(classifier.classes()));
   classifier.task->calibrate(calibration, learnt, unseen, classifier.model->head->has_logits, selection_bias);
+
+  // From these, a user can later ask for a precision.
+  constexpr int64_t kMostStoredValues = 100'000;
+  const int64_t classes = std::ssize(classifier.classes());
+  const int64_t every = 1 + unseen_images.size() / std::clamp<int64_t>(kMostStoredValues / classes, 200, 2000);
+  const at::Tensor probabilities = classifier.task->calibrated(calibration, unseen).probabilities;
+  calibration.held_out =
+      at::stack({probabilities, tasks::indicators(unseen.targets, classes)}).slice(1, 0, {}, every).contiguous();
   return calibration;
 }
 

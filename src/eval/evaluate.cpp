@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "base/progress.h"
 #include "tasks/losses.h"
 
 namespace flashcaps::eval {
@@ -65,17 +66,19 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
     outcomes_.variance_factor = 1 + folds / (folds - 1);
   const at::Tensor class_map =
       options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
+  Progress progress("scoring image", 0, data::size_of(subsets), options.shows_progress ? 2 : INFINITY);
   for (const data::Subset& subset : subsets) {
     data::for_each_batch(
         subset, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
           const at::Tensor labels = task.targets(batch.labels, class_map);
-          const store::Verdict verdict = classifier.judge(features_of(*classifier.model, *subset.split, batch, options),
-                                                          {}, stored_logits(classifier, *subset.split, batch, options));
+          const store::Verdict verdict = classifier.judge(features_of(classifier, *subset.split, batch, options), {},
+                                                          stored_logits(classifier, *subset.split, batch, options));
           const auto terms = classifier.model->losses(verdict.output, batch.images, labels, 1);
           tally_.add(Tally::sums_of(task, verdict.output.scores, labels, terms), terms);
           outcomes_.add(verdict.ranking, labels, verdict.predicted);
           if (options.on_verdict) options.on_verdict(verdict);
           options.after_batch();
+          if (options.shows_progress) progress.advance(tally_.count());
         });
   }
 }

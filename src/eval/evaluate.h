@@ -48,6 +48,7 @@ struct EvalOptions {
   // In place of Model::features, if they are known already.
   std::function<at::Tensor(const data::Split&, const data::Batch&)> features;
   std::function<void(const store::Verdict&)> on_verdict;  // May be empty.
+  bool shows_progress = false;
   int64_t folds = 0;  // If not 0, the images take the logits that the model has stored for them.
 
   EvalOptions on(const Caveats& selection) const {
@@ -57,10 +58,10 @@ struct EvalOptions {
   }
 };
 
-inline at::Tensor features_of(const models::Model& model, const data::Split& split, const data::Batch& batch,
+inline at::Tensor features_of(const store::Classifier& classifier, const data::Split& split, const data::Batch& batch,
                               const EvalOptions& options) {
   const at::Tensor kept = options.features ? options.features(split, batch) : at::Tensor();
-  return kept.defined() ? kept : model.features(batch.images, nn::Mode::kPredict);
+  return kept.defined() ? kept : classifier.features(batch.images, nn::Mode::kPredict);
 }
 
 // Undefined unless the options ask for them.

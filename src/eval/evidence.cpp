@@ -19,18 +19,27 @@ at::Tensor gradient_maps(const models::Model& model, const at::Tensor& features,
 
 }  // namespace
 
-at::Tensor scaled_maps(const store::Classifier& classifier, const at::Tensor& parts) {
-  return tasks::part_densities(parts).relu() / classifier.calibration.value().map_scale;
+at::Tensor scaled_maps(const store::Classifier& classifier, const at::Tensor& features) {
+  return classifier.mean_over_folds(features, [](const store::Classifier& fold, const at::Tensor& own) {
+    const at::Tensor parts = fold.model->from_features(own, nn::Mode::kInspect).intermediates.at("parts");
+    return tasks::part_densities(parts).relu() / fold.calibration.value().map_scale;
+  });
 }
 
 at::Tensor evidence_maps(const store::Classifier& classifier, const at::Tensor& features, const at::Tensor& classes) {
-  const models::Model& model = *classifier.model;
-  const nn::NamedTensors shown = model.from_features(features, nn::Mode::kInspect).intermediates;
   const auto of_classes = [&](const at::Tensor& all) {
     return all.index({at::arange(classes.size(0), classes.options()), classes});
   };
+  if (maps_share_a_scale(classifier)) return of_classes(scaled_maps(classifier, features)).cpu();
+  if (!classifier.folds.empty()) {
+    const at::Tensor mean = classifier.mean_over_folds(
+        features,
+        [&](const store::Classifier& fold, const at::Tensor& own) { return evidence_maps(fold, own, classes); });
+    return mean / mean.amax({1, 2}, true).clamp_min(1e-30);
+  }
+  const models::Model& model = *classifier.model;
+  const nn::NamedTensors shown = model.from_features(features, nn::Mode::kInspect).intermediates;
   if (shown.contains("parts")) {
-    if (maps_share_a_scale(classifier)) return of_classes(scaled_maps(classifier, shown.at("parts"))).cpu();
     const at::Tensor parts = of_classes(shown.at("parts")).relu().cpu();
     return parts / parts.amax({1, 2}, true).clamp_min(1e-30);
   }

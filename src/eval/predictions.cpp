@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "data/reader/table.h"
 #include "eval/selection.h"
 #include "io/csv.h"
 
@@ -31,11 +32,13 @@ Predictions Predictions::of(const store::Classifier& classifier, const data::Dat
                             const std::vector<data::Subset>& subsets, EvalOptions options) {
   for (const data::Subset& subset : subsets) classifier.preprocessing.require_channels(dataset, subset);
   options.class_map = match_classes(dataset, subsets, classifier.classes());
+  options.shows_progress = true;
   Predictions all{classifier.classes(), Evaluation(classifier, subsets, options).outcomes()};
   for (const data::Subset& subset : subsets) {
     for (const data::Sample& sample : subset.samples()) {
       all.paths.push_back(dataset.name_of(sample));
       all.units.push_back(sample.key);
+      all.samples.push_back(sample.number);
     }
   }
   return all;
@@ -43,6 +46,7 @@ Predictions Predictions::of(const store::Classifier& classifier, const data::Dat
 
 void Predictions::add(const Predictions& more) {
   classes = more.classes;
+  samples.insert(samples.end(), more.samples.begin(), more.samples.end());
   outcomes.add(more.outcomes);
   paths.insert(paths.end(), more.paths.begin(), more.paths.end());
   units.insert(units.end(), more.units.begin(), more.units.end());
@@ -87,6 +91,38 @@ Json Predictions::likely_wrong_labels(int64_t most) const {
                     {"plausibility", outcomes.plausibility(image)}});
   }
   return rows;
+}
+
+Predictions read_predictions(const io::Path& file, bool has_several_labels) {
+  const io::Bytes text = io::map_text(file);
+  io::CsvReader rows(text.view, ',');
+  std::vector<std::string_view> cells;
+  if (!text.view.starts_with(kPredictionColumns) || !rows.next(cells) || cells.size() < 4)
+    throw Error("{} is not a table of predictions", file.string());
+  Predictions all;
+  tasks::Outcomes& outcomes = all.outcomes;
+  outcomes = {std::ssize(cells) - 3, has_several_labels, io::csv_value(cells[3]).starts_with("p_")};
+  for (const std::string_view cell : std::span(cells).subspan(3))
+    all.classes.push_back(io::csv_value(cell).substr(io::csv_value(cell).find('_') + 1));
+  const auto labels_in = [&](std::string_view cell) {
+    const std::string names = data::value_in(cell);
+    tasks::Outcomes::Labels labels;
+    for (int32_t label = 0; label < outcomes.classes; ++label) {
+      const std::string& name = all.classes[label];
+      if (has_several_labels ? ('|' + names + '|').find('|' + name + '|') != std::string::npos : names == name)
+        labels.push_back(label);
+    }
+    return labels;
+  };
+  while (rows.next(cells)) {
+    if (cells.size() != all.classes.size() + 3 || (!has_several_labels && labels_in(cells[1]).empty()))
+      throw Error("{}, line {}, is not as flashcaps wrote it", file.string(), rows.line());
+    outcomes.truth.push_back(labels_in(cells[1]));
+    outcomes.predicted.push_back(labels_in(cells[2]));
+    for (const std::string_view cell : std::span(cells).subspan(3))
+      outcomes.ranking.push_back(static_cast<float>(outcomes.ranking_of(data::number_in(cell).value_or(0))));
+  }
+  return all;
 }
 
 io::Output predictions_output(const io::Path& path) {

@@ -12,7 +12,8 @@ struct Predictions {
   std::vector<std::string> classes;
   tasks::Outcomes outcomes;
   std::vector<std::string> paths;
-  std::vector<uint64_t> units;  // Equal for the images of a group, and the same for any model.
+  std::vector<uint64_t> units;   // Equal for the images of a group, and the same for any model.
+  std::vector<int32_t> samples;  // Their numbers in the data set.
 
   // Matches the data's classes to the model's.
   static Predictions of(const store::Classifier& classifier, const data::Dataset& dataset,
@@ -31,6 +32,8 @@ struct Predictions {
 
 io::Output predictions_output(const io::Path& path);
 void write_predictions(const io::Output& file, const Predictions& predictions);
+// Only their classes and outcomes.
+Predictions read_predictions(const io::Path& file, bool has_several_labels);
 // Every image, by_suspicion().
 void write_suspects(const io::Path& file, const Predictions& predictions);
 

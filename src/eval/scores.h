@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "tasks/metrics.h"
 
 namespace flashcaps::eval {
 
@@ -15,6 +16,11 @@ struct Caveats {
   int64_t folds = 0;  // If not 0, these are training images, each scored by a head that was fitted without its fold.
 };
 FLASHCAPS_JSON_FIELDS(Caveats, split, seen, skipped, chose_epoch, unchecked, folds)
+
+struct GroupScores {
+  tasks::Metrics metrics;
+  int64_t mixed = 0;  // Groups that are left out, since their images have different labels.
+};
 
 struct PairHits {
   double accuracy = 0;      // The fraction of pairs with both labels right.

@@ -9,8 +9,7 @@ using data::PriorUse;
 
 // A seeded sample of `limit` images in all, shared between the subsets by their sizes.
 void apply_limit(std::vector<data::Subset>& subsets, int64_t limit) {
-  int64_t images = 0;
-  for (const data::Subset& subset : subsets) images += subset.size();
+  int64_t images = data::size_of(subsets);
   if (limit == 0 || limit >= images) return;
   for (data::Subset& subset : subsets) {
     const int64_t part = limit * subset.size() / images;
@@ -21,12 +20,6 @@ void apply_limit(std::vector<data::Subset>& subsets, int64_t limit) {
 }
 
 }  // namespace
-
-int64_t Selection::size() const {
-  int64_t images = 0;
-  for (const data::Subset& subset : subsets) images += subset.size();
-  return images;
-}
 
 Selector::Selector(const data::Dataset& dataset, const store::Provenance& provenance)
     : dataset_(dataset), recognition_(provenance.recognise(dataset)) {

@@ -11,7 +11,7 @@ struct Selection : Caveats {
   data::Subset training;  // What the split "train" would give; empty if there is none.
   int64_t learnt = 0;     // Among these, since the split asked for them.
 
-  int64_t size() const;
+  int64_t size() const { return data::size_of(subsets); }
 };
 
 // A split is "all", one of the data's own, or one that the model's run made. A `limit` above zero takes a seeded,

@@ -30,12 +30,6 @@ const std::vector<WarpSeries>& warp_series() {
 constexpr double kLeastFraction = 0.1;
 constexpr int64_t kMassImages = 500;
 
-int64_t count_images(const Subject& subject) {
-  int64_t count = 0;
-  for (const data::Subset& subset : subject.subsets) count += subset.size();
-  return count;
-}
-
 at::Tensor model_labels(const Subject& subject, const data::Batch& batch) {
   return at::tensor(subject.class_map).to(subject.device).index_select(0, batch.labels.to(subject.device));
 }
@@ -83,7 +77,7 @@ PairScores score_pairs(const Subject& subject) {
   const data::Preprocessing& input = subject.classifier.preprocessing;
   PairTally windows;
   PairTally whole_map;
-  Progress progress("pair", 0, count_images(subject));
+  Progress progress("pair", 0, data::size_of(subject.subsets));
   int64_t count = 0;
   for (const data::Subset& subset : subject.subsets) {
     const std::vector<int64_t> lower_rows = partners(subset);
@@ -105,7 +99,7 @@ PairScores score_pairs(const Subject& subject) {
 std::vector<WarpScore> score_robustness(const Subject& subject) {
   const at::NoGradGuard no_grad;
   std::map<std::pair<Warp, double>, double> correct;
-  Progress progress("warping image", 0, count_images(subject));
+  Progress progress("warping image", 0, data::size_of(subject.subsets));
   int64_t count = 0;
   for (const data::Subset& subset : subject.subsets) {
     data::for_each_batch(

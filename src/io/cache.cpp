@@ -72,6 +72,7 @@ struct Contents {
 // The locks of this thread's pins, and how many of its uses are open.
 thread_local std::map<Path, int> pins;
 thread_local int open_uses = 0;
+thread_local fs::file_time_type start_of_use;  // Of the outermost, by the file system's coarser clock.
 
 // A shared lock on it is a pin, and its time of modification is that of the entry's last use.
 Path pin_file_of(const Path& entry) {
@@ -79,33 +80,49 @@ Path pin_file_of(const Path& entry) {
   return entry.parent_path() / (name.substr(0, name.find_first_of("-.")) + ".pin.lock");
 }
 
-void prune(double limit) {
+// The thread's pins must have been released.
+void prune(double limit, const std::map<Path, int>& own_pins) {
   // FLASHCAPS_DATA may hold the user's files too, so only names of our own making count.
   static const std::regex ours(R"(([0-9a-f]{16}|[0-9a-f]{24})(-\d+x\d+-[a-z]+|\.npz)?)");
   // Until then, a partial file may be one that is being written.
   const auto abandoned_before = fs::file_time_type::clock::now() - std::chrono::hours(1);
-  std::vector<std::tuple<fs::file_time_type, Path, double>> entries;
+  std::vector<std::tuple<fs::file_time_type, Path, double, Path>> entries;  // The last is what a pin would be of.
   double total = 0;
-  for (const char* part : {"images", "unpacked", "arrays", "features"}) {
+  const auto add = [&](const Path& entry, const Path& owner) {
+    try {
+      std::error_code unpinned;
+      const auto used =
+          std::max(fs::last_write_time(entry),
+                   entry == owner ? fs::last_write_time(pin_file_of(entry), unpinned) : fs::file_time_type::min());
+      if (is_partial_file(entry) && used > abandoned_before) return;
+      const std::optional<Contents> recorded = entry == owner ? Contents::recorded_in(entry) : std::nullopt;
+      const auto bytes = static_cast<double>(recorded         ? recorded->bytes
+                                             : entry == owner ? Contents::of(entry).bytes
+                                                              : fs::file_size(entry));
+      total += bytes;
+      if (entry == owner ? !own_pins.contains(pin_file_of(entry)) : used < start_of_use)
+        entries.emplace_back(used, entry, bytes, owner);
+    } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch): another command is replacing it.
+    }
+  };
+  for (const std::string_view part : {"images", "unpacked", "arrays", "features"}) {
     std::error_code absent;
     for (const Path& entry : fs::directory_iterator(cache_root() / part, absent)) {
       if (!std::regex_match(entry.filename().native(), ours) && !is_partial_file(entry)) continue;
-      try {
-        const auto used = std::max(fs::last_write_time(entry), fs::last_write_time(pin_file_of(entry), absent));
-        if (is_partial_file(entry) && used > abandoned_before) continue;
-        const std::optional<Contents> recorded = Contents::recorded_in(entry);
-        entries.emplace_back(used, entry, recorded ? recorded->bytes : Contents::of(entry).bytes);
-        total += std::get<double>(entries.back());
-      } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch): another command is replacing it.
+      if (part != "features" || !fs::is_directory(entry)) {
+        add(entry, entry);
+        continue;
       }
+      for (const Path& file : fs::directory_iterator(entry, absent)) add(file, entry);
     }
   }
+  if (total <= limit) return;
   std::ranges::sort(entries);
-  for (const auto& [used, entry, bytes] : entries) {
+  for (const auto& [used, entry, bytes, owner] : entries) {
     if (total <= limit) break;
-    const int pin = open_lock(pin_file_of(entry));
+    const int pin = open_lock(pin_file_of(owner));
     const auto unlock = c10::make_scope_exit([&] { close(pin); });
-    if (pins.contains(pin_file_of(entry)) || (flock(pin, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)) continue;
+    if (flock(pin, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) continue;
     fs::remove_all(entry);
     total -= bytes;
   }
@@ -146,7 +163,9 @@ CacheLock::CacheLock(const Path& entry) : descriptor_(open_lock(Path(entry).conc
 
 CacheLock::~CacheLock() { close(descriptor_); }
 
-CacheUse::CacheUse() : limit_(limit_in_bytes()) { ++open_uses; }
+CacheUse::CacheUse() : limit_(limit_in_bytes()) {
+  if (open_uses++ == 0) start_of_use = fs::file_time_type::clock::now() - std::chrono::milliseconds(20);
+}
 
 void CacheUse::pin(
     const Path& entry) const {  // NOLINT(readability-convert-member-functions-to-static): it needs a use.
@@ -159,13 +178,14 @@ void CacheUse::pin(
 
 CacheUse::~CacheUse() {  // NOLINT(bugprone-exception-escape): only if there is no memory for the warning.
   if (--open_uses > 0 || pins.empty()) return;
+  const std::map<Path, int> own_pins = std::exchange(pins, {});
+  for (const auto& [file, descriptor] : own_pins) close(descriptor);
   try {
     // A command that has failed must not evict what its next attempt needs.
-    if (std::uncaught_exceptions() == 0) prune(limit_);
+    if (std::uncaught_exceptions() == 0) prune(limit_, own_pins);
   } catch (const std::exception& error) {
     warn(fmt::format("cannot prune the cache: {}", error.what()));
   }
-  for (const auto& [file, descriptor] : std::exchange(pins, {})) close(descriptor);
 }
 
 Path derived_from(const Path& source, const std::function<void(const Path&)>& make, std::string_view kind) {

@@ -43,7 +43,9 @@ class CacheUse {
 
   // Marks an entry as just used, and keeps it until the outermost use ends. It need not exist yet. An entry of images
   // stands for those of every geometry.
+  // A folder of features counts file by file, and its own command keeps only those that it has used.
   void pin(const Path& entry) const;
+  double limit() const { return limit_; }  // In bytes.
 
  private:
   double limit_;

@@ -298,7 +298,9 @@ Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_si
   }
 }
 
-std::string encode_png(const at::Tensor& pixels) {
+namespace {
+
+std::string encode(const at::Tensor& pixels, decltype(&vips_pngsave_buffer) save) {
   start_vips();
   const at::Tensor dense = pixels.contiguous();
   const auto side = [&](int axis) { return static_cast<int>(dense.size(axis)); };
@@ -306,10 +308,15 @@ std::string encode_png(const at::Tensor& pixels) {
       vips_image_new_from_memory(dense.const_data_ptr(), dense.numel(), side(1), side(0), side(2), VIPS_FORMAT_UCHAR));
   void* bytes = nullptr;
   size_t size = 0;
-  if (image == nullptr || vips_pngsave_buffer(image.get(), &bytes, &size, nullptr) != 0)
-    throw Error("cannot make a PNG image: {}", trimmed(vips_error_buffer()));
+  if (image == nullptr || save(image.get(), &bytes, &size, nullptr) != 0)
+    throw Error("cannot encode a picture: {}", trimmed(vips_error_buffer()));
   const std::unique_ptr<void, void (*)(void*)> owner(bytes, g_free);
   return {static_cast<const char*>(bytes), size};
 }
+
+}  // namespace
+
+std::string encode_png(const at::Tensor& pixels) { return encode(pixels, vips_pngsave_buffer); }
+std::string encode_jpeg(const at::Tensor& pixels) { return encode(pixels, vips_jpegsave_buffer); }
 
 }  // namespace flashcaps::io

@@ -32,5 +32,6 @@ Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_si
 
 // pixels [height,width,1 or 3], uint8 -> a file's contents
 std::string encode_png(const at::Tensor& pixels);
+std::string encode_jpeg(const at::Tensor& pixels);
 
 }  // namespace flashcaps::io

@@ -4,6 +4,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ThreadLocalState.h>
 
+#include "base/hash.h"
 #include "ops/conv2d/inference.h"
 
 namespace flashcaps::models {
@@ -74,6 +75,16 @@ FeatureFunction Model::features_in_bf16() const {
   const at::Tensor scale = input_std_.value.reciprocal().view({-1, 1, 1});
   const at::Tensor shift = -input_mean_.value.view({-1, 1, 1}) * scale;
   return [=](const at::Tensor& images) { return narrow(at::addcmul(shift, images, scale)); };
+}
+
+uint64_t Model::digest_of_features() const {
+  uint64_t digest = 0;
+  for (const auto& [name, tensor] : parameters.tensors()) {
+    if (!is_of_features(name)) continue;
+    const at::Tensor dense = tensor.cpu().contiguous();
+    digest = hash_bytes(bytes_of(dense.const_data_ptr<float>(), dense.numel()), digest);
+  }
+  return digest;
 }
 
 at::Tensor Model::direction(const at::Tensor& features) const {

@@ -38,6 +38,8 @@ class Model {
     return name.starts_with(backbone->group + ".") || name.starts_with("input.");
   }
 
+  // Of those parameters' values.
+  uint64_t digest_of_features() const;
   // Of features(): what an image is like as a whole, whatever the classes. -> unit vectors [B,dims]
   at::Tensor direction(const at::Tensor& features) const;
   // The overlapping parts of a larger image's features that have the backbone's own size.

@@ -28,19 +28,17 @@ void Parameters::scale_lr(const std::string& name, double factor) {
   std::ranges::find(parameters_, name, &Parameter::name)->lr_scale *= factor;
 }
 
+at::Tensor Parameter::first(uint64_t seed) const {
+  if (first_value) return first_value(seed);
+  at::Tensor drawn = at::randn(shape, at::detail::createCPUGenerator(Random(seed)[name].bits()), at::kFloat);
+  drawn.mul_(initial_std).add_(initial_mean);
+  if (initialiser != nullptr) initialiser(drawn);
+  return drawn;
+}
+
 void Parameters::initialise(uint64_t seed, const NamedTensors& given, at::Device device) {
-  for (Parameter& parameter : parameters_) {
-    if (given.contains(parameter.name) || parameter.first_value) {
-      assign(parameter, given.contains(parameter.name) ? given.at(parameter.name) : parameter.first_value(seed),
-             device);
-      continue;
-    }
-    const at::Generator generator = at::detail::createCPUGenerator(Random(seed)[parameter.name].bits());
-    at::Tensor drawn = at::randn(parameter.shape, generator, at::kFloat);
-    drawn.mul_(parameter.initial_std).add_(parameter.initial_mean);
-    if (parameter.initialiser != nullptr) parameter.initialiser(drawn);
-    assign(parameter, drawn, device);
-  }
+  for (Parameter& parameter : parameters_)
+    assign(parameter, given.contains(parameter.name) ? given.at(parameter.name) : parameter.first(seed), device);
 }
 
 void Parameters::load(const NamedTensors& tensors, at::Device device) {

@@ -38,6 +38,8 @@ struct Parameter {
 
   // In floating point, since a careless setting can overflow an integer.
   double count() const;
+  // The value that it starts from, which depends only on the seed and its name. It is on the CPU.
+  at::Tensor first(uint64_t seed) const;
 };
 
 // Layers declare their parameters here by shape alone, so that a model's size is known before it takes any memory.
@@ -52,7 +54,7 @@ class Parameters {
   // Multiplies a parameter's learning rate. Only before it is allocated.
   void scale_lr(const std::string& name, double factor);
 
-  // A parameter's first value is the one `given`, or else depends only on the seed and its name.
+  // A parameter's first value is the one `given`, or else its own.
   void initialise(uint64_t seed, const NamedTensors& given, at::Device device);
   // Throws unless `tensors` has exactly the declared names and shapes. They are then fixed: a run starts by
   // initialise().

@@ -5,7 +5,6 @@
 
 #include <numeric>
 
-#include "base/progress.h"
 #include "eval/evidence.h"
 #include "report/confusion.h"
 #include "report/pictures.h"
@@ -30,7 +29,6 @@ class Examination {
     searched_ = data::sample({nullptr, positions}, kMostSearched, 0).rows;
     std::vector<at::Tensor> best_scores, best_outputs, vectors;
     int64_t done = 0;
-    Progress progress("report image", 0, count(), 3);
     subject_.options.on_verdict = [&](const store::Verdict& verdict) {
       const at::Tensor scores = verdict.output.scores.amax(1).cpu();
       best_scores.push_back(scores);
@@ -39,7 +37,7 @@ class Examination {
       for (int64_t row = 0; row < scores.size(0); ++row) {
         if (std::ranges::binary_search(searched_, done + row)) vectors.push_back(all[row].clone());
       }
-      progress.advance(done += scores.size(0));
+      done += scores.size(0);
     };
     predictions_ = eval::Predictions::of(subject.classifier, subject.dataset, {subject.images}, subject_.options);
     scores_ = at::cat(best_scores);
@@ -158,18 +156,22 @@ class Examination {
 
 }  // namespace
 
-Json describe_predictions(const eval::Predictions& predictions, const tasks::Metrics& metrics) {
-  constexpr int64_t kSuspects = 50;
+Json describe_curves(const eval::Predictions& predictions) {
   constexpr int64_t kMostCuts = 100;
   constexpr size_t kMostCurves = 48;
+  std::vector<tasks::Curves> curves = tasks::curves_of(predictions.outcomes, predictions.classes, kMostCuts);
+  const bool has_more = curves.size() > kMostCurves;
+  curves.resize(std::min(curves.size(), kMostCurves));
+  return {{"has_more_curves", has_more}, {"curves", curves}};
+}
+
+Json describe_predictions(const eval::Predictions& predictions, const tasks::Metrics& metrics) {
+  constexpr int64_t kSuspects = 50;
   Json found{{"scores", metrics.to_json(predictions.classes)},
              {"suspects", predictions.likely_wrong_labels(kSuspects)}};
   found["scores"].erase("confusion_matrix");
   if (!metrics.confusion.empty()) found["confusion"] = describe_confusion(metrics, predictions.classes);
-  std::vector<tasks::Curves> curves = tasks::curves_of(predictions.outcomes, predictions.classes, kMostCuts);
-  found["has_more_curves"] = curves.size() > kMostCurves;
-  curves.resize(std::min(curves.size(), kMostCurves));
-  found["curves"] = curves;
+  found.update(describe_curves(predictions));
   return found;
 }
 

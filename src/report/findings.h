@@ -20,6 +20,8 @@ struct Findings {
 };
 Findings examine(const Examined& subject);
 
+// "curves" and "has_more_curves".
+Json describe_curves(const eval::Predictions& predictions);
 // "scores", "curves" and "suspects"; for one label, "confusion".
 Json describe_predictions(const eval::Predictions& predictions, const tasks::Metrics& metrics);
 

@@ -34,8 +34,8 @@ Page render(const std::string& name, Json values) {
   add_format("decimal", "{:.3f}", 1);
   add_format("whole", "{:.0f}", 1);
   add_format("chance", "{:.2g}", 1);
-  for (const char* part :
-       {"style.css", "head.html", "plot.svg", "charts.html", "learning.html", "tiles.html", "scores.html"})
+  for (const char* part : {"style.css", "review.css", "head.html", "plot.svg", "charts.html", "learning.html",
+                           "tiles.html", "scores.html"})
     environment.include_template(part, environment.parse(templates().at(part)));
   values["version"] = version();
   values["colours"] = kColours;
@@ -98,6 +98,17 @@ void add_curves(Json& values) {
   }
 }
 
+void add_learning_curve(Json& values) {
+  if (!values.contains("learning_curve")) return;
+  Line line{"held out"};
+  for (const Json& point : values["learning_curve"]) {
+    line.x.push_back(point[0]);
+    line.y.push_back(point[1]);
+  }
+  add_chart(values["charts"], "Score by training images", {line}, {.x = "training images", .y_in_percent = true});
+  values["charts"].back()["section"] = "labels";
+}
+
 // Of several runs. `name_of` gives the name in the legend.
 Json learning_curves(const std::vector<const Record*>& records, const std::function<std::string(size_t)>& name_of) {
   const auto lines = [&](const char* column) {
@@ -133,6 +144,7 @@ Page run_page(const Record& record, const Json& findings) {
               {"charts", learning_curves(record)}, {"settings", settings}};
   values.update(heading_of(record.folder, record));
   if (!findings.is_null()) values.update(findings);
+  add_learning_curve(values);
   add_curves(values);
   return render("run.html", values);
 }
@@ -147,6 +159,24 @@ Page folds_page(const io::Path& folder, const std::vector<Record>& folds, const 
   values.update(findings);
   add_curves(values);
   return render("folds.html", values);
+}
+
+std::vector<std::pair<std::string, std::string>> curve_charts(Json findings) {
+  findings.update({{"charts", Json::array()}, {"section", "curves"}});
+  add_curves(findings);
+  return render("charts.html", findings).charts;
+}
+
+Page review_page(const std::string& title, const Json& contents) {
+  // Within a script's element, only a "<" can start markup, and JSON has it only in strings.
+  std::string text;
+  for (const char letter : to_text(contents)) letter == '<' ? text += "\\u003c" : text += letter;
+  const std::string script(templates().at("review.js"));
+  Page page = render("review.html", {{"title", title}, {"has_script", true}, {"charts", Json::array()}});
+  page.html += fmt::format(
+      "<script type=\"application/json\" id=\"contents\">{}</script>\n<script>\n{}</script>\n</body>\n</html>\n", text,
+      script);
+  return page;
 }
 
 Page comparison_page(const std::vector<Record>& records, const std::string& metric, const std::vector<RunGroup>& groups,

@@ -1,4 +1,4 @@
-// The HTML pages. They hold no script and refer to no other file, and all text in them is escaped.
+// The HTML pages. They refer to no other file, and all text in them is escaped. Only the review holds a script.
 #pragma once
 
 #include "report/comparison.h"
@@ -16,6 +16,10 @@ Page run_page(const Record& record, const Json& findings);
 // `findings` are describe_predictions()'s, and the "spreads" of the metrics.
 Page folds_page(const io::Path& folder, const std::vector<Record>& folds, const Json& findings);
 
+// `findings` are describe_curves()'s.
+std::vector<std::pair<std::string, std::string>> curve_charts(Json findings);
+// `contents` are as templates/review.js describes them.
+Page review_page(const std::string& title, const Json& contents);
 Page comparison_page(const std::vector<Record>& records, const std::string& metric, const std::vector<RunGroup>& groups,
                      const std::vector<GroupDifference>& differences);
 

@@ -11,20 +11,19 @@ namespace {
 constexpr int64_t kMostSide = 96;
 
 // images [count,channels,height,width] -> grey or RGB, and no larger than the page shows them.
-at::Tensor thumbnails(const at::Tensor& images) {
+at::Tensor thumbnails(const at::Tensor& images, int64_t most_side = kMostSide) {
   at::Tensor shown = (images.size(1) == 3 ? images : images.mean(1, true)).cpu();
   const int64_t side = std::max(shown.size(2), shown.size(3));
-  if (side <= kMostSide) return shown;
-  const auto shrunk = [&](int axis) { return std::max<int64_t>(1, shown.size(axis) * kMostSide / side); };
+  if (side <= most_side) return shown;
+  const auto shrunk = [&](int axis) { return std::max<int64_t>(1, shown.size(axis) * most_side / side); };
   return at::_upsample_bilinear2d_aa(shown, {shrunk(2), shrunk(3)}, false);
 }
 
 // planes [1 or 3,height,width] in 0..1
-std::string as_url(const at::Tensor& planes) {
-  const std::string file = io::encode_png((255 * planes.clamp(0, 1)).round().to(at::kByte).permute({1, 2, 0}));
-  const std::unique_ptr<char, void (*)(void*)> text(
-      g_base64_encode(reinterpret_cast<const guchar*>(file.data()), file.size()), g_free);
-  return std::string("data:image/png;base64,") + text.get();
+std::string as_url(const at::Tensor& planes, bool is_photograph = false) {
+  const at::Tensor pixels = (255 * planes.clamp(0, 1)).round().to(at::kByte).permute({1, 2, 0});
+  return is_photograph ? "data:image/jpeg;base64," + base64(io::encode_jpeg(pixels))
+                       : "data:image/png;base64," + base64(io::encode_png(pixels));
 }
 
 // [H,W] in 0..1 -> [3,H,W]. Brightness rises throughout, so the order survives colour blindness.
@@ -37,6 +36,17 @@ at::Tensor coloured(const at::Tensor& shares) {
 }  // namespace
 
 std::string picture(const at::Tensor& image) { return as_url(thumbnails(image.unsqueeze(0))[0]); }
+
+std::string photograph(const at::Tensor& image, int64_t most_side) {
+  const at::Tensor shown = thumbnails(image.unsqueeze(0), most_side)[0];
+  return as_url(shown, std::max(shown.size(1), shown.size(2)) > 64);
+}
+
+std::string base64(std::string_view bytes) {
+  const std::unique_ptr<char, void (*)(void*)> text(
+      g_base64_encode(reinterpret_cast<const guchar*>(bytes.data()), bytes.size()), g_free);
+  return text.get();
+}
 
 std::string strip(const at::Tensor& images) { return as_url(at::cat(thumbnails(images).unbind(), 2)); }
 

@@ -54,6 +54,7 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
     const Json rates = Json::parse(field("transfer_rates"));
     classifier.transfer_rates = {rates.at("backbone"), rates.at("head")};
   }
+  if (file.metadata.contains("learning_curve")) Json::parse(field("learning_curve")).get_to(classifier.learning_curve);
   classifier.has_pretrained_backbone =
       file.metadata.contains("pretrained") ? file.metadata["pretrained"] == "true" : seems_pretrained(classifier);
   if (with_weights) classifier.model->parameters.load(file.tensors, device);
@@ -68,7 +69,7 @@ Classifier::Classifier(const models::Preset& preset, config::ModelOptions option
       task(std::move(task)),
       preprocessing(std::move(preprocessing)) {
   const models::DataShape input{this->preprocessing.channels, this->preprocessing.geometry().size};
-  model = std::make_unique<models::Model>(preset, input, *this->task, this->options);
+  model = std::make_shared<models::Model>(preset, input, *this->task, this->options);
 }
 
 io::Path model_file_of(const io::Path& path) {
@@ -95,6 +96,7 @@ Classifier Classifier::parse(const io::Bytes& contents, const std::string& name,
 }
 
 io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t steps_taken) const {
+  require_one_model("a model file");
   io::TensorFile file{weights, file_stamp("model", kModelFormat)};
   file.metadata.insert({{"model", preset->name},
                         {"settings", to_text(settings())},
@@ -108,6 +110,7 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
   if (!task->kind.classes_compete) file.metadata["several_labels"] = "true";
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
   if (transfer_rates) file.metadata["transfer_rates"] = to_text(*transfer_rates);
+  if (!learning_curve.empty()) file.metadata["learning_curve"] = to_text(learning_curve);
   provenance.add_to(file);
   if (calibration) calibration->add_to(file);
   return file;
@@ -126,18 +129,21 @@ void Classifier::save(const io::Path& path) const {
   io::write_safetensors(path, to_file(model->parameters.tensors(), step));
 }
 
-Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& images, const at::Tensor& logits) const {
+at::Tensor Classifier::decide(const at::Tensor& scores, const at::Tensor& probabilities) const {
+  return calibration && has_thresholds()
+             ? task->decide_by_thresholds(probabilities >= calibration->thresholds, *calibration)
+             : task->decide(scores);
+}
+
+Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& texture, const at::Tensor& logits) const {
+  if (!folds.empty()) return judge_by_folds(features, texture);
   models::Output output = model->from_features(features, nn::Mode::kPredict);
   if (logits.defined()) output.scores = task->scores_of(output.logits = logits);
   if (!calibration) return {{output.scores, task->decide(output.scores)}, output};
-  tasks::Examples examples{output.own_logits(), model->direction(features)};
+  const tasks::Examples examples{output.own_logits(), model->direction(features), {}, texture};
   Verdict verdict{task->calibrated(*calibration, examples), output};
-  verdict.predicted = has_thresholds()
-                          ? task->decide_by_thresholds(verdict.probabilities >= calibration->thresholds, *calibration)
-                          : task->decide(output.scores);
-  if (!images.defined()) return verdict;
-  examples.texture = tasks::texture_of(images);
-  verdict.unknown = calibration->is_unknown(examples);
+  verdict.predicted = decide(output.scores, verdict.probabilities);
+  if (texture.defined()) verdict.unknown = calibration->is_unknown(examples);
   return verdict;
 }
 

@@ -24,6 +24,8 @@ struct Lineage {
   bool has_pretrained_backbone = false;  // A published one, through any number of runs.
   std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
   std::optional<TransferRates> transfer_rates;   // None if both are the run's `transfer_rate`.
+  // Of a head that was cross-fitted: numbers of training images, and its linear term's held-out score with each.
+  std::vector<std::pair<int64_t, double>> learning_curve;
 };
 
 // A network with all that is needed to use it: what a model file holds.
@@ -34,6 +36,8 @@ struct Classifier : Lineage {
 
   // `path` is a model file, or a run folder, which means its best model.
   static Classifier load(const io::Path& path, at::Device device);
+  // The same; but the folder of a cross-validation gives the mean of its folds' models.
+  static Classifier load_with_folds(const io::Path& path, at::Device device);
   // `name` is for messages.
   static Classifier parse(const io::Bytes& contents, const std::string& name, at::Device device);
   // Unless `with_weights`, the file need not have any, and the parameters stay unallocated.
@@ -42,8 +46,18 @@ struct Classifier : Lineage {
   // To a file that the user names.
   void save(const io::Path& path) const;
 
-  // From Model::features(). Only with their `images` does it say which are unknown. Any `logits` replace the head's.
-  Verdict judge(const at::Tensor& features, const at::Tensor& images = {}, const at::Tensor& logits = {}) const;
+  // As Model::features(). Those of folds with different backbones follow one another along the channels.
+  at::Tensor features(const at::Tensor& images, nn::Mode mode) const;
+  // Only with the images' `texture` does it say which are unknown. Any `logits` replace the head's.
+  Verdict judge(const at::Tensor& features, const at::Tensor& texture = {}, const at::Tensor& logits = {}) const;
+  // The probabilities are needed only with thresholds.
+  at::Tensor decide(const at::Tensor& scores, const at::Tensor& probabilities) const;
+  // The mean over its folds of what `of_one` gives for each one and its own features; without folds, its own.
+  at::Tensor mean_over_folds(const at::Tensor& features,
+                             const std::function<at::Tensor(const Classifier&, const at::Tensor&)>& of_one) const;
+  bool has_one_backbone() const { return folds.empty() || folds_share_a_backbone; }
+  // Throws if it has folds. `purpose` is for the message.
+  void require_one_model(std::string_view purpose) const;
   // Of larger images than its own: each class's best score in any window, and the decision. No more is defined.
   Verdict judge_windows(const at::Tensor& features) const;
   bool has_thresholds() const { return calibration && calibration->thresholds.defined(); }
@@ -67,9 +81,15 @@ struct Classifier : Lineage {
   std::shared_ptr<const tasks::Task> task;
   data::Preprocessing preprocessing;
   std::optional<tasks::Calibration>
-      calibration;   // Only in the best model of a finished run that had validation images.
-  int64_t step = 0;  // At which it was saved.
-  std::unique_ptr<models::Model> model;
+      calibration;                       // Only in the best model of a finished run that had validation images.
+  int64_t step = 0;                      // At which it was saved.
+  std::shared_ptr<models::Model> model;  // Of folds, the first one's.
+  std::vector<Classifier> folds;
+  bool folds_share_a_backbone = false;
+
+ private:
+  at::Tensor features_of_fold(const at::Tensor& features, size_t fold) const;
+  Verdict judge_by_folds(const at::Tensor& features, const at::Tensor& texture) const;
 };
 
 // `path` itself or, if that is a run folder, its best model.

@@ -18,7 +18,8 @@ inline constexpr const char* kStateFile = "resume.safetensors";
 inline constexpr const char* kSplitFile = "split.csv";
 inline constexpr const char* kReportFile = "report.html";
 inline constexpr const char* kScoreFile = "score.json";
-inline constexpr const char* kFoldsFile = "folds.json";  // In the folder of a cross-validation.
+inline constexpr const char* kFoldsFile = "folds.json";             // In the folder of a cross-validation.
+inline constexpr const char* kPredictionsFile = "predictions.csv";  // There too.
 
 inline io::Path folder_of_fold(const io::Path& folder, int64_t number) {
   return folder / ("fold-" + std::to_string(number));

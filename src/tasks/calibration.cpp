@@ -8,6 +8,7 @@ namespace {
 
 constexpr const char* kClassMeans = "calibration.class_means";
 constexpr const char* kDiscriminant = "calibration.discriminant";
+constexpr const char* kHeldOut = "calibration.held_out";
 constexpr const char* kPlatt = "calibration.platt";
 constexpr const char* kThresholds = "calibration.thresholds";
 
@@ -92,7 +93,8 @@ std::optional<Calibration> Calibration::take_from(io::TensorFile& file, at::Devi
                           .class_means = take(kClassMeans),
                           .farthest = fields.at("farthest"),
                           .platt = take(kPlatt),
-                          .thresholds = take(kThresholds)};
+                          .thresholds = take(kThresholds),
+                          .held_out = take(kHeldOut)};
   calibration.least_contrast = fields.value("least_contrast", calibration.least_contrast);
   calibration.most_roughness = fields.value("most_roughness", calibration.most_roughness);
   calibration.map_scale = fields.value("map_scale", 0.0);
@@ -106,7 +108,8 @@ void Calibration::require_fit(int64_t classes, bool several_labels) const {
   const int64_t dims = class_means.dim() == 2 ? class_means.size(1) : 0;
   if (!(output_weight > 0) || !fits(class_means, true, {classes, dims}) ||
       !fits(discriminant, false, {classes, dims + 1}) || !fits(platt, several_labels, {2, classes}) ||
-      !fits(thresholds, several_labels, {classes})) {
+      !fits(thresholds, several_labels, {classes}) ||
+      !fits(held_out, false, {2, held_out.defined() ? held_out.numel() / 2 / classes : 0, classes})) {
     throw Error("its calibration is impossible");
   }
 }
@@ -115,7 +118,8 @@ void Calibration::add_to(io::TensorFile& file) const {
   for (const auto& [name, tensor] : {std::pair{kClassMeans, class_means},
                                      {kDiscriminant, discriminant},
                                      {kPlatt, platt},
-                                     {kThresholds, thresholds}}) {
+                                     {kThresholds, thresholds},
+                                     {kHeldOut, held_out}}) {
     if (tensor.defined()) file.tensors[name] = tensor;
   }
   file.metadata["calibration"] = to_text({{"output_weight", output_weight},

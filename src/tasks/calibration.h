@@ -41,6 +41,8 @@ struct Calibration {
   // [classes]: the probability from which an image has a label. Of two exclusive classes one may have a threshold, and
   // the other then has kNoThreshold; otherwise this is undefined.
   at::Tensor thresholds;
+  // [2,N,classes]: the probabilities of some held-out images, and their true indicators. Released models have none.
+  at::Tensor held_out;
   static constexpr float kNoThreshold = 2;  // No probability reaches it.
 
   // With all that tells which images are unknown. A task adds the rest.

@@ -23,7 +23,7 @@ inline void to_json(Json& json, const Curves& of) {
       {"class", of.label}, {"roc", of.roc}, {"precision_recall", of.precision_recall}, {"reliability", of.reliability}};
 }
 
-// Of each class that has images on both sides; of two exclusive classes, only the second's. A curve keeps up to
+// Of each class that has images on both sides. A curve keeps up to
 // `most_cuts` of its thresholds.
 std::vector<Curves> curves_of(const Outcomes& outcomes, const std::vector<std::string>& names, int64_t most_cuts);
 

@@ -62,6 +62,12 @@ double Outcomes::probability_of(double value) const {
   return has_several_labels ? 1 / (1 + std::exp(-value)) : std::exp(value);
 }
 
+double Outcomes::ranking_of(double probability) const {
+  if (!is_calibrated) return probability;
+  return std::log(std::max(probability, 1e-300)) -
+         (has_several_labels ? std::log(std::max(1 - probability, 1e-17)) : 0);
+}
+
 double Outcomes::plausibility(int64_t image) const {
   if (!has_several_labels) return probability(image, truth[image].front());
   double least = 1;

@@ -31,6 +31,7 @@ struct Outcomes {
 
   // The probability that a value of `ranking` stands for, or else the score.
   double probability_of(double value) const;
+  double ranking_of(double probability) const;
   double probability(int64_t image, int64_t label) const { return probability_of(ranking[image * classes + label]); }
   bool has(int64_t image, int64_t label) const { return std::ranges::binary_search(truth[image], label); }
   // The probability of its labels; of several, that of the one whose presence or absence is least likely.

@@ -102,7 +102,7 @@ std::vector<std::vector<int64_t>> images_by_class(const Outcomes& outcomes) {
 std::vector<Curves> curves_of(const Outcomes& outcomes, const std::vector<std::string>& names, int64_t most_cuts) {
   const auto own_images = images_by_class(outcomes);
   std::vector<Curves> all;
-  for (int64_t label = outcomes.is_binary() ? 1 : 0; label < outcomes.classes; ++label) {
+  for (int64_t label = 0; label < outcomes.classes; ++label) {
     const ClassRanking ranking(outcomes, label, own_images[label]);
     if (!ranking.auc()) continue;
     Curves& curves = all.emplace_back(Curves{.label = names[label], .reliability = reliability_of(outcomes, label)});

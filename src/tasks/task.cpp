@@ -29,6 +29,11 @@ Outcomes Task::outcomes(bool is_calibrated, std::vector<int32_t> groups) const {
   return none;
 }
 
+at::Tensor Task::ranking_of(const at::Tensor& probabilities) const {
+  const at::Tensor logs = probabilities.clamp_min(1e-30).log();
+  return kind.classes_compete ? logs : logs - probabilities.neg().add(1).clamp_min(1e-8).log();
+}
+
 int64_t Task::class_named(const std::string& name) const {
   const auto found = std::ranges::find(classes, name);
   if (found == classes.end()) throw unknown_name("class", name, classes);

@@ -28,7 +28,7 @@ struct TaskKind {
 const TaskKind& task_for(const data::Dataset& dataset);
 
 // What a command may need a model to give.
-enum class Need : uint8_t { kAnswers, kOneAnswer };
+enum class Need : uint8_t { kAnswers, kClasses, kOneAnswer };
 
 // Of a batch.
 struct Answers {
@@ -73,6 +73,8 @@ class Task {
                          double selection_bias) const = 0;
   // The ranking and the probabilities. `examples` need no targets.
   virtual Answers calibrated(const Calibration& calibration, const Examples& examples) const = 0;
+  // Outcomes::ranking_of(), for a batch of a calibrated model.
+  at::Tensor ranking_of(const at::Tensor& probabilities) const;
   // Readies the calibration for new thresholds, and returns the classes that get one.
   virtual std::vector<int64_t> start_thresholds(Calibration& calibration,
                                                 const std::optional<std::string>& asked) const = 0;

@@ -64,7 +64,8 @@ class Trial {
     const int64_t steps = options_.steps    ? *options_.steps
                           : options_.epochs ? *options_.epochs * plan_.steps_per_epoch()
                                             : usual_steps(plan_, options_);
-    const HeldOutScore own = score_held_out(plan_, cross_fit(plan_, config::with_steps(options_, steps)).back());
+    const HeldOutScore own =
+        score_held_out(plan_, cross_fit(plan_, config::with_steps(options_, steps)).held_out_logits.back());
     return {chooser_.ranks.from_leader(own.loss), chooser_.ranks.from_leader(own.accuracy)};
   }
 

@@ -10,6 +10,7 @@
 #include "ops/conv2d/inference.h"
 #include "ops/support.h"
 #include "tasks/losses.h"
+#include "tasks/metrics.h"
 #include "train/optimizer.h"
 #include "train/plan.h"
 #include "train/ridge.h"
@@ -44,9 +45,11 @@ class CrossFit {
         images_(plan.partition.train),
         folds_(plan.cross_folds.value()),
         device_(head_.linear_bias.value.device()),
-        targets_(task_.targets(data::labels_at(*images_.split, images_.rows), {})) {}
+        targets_(task_.targets(data::labels_at(*images_.split, images_.rows), {})),
+        position_of_row_(at::zeros({images_.split->size()}, at::kLong)
+                             .index_copy_(0, at::tensor(images_.rows), at::arange(images_.size()))) {}
 
-  std::vector<at::Tensor> run() const {
+  CrossFitted run() const {
     const at::NoGradGuard no_grad;
     const at::Tensor wholes = standardise();
     const auto [penalty, linear] = choose_penalty(wholes);
@@ -57,11 +60,18 @@ class CrossFit {
     head_.linear_weight.value.copy_(mixture.linear * solved.weight);
     head_.linear_bias.value.copy_(mixture.linear * solved.bias);
     head_.routed_share.value.fill_(mixture.routed);
-    return logits;
+    return {logits, logits.empty() ? LearningCurve() : learning_curve(wholes, penalty, linear)};
   }
 
  private:
   int64_t classes() const { return std::ssize(task_.classes); }
+
+  // Positions among the scored images.
+  at::Tensor scored_in(int64_t fold) const {
+    return (folds_.of_images.index_select(0, folds_.scored) == fold).nonzero().flatten();
+  }
+
+  at::Tensor positions_of(at::IntArrayRef rows) const { return position_of_row_.index_select(0, at::tensor(rows)); }
 
   // Calls visit(position of the first, features).
   template <class Visit>
@@ -113,7 +123,7 @@ class CrossFit {
     const at::Tensor wanted = tasks::indicators(targets_.index_select(0, folds_.scored), classes()) - 0.5;
     at::Tensor outputs = wanted.repeat({std::ssize(penalties), 1, 1});
     for (int64_t fold = 0, seen = 0; fold < folds_.count; ++fold) {
-      const at::Tensor own = (folds_.of_images.index_select(0, folds_.scored) == fold).nonzero().flatten();
+      const at::Tensor own = scored_in(fold);
       const at::Tensor held_out = wholes[0].index_select(0, folds_.scored.index_select(0, own));
       for (int64_t at = 0;
            const ops::Affine& fit : ridge(wholes, (folds_.of_images != fold).nonzero().flatten(), penalties))
@@ -124,6 +134,33 @@ class CrossFit {
       outputs = outputs.narrow(0, best, 1);
     }
     return {penalties.front(), outputs[0]};
+  }
+
+  // `of_all` are the outputs that choose_penalty() gave.
+  LearningCurve learning_curve(const at::Tensor& wholes, double penalty, const at::Tensor& of_all) const {
+    const at::Tensor targets = targets_.index_select(0, folds_.scored);
+    LearningCurve curve;
+    for (const int64_t parts : {8, 4, 2, 1}) {
+      const int64_t count = (images_.size() - images_.size() / folds_.count) / parts;
+      if (count < classes() && parts > 1) continue;
+      const at::Tensor outputs = of_all.clone();
+      for (int64_t fold = 0; fold < folds_.count && parts > 1; ++fold) {
+        const at::Tensor others = (folds_.of_images != fold).nonzero().flatten();
+        data::Subset learnt{images_.split};
+        for (const int64_t at : std::span(others.const_data_ptr<int64_t>(), others.size(0)))
+          learnt.rows.push_back(images_.rows[at]);
+        const at::Tensor positions = positions_of(data::stratified_sample(learnt, count, fold).rows);
+        const ops::Affine fit = ridge(wholes, positions, {penalty}).front();
+        const at::Tensor own = scored_in(fold);
+        outputs.index_copy_(
+            0, own, ops::linear(wholes[0].index_select(0, folds_.scored.index_select(0, own)), fit.weight, fit.bias));
+      }
+      tasks::Outcomes outcomes = task_.outcomes(false, {});
+      outcomes.add(outputs, targets, task_.decide(task_.scores_of(outputs)));
+      const tasks::Metrics metrics = tasks::measure(outcomes, false);
+      curve.emplace_back(count, metrics.mean_average_precision.value_or(metrics.accuracy));
+    }
+    return curve;
   }
 
   // The folds' votes learn side by side, on the batches of the run itself, so that each image is read once for all. A
@@ -143,8 +180,6 @@ class CrossFit {
                            logits.detach().gather(1, own.expand({-1, 1, classes()})).squeeze(1));
       return logits;
     };
-    const at::Tensor position_of_row = at::zeros({images_.split->size()}, at::kLong)
-                                           .index_copy_(0, at::tensor(images_.rows), at::arange(images_.size()));
     const Random random(options_.seed);
     Progress progress("cross-validating, step", 0, steps, 3);
     std::vector<at::Tensor> by_epoch;
@@ -155,8 +190,7 @@ class CrossFit {
         check_interrupt();
         const at::AutoGradMode learning(true);
         const auto rows = std::span(order).subspan(first, std::min(plan_.batch_size, std::ssize(order) - first));
-        const at::Tensor positions =
-            position_of_row.index_select(0, at::tensor(at::IntArrayRef(rows.data(), rows.size())));
+        const at::Tensor positions = positions_of({rows.data(), rows.size()});
         const at::Tensor logits =
             route(plan_.kept_features.local_of(*images_.split, rows, random["view"][step]), positions);
         task_.cross_entropy(logits.flatten(0, 1), ops::upload(targets_for_each_fold(positions), device_), 0).backward();
@@ -213,6 +247,7 @@ class CrossFit {
   const CrossFolds& folds_;
   at::Device device_;
   at::Tensor targets_;  // Of all the images.
+  at::Tensor position_of_row_;
 };
 
 }  // namespace
@@ -240,9 +275,7 @@ CrossFolds CrossFolds::of(const data::Dataset& dataset, const data::Subset& imag
   return {count, folds, at::tensor(data::sample(all, std::max<int64_t>(200, kMostHeldOutLogits / classes), seed).rows)};
 }
 
-std::vector<at::Tensor> cross_fit(const Plan& plan, const config::Options& options) {
-  return CrossFit(plan, options).run();
-}
+CrossFitted cross_fit(const Plan& plan, const config::Options& options) { return CrossFit(plan, options).run(); }
 
 HeldOutScore score_held_out(const Plan& plan, const at::Tensor& logits) {
   const tasks::Task& task = *plan.classifier.task;

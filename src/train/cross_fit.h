@@ -3,7 +3,7 @@
 // image.
 #pragma once
 
-#include "tasks/task.h"
+#include "store/classifier.h"
 
 namespace flashcaps::train {
 
@@ -19,9 +19,14 @@ struct CrossFolds {
   static CrossFolds of(const data::Dataset& dataset, const data::Subset& images, const tasks::Task& task, int64_t seed);
 };
 
+using LearningCurve = decltype(store::Lineage::learning_curve);
+struct CrossFitted {
+  std::vector<at::Tensor> held_out_logits;  // Of the scored images, after each epoch.
+  LearningCurve learning_curve;
+};
+
 // Sets all of the plan's head but its votes, which are left to the loop. `options` must have their steps.
-// Returns the held-out logits of the scored images after each epoch.
-std::vector<at::Tensor> cross_fit(const Plan& plan, const config::Options& options);
+CrossFitted cross_fit(const Plan& plan, const config::Options& options);
 
 struct HeldOutScore {
   double loss;

@@ -1,6 +1,7 @@
 #include "train/kinship.h"
 
 #include "base/statistics.h"
+#include "data/labels.h"
 #include "eval/evaluate.h"
 
 namespace flashcaps::train {
@@ -14,17 +15,19 @@ tasks::Outcomes try_on(const store::Classifier& model, const data::Subset& image
   return eval::evaluate(model, few, {16, at::kCPU}).outcomes();
 }
 
+bool are_numbers(const std::vector<std::string>& names) {
+  return std::ranges::all_of(
+      names, [](const std::string& name) { return name.find_first_not_of("0123456789+-.") == std::string::npos; });
+}
+
 // Digits and garments are both numbered 0 to 9, so numbers alone do not make classes the same. Shared images do, and so
 // does a model that tells the classes apart far better than chance would.
 bool has_same_classes(const store::Classifier& model, const tasks::Task& task, const data::Subset& labelled,
                       bool shares_images) {
   constexpr int64_t kSampleSize = 48;
   constexpr double kLeastAuc = 0.7;
-  const auto is_number = [](const std::string& name) {
-    return name.find_first_not_of("0123456789+-.") == std::string::npos;
-  };
   if (model.classes() != task.classes) return false;
-  if (shares_images || !std::ranges::all_of(task.classes, is_number)) return true;
+  if (shares_images || !are_numbers(task.classes)) return true;
   if (labelled.size() == 0 || &model.task->kind != &task.kind) return false;
   return tasks::measure(try_on(model, labelled, kSampleSize), false).auc > kLeastAuc;
 }
@@ -50,7 +53,13 @@ double unexpected_error(const tasks::Outcomes& outcomes) {
 Kinship kinship_of(const store::Weights& weights, const store::Classifier& classifier, const data::Subset& labelled,
                    bool shares_images) {
   constexpr int64_t kSampleSize = 256;
-  if (!weights.model || !has_same_classes(*weights.model, *classifier.task, labelled, shares_images)) return {};
+  if (!weights.model) return {};
+  if (!has_same_classes(*weights.model, *classifier.task, labelled, shares_images)) {
+    const std::vector<int64_t> positions = data::match_labels(weights.model->classes(), classifier.classes());
+    const bool has_grown = positions.size() < classifier.classes().size() && std::ranges::count(positions, -1) == 0 &&
+                           (shares_images || !are_numbers(classifier.classes()));
+    return {.joined_classes = has_grown ? positions : std::vector<int64_t>()};
+  }
   if (labelled.size() == 0) return {true};
   // At the full rate, a few new images would undo what many have taught.
   const double share = static_cast<double>(labelled.size()) / static_cast<double>(classifier.provenance.count_learnt());

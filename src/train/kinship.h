@@ -9,6 +9,8 @@ struct Kinship {
   bool same_classes = false;
   // If so, from 0 to 1: what multiplies the learning rate of the transferred layers.
   std::optional<double> pace;
+  // If the run has all of the model's classes and more: the position of each of those among the run's.
+  std::vector<int64_t> joined_classes;
 };
 
 // Where there are no images to tell by.

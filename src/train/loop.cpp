@@ -34,7 +34,11 @@ class Loop {
     if (!finished() && keeps_features(plan, options, std::max<int64_t>(step_ - 1, 0)))
       keep_features(plan, options, device);
     // A run that resumes finds the same again.
-    if (!finished() && plan.cross_folds) held_out_logits_ = cross_fit(plan, options);
+    if (!finished() && plan.cross_folds) {
+      CrossFitted fitted = cross_fit(plan, options);
+      held_out_logits_ = std::move(fitted.held_out_logits);
+      plan.classifier.learning_curve = std::move(fitted.learning_curve);
+    }
     if (!held_out_logits_.empty())
       stand_in_for_validation(plan, held_out_logits_[std::max<int64_t>(step_ - 1, 0) / plan.steps_per_epoch()]);
   }

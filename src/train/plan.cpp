@@ -186,9 +186,9 @@ void keep_features(Plan& plan, const config::Options& options, at::Device device
   const bool has_views = options.augment != config::Augment::kNone && !plan.classifier.model->head->reconstruction;
   plan.kept_features.compute(
       plan.classifier,
-      {options.data.value_or(""), plan.partition.train, plan.partition.val,
-       options.fold ? plan.partition.test : data::Subset(), has_views ? options.views.value_or(1) : 1,
-       augmentation(options, plan.classifier.preprocessing), options.precision == config::Precision::kBf16},
+      {plan.partition.train, plan.partition.val, options.fold ? plan.partition.test : data::Subset(),
+       has_views ? options.views.value_or(1) : 1, augmentation(options, plan.classifier.preprocessing),
+       options.precision == config::Precision::kBf16},
       device);
 }
 

@@ -58,18 +58,41 @@ struct Fit {
   std::string obstacle;
 };
 
-Fit fit(const Layer& layer, const store::Weights& weights, bool same_classes) {
+// The old classes keep their parts of a parameter, and the new ones start as usual. Undefined if the tensor differs in
+// more than its number of classes.
+at::Tensor with_new_classes(const at::Tensor& old, const nn::Parameter& parameter, const Kinship& kinship,
+                            int64_t classes, int64_t seed) {
+  const int64_t old_classes = std::ssize(kinship.joined_classes);
+  for (int64_t axis = 0; axis < old.dim(); ++axis) {
+    std::vector<int64_t> grown = old.sizes().vec();
+    grown[axis] = grown[axis] / old_classes * classes;
+    if (old.size(axis) % old_classes != 0 || grown != parameter.shape) continue;
+    return parameter.first(seed)
+        .unflatten(axis, {classes, -1})
+        .index_copy(axis, at::tensor(kinship.joined_classes), old.unflatten(axis, {old_classes, -1}))
+        .flatten(axis, axis + 1);
+  }
+  return {};
+}
+
+Fit fit(const Layer& layer, const store::Weights& weights, const Kinship& kinship, int64_t classes, int64_t seed) {
   const nn::NamedTensors offered = offered_for(layer, weights.tensors);
   Fit result;
   for (const nn::Parameter* parameter : layer.parameters) {
     const auto found = offered.find(parameter->name.substr(layer.name.size() + 1));
     if (found == offered.end()) return {{}, fmt::format("they have no {}", parameter->name)};
+    if (parameter->per_class && !kinship.joined_classes.empty()) {
+      const at::Tensor joined = with_new_classes(found->second, *parameter, kinship, classes, seed);
+      if (joined.defined()) result.tensors[parameter->name] = joined;
+      if (joined.defined()) continue;
+    }
     if (found->second.sizes() != parameter->shape) {
       return {{},
               fmt::format("their {} has the shape {}, and the model's {}", parameter->name, found->second.sizes().vec(),
                           parameter->shape)};
     }
-    if (parameter->per_class && !same_classes) return {{}, "the classes differ"};
+    if (parameter->per_class && !kinship.same_classes && kinship.joined_classes.empty())
+      return {{}, "the classes differ"};
     result.tensors[parameter->name] = found->second;
   }
   return result;
@@ -134,9 +157,11 @@ Transfer transfer(const store::Weights& weights, const Kinship& kinship, store::
   for (const Layer& layer : layers_of(classifier.model->parameters)) {
     const bool in_backbone = group_of(layer.name) == classifier.model->backbone->group;
     // On a pretrained backbone, a head learns other classes best from nothing. One that is cross-fitted must do so.
-    const bool is_of_other_head =
-        weights.is_pretrained && (!kinship.same_classes || options.cross_fit) && !in_backbone && layer.name != "input";
-    const auto [tensors, obstacle] = is_of_other_head ? Fit() : fit(layer, weights, kinship.same_classes);
+    const bool is_of_other_head = weights.is_pretrained &&
+                                  ((!kinship.same_classes && kinship.joined_classes.empty()) || options.cross_fit) &&
+                                  !in_backbone && layer.name != "input";
+    const auto [tensors, obstacle] =
+        is_of_other_head ? Fit() : fit(layer, weights, kinship, std::ssize(classifier.classes()), options.seed);
     (tensors.empty() ? layers.started : layers.loaded).push_back(layer.name);
     if (in_backbone && backbone_obstacle.empty()) backbone_obstacle = obstacle;
     backbone_fits |= in_backbone && !tensors.empty();

@@ -7,7 +7,12 @@ from selenium import webdriver
 
 
 @pytest.fixture(scope="session")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="session")
+def browser(downloads):
     """Headless Firefox, cut off from every network."""
     driver = shutil.which("geckodriver")
     assert driver, "run the tests with: scripts/env --with test pytest"
@@ -18,6 +23,9 @@ def browser():
     options.enable_bidi = True
     options.set_preference("network.dns.disabled", True)
     options.set_preference("network.proxy.type", 0)
+    options.set_preference("browser.download.folderList", 2)
+    options.set_preference("browser.download.dir", str(downloads))
+    options.set_preference("browser.download.alwaysOpenPanel", False)
     # conda-forge's Firefox does not know where its GTK is.
     environment = os.environ | {"LD_LIBRARY_PATH": f"{prefix}/lib", "LD_PRELOAD": ""}
     with webdriver.Firefox(options, webdriver.FirefoxService(driver, env=environment)) as firefox:

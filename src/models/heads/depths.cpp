@@ -65,7 +65,7 @@ DepthsHead::DepthsHead(const Blueprint& blueprint)
       votes(blueprint.parameters, channels, blueprint.outputs()),
       routed_share(
           blueprint.parameters.declare({.name = "routing.share", .shape = {1}, .lr_scale = 0, .initial_mean = 1})) {
-  has_global_code = shows_parts = true;
+  has_global_code = takes_half = shows_parts = true;
   floats_per_image = static_cast<double>(backbone.shape.count() +
                                          4 * blueprint.outputs() * backbone.shape.count() / backbone.shape.channels);
 }
