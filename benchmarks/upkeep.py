@@ -20,6 +20,7 @@ from PIL import Image
 
 from photograph_sets import as_folders, draw, flashcaps, hold_out, read_set
 from photographs import write_record
+from script import HAS_BF16
 
 SETS = ("waste", "mri", "hands")
 Json = dict[str, Any]
@@ -124,7 +125,7 @@ def main() -> None:
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as work:
             found = measurements[name](arguments.sources, Path(work))
-        write_record(name, **found)
+        write_record(name if HAS_BF16 or name != "update" else "update-avx2", **found)
         print(name, found, flush=True)
 
 

@@ -14,6 +14,7 @@
 #include "base/hash.h"
 #include "base/progress.h"
 #include "io/cache.h"
+#include "io/listing.h"
 #include "ops/support.h"
 
 namespace flashcaps::data {
@@ -22,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it whenever the layout of the file changes, or the pixels that a reader gives.
-constexpr uint64_t kCacheVersion = 4;
+constexpr uint64_t kCacheVersion = 5;
 constexpr size_t kAlignment = 8;
 
 struct Trailer {
@@ -69,7 +70,7 @@ class CacheFile {
   std::span<const StoredImage> index_;
 };
 
-// The large images that the cache holds for any data, by their files' contents. Those that have only been moved or
+// The images that the cache holds for any data, by their files' contents. Those that have only been moved or
 // renamed need not be decoded again.
 class KnownFiles {
  public:
@@ -80,17 +81,15 @@ class KnownFiles {
       if (!path.native().ends_with(geometry)) continue;
       try {
         for (const StoredImage& image : caches_.emplace_back(path).index()) {
-          if (image.facts.source_digest != image.facts.digest && !image.stays_in_its_array())
-            images_.try_emplace(image.facts.source_digest, &caches_.back(), &image);
+          if (image.file_digest != 0) images_.try_emplace(image.file_digest, &caches_.back(), &image);
         }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another command has just removed it.
       }
     }
   }
 
-  std::optional<std::pair<Picture, Fingerprint>> find(const ImageSource& source, int64_t index) const {
-    if (images_.empty() || !source.file) return std::nullopt;
-    const auto found = images_.find(hash_bytes(io::map_file(source.file(index)).view));
+  std::optional<std::pair<Picture, Fingerprint>> find(uint64_t file_digest) const {
+    const auto found = images_.find(file_digest);
     if (found == images_.end()) return std::nullopt;
     const auto [cache, image] = found->second;
     if (!cache->has_whole(image->stamp)) return std::nullopt;
@@ -101,6 +100,13 @@ class KnownFiles {
   std::deque<CacheFile> caches_;
   std::unordered_map<uint64_t, std::pair<const CacheFile*, const StoredImage*>> images_;
 };
+
+// What an array's file holds depends on the axes that it is read by.
+uint64_t digest_of_file(const ImageSource& source, int64_t index) {
+  return source.file && io::extension_of(source.file(index)) != ".npy"
+             ? hash_bytes(io::map_file(source.file(index)).view)
+             : 0;
+}
 
 std::string name_of(const Geometry& geometry) {
   return fmt::format("-{}x{}-{}", geometry.size.height, geometry.size.width, geometry.resize);
@@ -151,11 +157,11 @@ class CacheWriter {
   std::vector<StoredImage> index_;
 };
 
-// Calls keep(entry, picture, fingerprint), one call at a time, for each of `entries` that can be read. Returns the
-// failures.
-std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<size_t>& entries,
-                                     const Geometry& geometry, bool strict,
-                                     const std::function<void(size_t, const Picture&, const Fingerprint&)>& keep) {
+// Calls keep(entry, picture, fingerprint, file's digest), one call at a time, for each of `entries` that can be read.
+// Returns the failures.
+std::map<size_t, std::string> decode(
+    const Catalog& catalog, const std::vector<size_t>& entries, const Geometry& geometry, bool strict,
+    const std::function<void(size_t, const Picture&, const Fingerprint&, uint64_t)>& keep) {
   const KnownFiles known = entries.empty() ? KnownFiles() : KnownFiles(name_of(geometry));
   std::map<size_t, std::string> failures;
   Progress progress("reading image", 0, std::ssize(entries), 1);
@@ -172,9 +178,11 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
     for (size_t at = next++; at < entries.size(); at = next++) {
       const Catalog::Entry& entry = catalog.entries[entries[at]];
       Picture picture;
+      uint64_t file_digest = 0;
       std::optional<std::pair<Picture, Fingerprint>> stored;
       try {
-        stored = known.find(catalog.sources[entry.source], entry.index);
+        file_digest = digest_of_file(catalog.sources[entry.source], entry.index);
+        stored = known.find(file_digest);
         picture = stored ? stored->first : catalog.sources[entry.source].picture(entry.index, geometry);
       } catch (const Error& error) {
         const std::scoped_lock lock(mutex);
@@ -188,7 +196,7 @@ std::map<size_t, std::string> decode(const Catalog& catalog, const std::vector<s
           picture.pixels.size(0) * picture.pixels.size(1) > geometry.size.height * geometry.size.width;
       if (is_larger && !keeps_its_size(picture.facts)) picture.pixels = geometry.fit(picture.pixels);
       const std::scoped_lock lock(mutex);
-      keep(entries[at], picture, fingerprint);
+      keep(entries[at], picture, fingerprint, file_digest);
       progress.advance(++done);
     }
   });
@@ -221,16 +229,19 @@ CachedImages cache_images(const Catalog& catalog, const io::Path& data, const Ge
   std::ranges::transform(catalog.sources, std::back_inserter(in_place), can_be_read_in_place);
   // Failures are not stored, since they may pass, and they alone are no reason for a new file.
   std::optional<CacheWriter> writer;
-  CachedImages images{
-      .failures = decode(catalog, missing, geometry, strict,
-                         [&](size_t entry, const Picture& picture, const Fingerprint& fingerprint) {
-                           if (!writer) writer.emplace(for_this);
-                           const bool stays = in_place[catalog.entries[entry].source] &&
-                                              picture.pixels.size(0) == picture.facts.height &&
-                                              picture.pixels.size(1) == picture.facts.width;
-                           writer->add({.stamp = stamps[entry], .facts = picture.facts, .fingerprint = fingerprint},
-                                       stays ? picture.pixels.slice(0, 0, 0) : picture.pixels);
-                         })};
+  CachedImages images{.failures = decode(catalog, missing, geometry, strict,
+                                         [&](size_t entry, const Picture& picture, const Fingerprint& fingerprint,
+                                             uint64_t file_digest) {
+                                           if (!writer) writer.emplace(for_this);
+                                           const bool stays = in_place[catalog.entries[entry].source] &&
+                                                              picture.pixels.size(0) == picture.facts.height &&
+                                                              picture.pixels.size(1) == picture.facts.width;
+                                           writer->add({.stamp = stamps[entry],
+                                                        .file_digest = file_digest,
+                                                        .facts = picture.facts,
+                                                        .fingerprint = fingerprint},
+                                                       stays ? picture.pixels.slice(0, 0, 0) : picture.pixels);
+                                         })};
   if (writer) {
     for (const uint64_t stamp : stamps) {
       if (cache.has_whole(stamp))

@@ -7,10 +7,11 @@
 namespace flashcaps::data {
 
 struct StoredImage {
-  uint64_t stamp;     // Its source's.
-  uint64_t offset;    // Of its pixels in the file.
-  uint64_t checksum;  // Of those pixels.
-  uint32_t height;    // Of those pixels, which may already be fitted to the model.
+  uint64_t stamp;        // Its source's.
+  uint64_t file_digest;  // Of its file's bytes; 0 if it has none.
+  uint64_t offset;       // Of its pixels in the file.
+  uint64_t checksum;     // Of those pixels.
+  uint32_t height;       // Of those pixels, which may already be fitted to the model.
   uint32_t width;
   ImageFacts facts;
   Fingerprint fingerprint;

@@ -9,17 +9,18 @@ namespace flashcaps::eval {
 namespace {
 
 tasks::Examples calibration_examples(const store::Classifier& classifier, const data::Subset& images,
-                                     const EvalOptions& options) {
+                                     const EvalOptions& options, bool wants_peaks) {
   const at::NoGradGuard no_grad;
   std::vector<at::Tensor> logits, directions, targets, textures, peaks;
-  const bool shows_parts = classifier.model->head->shows_parts;
+  const bool shows_parts = classifier.model->head->shows_parts && wants_peaks;
   data::for_each_batch(
       images, options.batch_size, classifier.preprocessing, options.device, [&](const data::Batch& batch) {
         const at::Tensor features = features_of(classifier, *images.split, batch, options);
         const models::Output output =
-            classifier.model->from_features(features, shows_parts ? nn::Mode::kInspect : nn::Mode::kPredict);
-        logits.push_back(options.folds > 0 ? stored_logits(classifier, *images.split, batch, options)
-                                           : output.own_logits());
+            options.folds > 0
+                ? models::Output{.logits = stored_logits(classifier, *images.split, batch, options)}
+                : classifier.model->from_features(features, shows_parts ? nn::Mode::kInspect : nn::Mode::kPredict);
+        logits.push_back(output.own_logits());
         if (shows_parts) peaks.push_back(tasks::part_densities(output.intermediates.at("parts")).amax({2, 3}));
         directions.push_back(classifier.model->direction(features));
         targets.push_back(batch.labels);
@@ -52,8 +53,8 @@ std::optional<tasks::Calibration> calibrate(const store::Classifier& classifier,
                                             const EvalOptions& options) {
   const auto [learnt_images, unseen_images] = images_to_calibrate(classifier, labelled, held_out);
   if (unseen_images.size() == 0) return std::nullopt;
-  const tasks::Examples learnt = calibration_examples(classifier, learnt_images, options.on({}));
-  const tasks::Examples unseen = calibration_examples(classifier, unseen_images, options);
+  const tasks::Examples learnt = calibration_examples(classifier, learnt_images, options.on({}), true);
+  const tasks::Examples unseen = calibration_examples(classifier, unseen_images, options, false);
   auto calibration = tasks::Calibration::of(learnt, unseen, std::ssize(classifier.classes()));
   classifier.task->calibrate(calibration, learnt, unseen, classifier.model->head->has_logits, selection_bias);
 
