@@ -9,9 +9,11 @@ namespace flashcaps::kernels {
 namespace {
 
 // The variable that holds PyTorch to AVX2 holds these kernels too. A lower bit is a later instruction set.
+// DisableTargets() would not do: asking for the supported targets afterwards chooses among all of them again.
 int64_t allowed_targets() {
   const char* most = std::getenv("ATEN_CPU_CAPABILITY");
-  if (most != nullptr && std::string_view(most) == "avx2") hwy::DisableTargets(HWY_AVX2 - 1);
+  if (most != nullptr && std::string_view(most) == "avx2")
+    hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(HWY_AVX2 - 1));
   return hwy::SupportedTargets();
 }
 
