@@ -94,6 +94,18 @@ def as_folders(photographs: list[Photograph], folder: Path) -> Path:
     return folder
 
 
+def write_crops(photographs: list[Photograph], folder: Path, count: int, size: tuple[int, int] | None = None) -> Path:
+    """So many different files, as CLASS/CROP/N.jpg, enlarged to any `size`."""
+    for at in range(count):
+        crop, number = divmod(at, len(photographs))
+        file = folder / photographs[number].label / f"crop{crop}" / f"{number}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with Image.open(photographs[number].file) as image:
+            cropped = image.crop((8 * crop, 0, *image.size))
+        (cropped.resize(size) if size else cropped).save(file)
+    return folder
+
+
 def flashcaps(*arguments: object) -> Any:
     """What the command prints as JSON."""
     done = subprocess.run(["flashcaps", *map(str, arguments), "--json"], capture_output=True, text=True)

@@ -16,9 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from photograph_sets import as_folders, draw, flashcaps, hold_out, read_set
+from photograph_sets import as_folders, draw, flashcaps, hold_out, read_set, write_crops
 from photographs import write_record
 from script import HAS_BF16
 
@@ -61,15 +59,10 @@ def precision(sources: Path, work: Path) -> Json:
 
 
 def killed(sources: Path, work: Path) -> Json:
-    """Sorts 10,000 crops of photographs, which share their names in fours, and is killed halfway."""
+    """Sorts 10,000 crops of photographs, of which several share each name, and is killed halfway."""
     photographs = read_set(sources, "waste")
     flashcaps("train", "--data", as_folders(draw(photographs, 0, 200), work / "train"), "--out", work / "run")
-    for corner in range(4):
-        (work / f"inbox/{corner}").mkdir(parents=True)
-    for number, photograph in enumerate(photographs[:2500]):
-        with Image.open(photograph.file) as image:
-            for corner in range(4):
-                image.crop((8 * corner, 0, *image.size)).save(work / f"inbox/{corner}/{number}.jpg")
+    write_crops(photographs, work / "inbox", 10_000)
 
     def digests(folder: str) -> Counter[bytes]:
         return Counter(hashlib.md5(file.read_bytes()).digest() for file in (work / folder).rglob("*") if file.is_file())

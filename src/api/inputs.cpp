@@ -116,6 +116,7 @@ void Inputs::for_each_batch_of_features(int64_t batch_size, at::Device device, c
   const bool are_on_disk = std::ranges::all_of(sources_, [](const data::ImageSource& source) {
     return source.file || (source.array && !io::mapped_path(source.array->data).empty());
   });
+  const at::NoGradGuard no_grad;
   const auto cache = store::FeatureCache::to_predict(classifier_, device, are_on_disk ? size() : 0);
   read(batch_size, &cache, visit);
 }
@@ -171,7 +172,7 @@ void Inputs::read(int64_t batch_size, const store::FeatureCache* cache, const In
     if (batch.names.empty()) continue;
     if (!images.empty()) batch.images = at::stack(std::exchange(images, {}));
     if (cache != nullptr) {
-      auto [features, texture] = cache->complete(std::move(records), batch.keys, std::exchange(batch.images, {}));
+      auto [features, texture] = cache->complete(std::move(records), batch.keys, batch.images);
       batch.features = std::move(features);
       batch.texture = std::move(texture);
     }

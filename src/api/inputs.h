@@ -17,8 +17,8 @@ struct InputBatch {
   std::vector<std::string> names;
   std::vector<Path> files;     // Empty for an image that is no file of its own.
   std::vector<uint64_t> keys;  // As store::FeatureCache::key_of().
-  at::Tensor images;           // [B,channels,height,width], on the CPU; or else, on the device:
-  at::Tensor features, texture;
+  at::Tensor images;           // [B,channels,height,width], on the CPU; with features, only those that were not cached.
+  at::Tensor features, texture;  // On the device.
 };
 using InputVisitor = std::function<void(const InputBatch& batch)>;
 

@@ -77,8 +77,8 @@ at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const DataOption
   classifier_.require_one_model("embed");
   const search::Embedder embedder(classifier_, features, batch_size_, device_);
   std::vector<at::Tensor> vectors;
-  Inputs(inputs, classifier_, reading).for_each_batch(batch_size_, [&](const InputBatch& batch) {
-    vectors.push_back(embedder(batch.images));
+  Inputs(inputs, classifier_, reading).for_each_batch_of_features(batch_size_, device_, [&](const InputBatch& batch) {
+    vectors.push_back(embedder(batch.features));
   });
   return at::cat(vectors);
 }

@@ -112,13 +112,18 @@ struct Queries {
 };
 
 Queries read_queries(const NeighborsRequest& request, const store::Classifier& classifier,
-                     const search::Embedder& embedder) {
+                     const search::Embedder& embedder, at::Device device) {
+  const at::NoGradGuard no_grad;
+  // It has no files, but rounds the features as those of the searched images are.
+  const auto cache = store::FeatureCache::to_predict(classifier, device, 0);
   Queries queries;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     std::ranges::copy(names, std::back_inserter(queries.names));
     if (request.grid && std::ssize(queries.names) * (1 + request.topk) > kMostGridImages)
       throw UsageError("a grid holds at most {} images; give fewer queries or a lower --topk", kMostGridImages);
-    std::ranges::move(embedder(images).unbind(), std::back_inserter(queries.vectors));
+    std::ranges::move(
+        embedder(cache.complete(std::vector<store::FeatureCache::Record>(names.size()), {}, images).features).unbind(),
+        std::back_inserter(queries.vectors));
     if (request.grid) std::ranges::move(images.unbind(), std::back_inserter(queries.images));
   };
   Inputs({request.queries.begin(), request.queries.end()}, classifier, request.reading)
@@ -151,7 +156,7 @@ std::vector<Neighbors> neighbors(const NeighborsRequest& request) {
   search::Embedding embedding = saved ? open_saved(request, classifier) : search::Embedding();
   const search::Embedder embedder(classifier, saved ? embedding.features : request.features, request.compute.batch_size,
                                   device);
-  const Queries queries = read_queries(request, classifier, embedder);
+  const Queries queries = read_queries(request, classifier, embedder, device);
 
   std::unique_ptr<Gallery> gallery;
   if (saved) {

@@ -10,6 +10,7 @@
 #include "io/npy.h"
 #include "io/output.h"
 #include "io/tensor.h"
+#include "store/feature_cache.h"
 
 namespace flashcaps::search {
 namespace {
@@ -75,9 +76,9 @@ Embedder::Embedder(const store::Classifier& classifier, const std::optional<std:
     throw UsageError("{} has no global code; take its capsules, or train an infomax-capsnet", classifier.preset->name);
 }
 
-at::Tensor Embedder::operator()(const at::Tensor& images) const {
+at::Tensor Embedder::operator()(const at::Tensor& features) const {
   const at::NoGradGuard no_grad;
-  return vectors_of(classifier_.model->forward(images.to(device_)));
+  return vectors_of(classifier_.model->from_features(features, nn::Mode::kPredict));
 }
 
 at::Tensor Embedder::vectors_of(const models::Output& output) const {
@@ -100,11 +101,13 @@ Embedding Embedder::operator()(const data::Dataset& dataset, const std::vector<d
   range.report();
 
   const int64_t count = std::ssize(embedding.paths);
+  const at::NoGradGuard no_grad;
+  const auto cache = store::FeatureCache::to_predict(classifier_, device_, count);
   Progress progress("image", 0, count, 1);
   int64_t done = 0;
   for (const data::Subset& subset : subsets) {
     data::for_each_batch(subset, batch_size_, classifier_.preprocessing, device_, [&](const data::Batch& batch) {
-      const at::Tensor vectors = (*this)(batch.images);
+      const at::Tensor vectors = (*this)(cache(*subset.split, batch));
       if (done == 0) embedding.vectors = at::empty({count, vectors.size(1)});
       embedding.vectors.narrow(0, done, vectors.size(0)).copy_(vectors);
       progress.advance(done += vectors.size(0));

@@ -36,8 +36,8 @@ class Embedder {
            at::Device device);
 
   const std::string& features() const { return features_; }
-  // images [B,channels,height,width] -> [B,dims] on the CPU
-  at::Tensor operator()(const at::Tensor& images) const;
+  // A batch's features, from the backbone -> [B,dims] on the CPU
+  at::Tensor operator()(const at::Tensor& features) const;
   at::Tensor vectors_of(const models::Output& output) const;
   // Leaves the origin to the caller.
   Embedding operator()(const data::Dataset& dataset, const std::vector<data::Subset>& subsets) const;
