@@ -39,7 +39,7 @@ def ours(run: Path) -> Forward:
 
 
 def eager(in_bf16: bool) -> Forward:
-    return partial(script.class_tokens, in_bf16=in_bf16)
+    return partial(script.tokens, in_bf16=in_bf16)
 
 
 def runtime(exported: bytes) -> Forward:

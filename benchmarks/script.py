@@ -9,8 +9,9 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,8 @@ SIDE, WIDTH, BLOCKS, BATCH = 224, 384, 12, 8
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 # Elsewhere bf16 is emulated, and slower than fp32.
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text() and os.environ.get("ATEN_CPU_CAPABILITY") != "avx2"
+PATCHES = slice(1, None)
+Predictor = Callable[[Sequence[Path]], Any]
 
 
 @functools.cache
@@ -42,8 +45,8 @@ def pixels(files: Sequence[Path]) -> Tensor:
 
 
 @torch.no_grad()
-def class_tokens(images: Tensor, in_bf16: bool = HAS_BF16) -> Tensor:
-    """[batch, 3, SIDE, SIDE] in 0..1 -> [batch, WIDTH]"""
+def tokens(images: Tensor, in_bf16: bool = HAS_BF16) -> Tensor:
+    """[batch, 3, SIDE, SIDE] in 0..1 -> [batch, 1 + patches, WIDTH], the class token first"""
     given = weights()
 
     def of(name: str) -> tuple[Tensor, Tensor]:
@@ -65,7 +68,45 @@ def class_tokens(images: Tensor, in_bf16: bool = HAS_BF16) -> Tensor:
             x = x + F.linear(y, *of(at + "attention.output.dense")) * given[at + "layer_scale1.lambda1"]
             y = F.gelu(F.linear(norm(x, at + "norm2"), *of(at + "mlp.fc1")))
             x = x + F.linear(y, *of(at + "mlp.fc2")) * given[at + "layer_scale2.lambda1"]
-        return norm(x, "layernorm")[:, 0].float()
+        return norm(x, "layernorm").float()
+
+
+def features(files: Sequence[Path], part: int | slice = 0) -> Tensor:
+    return torch.cat([tokens(pixels(files[first : first + BATCH]))[:, part] for first in range(0, len(files), BATCH)])
+
+
+def ridge(x: Tensor, targets: Any) -> Any:
+    """The penalty is chosen by leaving one out."""
+    return make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 5, 11))).fit(x.numpy(), targets)
+
+
+def fit_numbers(files: Sequence[Path], values: Any) -> Predictor:
+    fitted = ridge(features(files), values)
+    return lambda new: fitted.predict(features(new).numpy())
+
+
+def fit_anomalies(files: Sequence[Path], _: Any) -> Predictor:
+    """The score is the mean of the three largest distances from a patch to its nearest good one."""
+    bank = F.normalize(features(files, PATCHES), dim=-1).flatten(0, 1)
+    return lambda new: [
+        (1 - (image @ bank.T).amax(1)).topk(3).values.mean() for image in F.normalize(features(new, PATCHES), dim=-1)
+    ]
+
+
+def fit_masks(files: Sequence[Path], truth: Any) -> Predictor:
+    """A linear layer on each patch, enlarged. 255 is unlabelled."""
+    names = np.setdiff1d(truth, [255]).astype(np.uint8)
+    fractions = torch.stack(
+        [F.adaptive_avg_pool2d(torch.tensor(of == names[:, None, None]).float(), 16) for of in truth]
+    )
+    fitted = ridge(features(files, PATCHES).flatten(0, 1), fractions.permute(0, 2, 3, 1).flatten(0, 2).numpy())
+
+    def predict(new: Sequence[Path]) -> Any:
+        found = torch.from_numpy(fitted.predict(features(new, PATCHES).flatten(0, 1).numpy()))
+        maps = found.view(len(new), 16, 16, -1).permute(0, 3, 1, 2)
+        return names[F.interpolate(maps, truth.shape[1:], mode="bilinear").argmax(1).numpy()]
+
+    return predict
 
 
 class Script:
@@ -78,17 +119,14 @@ class Script:
         """With each image's class."""
         files = sorted(file for file in folder.rglob("*") if file.is_file())
         new = [file.resolve() for file in files if file.resolve() not in self._kept]
-        for batch in (new[first : first + BATCH] for first in range(0, len(new), BATCH)):
-            self._kept |= zip(batch, class_tokens(pixels(batch)), strict=True)
+        self._kept |= zip(new, features(new) if new else [], strict=True)
         labels = [file.relative_to(folder).parts[0] for file in files]
         return torch.stack([self._kept[file.resolve()] for file in files]), labels
 
     def accuracy(self, train: Path, test: Path) -> float:
-        """The penalty is chosen by leaving one out."""
         (x, labels), (new, truth) = self.features(train), self.features(test)
         names, indices = np.unique(labels, return_inverse=True)
-        ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 5, 11)))
-        answers = names[ridge.fit(x.numpy(), np.eye(len(names))[indices]).predict(new.numpy()).argmax(1)]
+        answers = names[ridge(x, np.eye(len(names))[indices]).predict(new.numpy()).argmax(1)]
         return float(np.mean(answers == np.array(truth)))
 
 

@@ -50,7 +50,9 @@ def precision(sources: Path, work: Path) -> Json:
     found = {}
     for name in SETS:
         pool, test = hold_out(read_set(sources, name))
-        flashcaps("train", "--data", as_folders(draw(pool, 0, 200), work / name / "train"), "--out", work / name / "run")
+        flashcaps(
+            "train", "--data", as_folders(draw(pool, 0, 200), work / name / "train"), "--out", work / name / "run"
+        )
         inbox, out = as_folders(test, work / name / "inbox"), work / name / "sorted"
         result = flashcaps("predict", work / name / "run", inbox, "--sort-into", out, "--precision", "95%")
         right = sum(test[int(file.stem)].label == file.parent.name for file in out.glob("*/*"))
@@ -101,11 +103,15 @@ def labelling(sources: Path, work: Path) -> Json:
                 run = here / f"run{round_}"
                 flashcaps("train", "--data", as_folders(chosen, here / f"data{round_}"), "--out", run)
                 if round_ < 3:
-                    listed = flashcaps("review", run, "--unlabeled", inbox, "--count", 30, "--out", here / "review.html")
+                    listed = flashcaps(
+                        "review", run, "--unlabeled", inbox, "--count", 30, "--out", here / "review.html"
+                    )
                     chosen += [pool[int(Path(image["path"]).stem)] for image in listed["unlabeled"]]
             flashcaps("train", "--data", as_folders(shuffled[:120], here / "any"), "--out", here / "random")
             runs = {"review": run, "random": here / "random"}
-            found.setdefault(name, []).append({way: flashcaps("eval", of, "--data", test)["accuracy"] for way, of in runs.items()})
+            found.setdefault(name, []).append(
+                {way: flashcaps("eval", of, "--data", test)["accuracy"] for way, of in runs.items()}
+            )
     return found
 
 

@@ -72,6 +72,7 @@ void add_compute_options(CLI::App& command, api::Compute& compute);
 std::string percent(std::optional<double> fraction, const char* unit = "%");
 std::string decimal(std::optional<double> value, int digits = 3);
 
+void print_figures(const tasks::Figures& figures, const eval::Caveats& caveats);
 // For a count of at least one.
 CLI::Validator positive();
 

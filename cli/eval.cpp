@@ -104,6 +104,7 @@ void print_caveats(const eval::Caveats& caveats) {
 }
 
 void print_evaluation(const api::EvalResult& result) {
+  if (result.figures) return print_figures(*result.figures, result.caveats);
   print_caveats(result.caveats);
   result.pairs ? print_pairs(*result.pairs, result) : print_score(result);
   if (result.groups) print_group_scores(*result.groups);
@@ -113,6 +114,18 @@ void print_evaluation(const api::EvalResult& result) {
 }
 
 }  // namespace
+
+void print_figures(const tasks::Figures& figures, const eval::Caveats& caveats) {
+  print_caveats(caveats);
+  print("{} on {} images (split: {}), with 95% intervals\n", figures.task, figures.count, caveats.split);
+  std::set<std::string> outputs;
+  for (const tasks::Figures::Figure& figure : figures.all) outputs.insert(figure.of);
+  for (const tasks::Figures::Figure& figure : figures.all) {
+    // A single column's figures are those of all.
+    if (!figure.value || (!figure.of.empty() && (outputs.size() == 2 || outputs.size() > kMostClassRows))) continue;
+    print("{:<15} {:>8}  {:<20} {}\n", figure.title(), figure.value_text(), figure.interval_text(), figure.of);
+  }
+}
 
 void add_eval(CLI::App& app) {
   const auto request = std::make_shared<api::EvalRequest>();

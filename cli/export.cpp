@@ -37,7 +37,7 @@ void print_export(const Json& result) {
   const Json& check = result.at("check");
   print("{} of {} images get the same labels as from predict\n", check.at("same_labels").get<int64_t>(),
         check.at("count").get<int64_t>());
-  print("an image's probabilities differ by {:.4f} on average, and by {:.4f} at most\n",
+  print("an image's {} differ by {:.4f} on average, and by {:.4f} at most\n", check.at("compared").get<std::string>(),
         check.at("mean_difference").get<double>(), check.at("largest_difference").get<double>());
   for (const Json& image : check.at("differing")) {
     const auto labels = [&](const char* of) { return image.at(of).get<std::vector<std::string>>(); };

@@ -34,6 +34,7 @@ void print_class_counts(const api::DataSummary& summary) {
 
 void print_data(const api::DataSummary& summary) {
   cli::print("{}\n  {}\n\n", describe(summary.reading), fmt::join(summary.examples, "\n  "));
+  print("task           {}\n", summary.task);
   print("layout         {}\nshapes         {}\nvalue_range    {}\n", summary.reading.kind(),
         in_words(api::commonest_shapes(summary)), in_words(summary.value_range));
   if (const auto& origin = summary.groups_inferred_from; summary.groups > 0)

@@ -8,6 +8,7 @@ void to_json(Json& json, const TrainResult& result) {
   json = {{"run", result.run}, {"device", result.device}, {"steps", result.steps}, {"best", result.best}};
   if (result.weights) json["weights"] = *result.weights;
   if (result.cross_validation) json["cross_validation"] = *result.cross_validation;
+  if (result.figures) (json["scores"] = result.caveats).update(*result.figures);
   if (result.changes) json["changes"] = *result.changes;
   if (result.record) json["result"] = *result.record;
   json["report"] = result.report;
@@ -16,9 +17,9 @@ void to_json(Json& json, const TrainResult& result) {
 void to_json(Json& json, const FoldsResult& result) {
   json = {{"run", result.run}, {"folds", result.folds}};
   for (const auto& [name, spread] : result.metrics) json["metrics"][name] = spread;
-  json.update({{"pooled", result.pooled.to_json(result.classes)},
+  json.update({{"pooled", result.figures ? Json(*result.figures) : result.pooled.to_json(result.classes)},
                {"predictions", result.predictions},
-               {"suspects", result.suspects},
+               {"suspects", result.figures ? Json() : Json(result.suspects)},
                {"report", result.report}});
 }
 
@@ -30,6 +31,8 @@ void to_json(Json& json, const RecipeSummary& summary) {
 
 void to_json(Json& json, const EvalResult& result) {
   json = result.caveats;
+  if (result.predictions) json["predictions"] = *result.predictions;
+  if (result.figures) return json.update(*result.figures);
   if (result.pairs) json.update(*result.pairs);
   (result.pairs ? json["singles"] : json).update(result.metrics.to_json(result.classes));
   json["mass"] = result.mass;
@@ -40,12 +43,20 @@ void to_json(Json& json, const EvalResult& result) {
   for (const auto& [warp, strength, accuracy] : result.robustness)
     json["robustness"][warp].push_back({{"strength", strength}, {"accuracy", accuracy}});
   if (result.curves) json["curves"] = *result.curves;
-  if (result.predictions) json["predictions"] = *result.predictions;
   if (result.probes) json["probes"] = *result.probes;
 }
 
 void to_json(Json& json, const ImagePrediction& prediction) {
-  json = {{"path", prediction.path}, {"label", prediction.label}};
+  json = {{"path", prediction.path}};
+  for (const auto& [column, value, low, high] : prediction.numbers) {
+    json["values"][column] = value;
+    json["intervals"][column] = {low, high};
+  }
+  if (const auto score = prediction.anomaly_score) json.update({{"anomaly_score", *score}, {"anomalous", *score > 1}});
+  for (const auto& [name, share] : prediction.shares) json["shares"][name] = share;
+  if (prediction.mask_file) json["mask"] = *prediction.mask_file;
+  if (!prediction.is_of_classes()) return;
+  json["label"] = prediction.label;
   if (prediction.labels) json["labels"] = *prediction.labels;
   json["scores"] = json["probabilities"] = nullptr;
   for (const auto& [label, score, probability] : prediction.best) {
@@ -70,7 +81,8 @@ void to_json(Json& json, const DataSummary& summary) {
           {"reading", summary.reading},
           {"examples", summary.examples},
           {"classes", summary.classes},
-          {"several_labels", summary.several_labels}};
+          {"several_labels", summary.several_labels},
+          {"task", summary.task}};
   for (size_t at = 0; const auto& [split, counts] : summary.class_counts) {
     json["splits"][split] = summary.sizes[at++];
     json["class_counts"][split] = counts;

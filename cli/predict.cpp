@@ -10,6 +10,7 @@ namespace {
 using Candidate = tasks::Prediction::Candidate;
 
 void print_as_text(const api::ImagePrediction& prediction, bool /*first*/) {
+  if (!prediction.is_of_classes()) return print("{}: {}\n", prediction.path, prediction.summary());
   std::vector<std::string> ranked;
   ranked.reserve(prediction.best.size());
   for (const auto& [label, score, probability] : prediction.best) {
@@ -28,6 +29,11 @@ void print_as_text(const api::ImagePrediction& prediction, bool /*first*/) {
 }
 
 void print_as_csv(const api::ImagePrediction& prediction, bool first) {
+  if (!prediction.is_of_classes()) {
+    const auto cells = prediction.cells();
+    if (first) cli::print("path,{}\n", fmt::join(std::views::keys(cells) | std::views::transform(io::csv_text), ","));
+    return cli::print("{},{}\n", io::csv_text(prediction.path), fmt::join(std::views::values(cells), ","));
+  }
   if (first) {
     print("path,label,score");
     for (size_t rank = 2; rank <= prediction.best.size(); ++rank) print(",label_{0},score_{0}", rank);
@@ -77,7 +83,7 @@ double parse_precision(const std::string& text) {
 
 void add_predict(CLI::App& app) {
   const auto request = std::make_shared<api::PredictRequest>();
-  CLI::App* command = app.add_subcommand("predict", "Classify images");
+  CLI::App* command = app.add_subcommand("predict", "Give each image its classes, numbers, mask or anomaly score");
   CLI::Option* json = add_json_flag(*command);
   CLI::Option* csv = command->add_flag("--csv", "Print the result as CSV")->excludes(json);
   const auto sorting = std::make_shared<api::SortRequest>();
@@ -106,6 +112,9 @@ void add_predict(CLI::App& app) {
       ->add_option_function<std::string>(
           "--image-size", [=](const std::string& size) { request->image_size = config::parse_image_size(size); },
           "N or HxW, larger than the model's: it then looks for each class all over the image")
+      ->excludes(sorts);
+  command->add_option("--masks", request->masks, "For a model of masks: write each image's as STEM.png")
+      ->type_name("FOLDER")
       ->excludes(sorts);
   add_reading_options(*command, request->reading);
   command->add_option("--batch-size", request->compute.batch_size, "Images at a time")->check(positive());

@@ -15,9 +15,10 @@ void print_folds(const api::FoldsResult& result) {
   constexpr const char* kRow = "{:<24}{:>7}{:>8}{:>8}\n";
   print(kRow, fmt::format("{} folds", result.folds.size()), "mean", "spread", "pooled");
   for (const auto& [name, of] : result.metrics)
-    print(kRow, name, decimal(of.mean, 4), decimal(of.std, 4), decimal(result.pooled.named(name), 4));
-  print("predictions: {}\nsuspects: {}\nreport: {}\n", result.predictions.string(), result.suspects.string(),
-        result.report.string());
+    print(kRow, name, decimal(of.mean, 4), decimal(of.std, 4), decimal(result.pooled_value(name), 4));
+  print("predictions: {}\n", result.predictions.string());
+  if (!result.figures) print("suspects: {}\n", result.suspects.string());
+  print("report: {}\n", result.report.string());
 }
 
 void print_best_epoch(const store::EpochMetrics& best) {
@@ -63,7 +64,9 @@ void print_changes(const api::Changes& changes) {
 
 void print_training(const api::TrainResult& result) {
   print("trained {} steps into {}\n", result.steps, result.run.string());
-  if (result.cross_validation) {
+  if (result.figures) {
+    print_figures(*result.figures, result.caveats);
+  } else if (result.cross_validation) {
     print_cross_validation(*result.cross_validation);
   } else if (result.best) {
     print_best_epoch(*result.best);

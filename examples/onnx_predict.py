@@ -89,6 +89,8 @@ def predict(session: onnxruntime.InferenceSession, path: str) -> tuple[list[str]
     metadata = session.get_modelmeta().custom_metadata_map
     outputs = session.run(None, {"images": prepare(path, session.get_inputs()[0].shape[1:], metadata)[None]})
     found = {output.name: values[0] for output, values in zip(session.get_outputs(), outputs, strict=True)}
+    if "task" in metadata:  # Numbers, masks and anomalies have no labels.
+        return [], found
     # A model with thresholds gives its own decision, which need not be the best score.
     chosen = np.flatnonzero(found["labels"]) if "labels" in found else [found["scores"].argmax()]
     return [json.loads(metadata["classes"])[label] for label in chosen], found
@@ -97,5 +99,8 @@ def predict(session: onnxruntime.InferenceSession, path: str) -> tuple[list[str]
 if __name__ == "__main__":
     model = onnxruntime.InferenceSession(sys.argv[1])
     labels, answers = predict(model, sys.argv[2])
+    if "scores" not in answers:
+        print({name: values.tolist() if values.size < 100 else values.shape for name, values in answers.items()})
+        sys.exit()
     scores = dict(zip(json.loads(model.get_modelmeta().custom_metadata_map["classes"]), answers["scores"], strict=True))
     print("|".join(labels), *(f"{scores[label]:.4f}" for label in labels), sep="\t")

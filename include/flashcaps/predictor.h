@@ -19,6 +19,19 @@ struct Prediction {
   std::vector<float> probabilities;  // In that order too. For one label an image, they sum to one.
   std::optional<bool> unknown;       // Whether the image is unlike all that the model learnt from.
   std::vector<std::string> labels;   // If an image may have several, all of them, the best first; otherwise `label`.
+
+  // A model of numbers, anomalies or masks fills its own of the fields below, and none of those above.
+  struct Number {
+    float value, low, high;  // With its 90% interval.
+  };
+  struct Mask {
+    int64_t height = 0, width = 0, channels = 0, bytes_per_value = 0;
+    std::vector<uint8_t> values;  // [height,width,channels], as in the training masks.
+  };
+  std::vector<Number> numbers;  // In the order of Predictor::classes().
+  std::optional<float> anomaly_score;
+  bool anomalous = false;
+  Mask mask;
 };
 
 // Images of any size are prepared as in training. Several threads may use one object at once, and copies share the

@@ -77,7 +77,9 @@ class Model:
     the shape, or given as `axes`, such as "nchw" or "hwc". An image that cannot be read is an error.
 
     Attributes:
-        classes: The class names. There are none if it was trained without labels.
+        classes: The class names. There are none if it was trained without labels. For numbers they name the
+            columns, and for masks the values.
+        task: "label", "labels", "numbers", "masks", "anomalies", or "none" if it was trained without labels.
     """
 
     def __init__(self, source: str | os.PathLike[str] | Contents, device: str, batch_size: int) -> None:
@@ -86,6 +88,7 @@ class Model:
         self._device, self._batch_size = device, batch_size
         self._folds = Path(source).resolve() if self._loaded.has_folds and not isinstance(source, tuple) else None
         self.classes: list[str] = self._loaded.classes
+        self.task: str = self._loaded.task
 
     def __reduce__(self) -> tuple[type, tuple[Path | Contents, str, int]]:
         return Model, (self._folds or self._loaded.contents, self._device, self._batch_size)
@@ -100,7 +103,14 @@ class Model:
         if topk < 1:
             raise ValueError(f"topk must be at least 1, got {topk}")
         reading = as_texts({"axes": axes})
-        return [row for piece in _pieces(images) for row in json.loads(self._loaded.predict(*piece, reading, topk))]
+        predictions: list[Prediction] = []
+        for piece in _pieces(images):
+            text, masks = self._loaded.predict(*piece, reading, topk)
+            rows = json.loads(text)
+            for row, mask in zip(rows, masks, strict=False):
+                row["mask"] = mask.numpy()
+            predictions += rows
+        return predictions
 
     def embed(self, images: Inputs, features: str | None = None, *, axes: str | None = None) -> npt.NDArray[np.float32]:
         """A row for each image, as `flashcaps embed` writes it. `features` is "capsules" or "global"."""

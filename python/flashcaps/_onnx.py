@@ -87,7 +87,9 @@ def export_onnx(path: Path, in_int8: bool = False) -> bytes:
         part.ClearField("metadata_props")
     preprocessing = json.loads(model.preprocessing)
     about = {"model": model.name, "classes": model.classes, "preprocessing": preprocessing}
-    if proto.graph.output[-1].name == "maps":
+    if model.task in ("numbers", "masks", "anomalies"):
+        about |= {"task": model.task, "tile": model.tile}
+    elif proto.graph.output[-1].name == "maps":
         about["maps"] = model.meaning_of_maps
     for key, value in (about | {"score_kind": model.score_kind, "resize": model.resize}).items():
         proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))

@@ -2,12 +2,18 @@
 
 from typing import Any, NotRequired, TypedDict
 
+import numpy.typing as npt
+
 
 class Prediction(TypedDict):
     """Of one image. `scores` has the best classes, best first, and `probabilities` the same classes.
 
     `unknown` says whether the image is unlike all that the model learnt from. It and `probabilities` are None if the
     model had no validation images to fit them on. Where an image may have several, `labels` has them, the best first.
+
+    Other tasks have their own fields in place of those. Numbers have `values` and 90% `intervals`, by column. Anomalies
+    have an `anomaly_score`, and are `anomalous` above 1. Masks have the `mask` itself, at the image's size and in the
+    values of the training masks, and each value's `shares` of it.
     """
 
     path: str
@@ -16,6 +22,12 @@ class Prediction(TypedDict):
     scores: dict[str, float]
     probabilities: dict[str, float] | None
     unknown: bool | None
+    values: NotRequired[dict[str, float]]
+    intervals: NotRequired[dict[str, list[float]]]
+    anomaly_score: NotRequired[float]
+    anomalous: NotRequired[bool]
+    mask: NotRequired[npt.NDArray[Any]]
+    shares: NotRequired[dict[str, float]]
 
 
 class EpochMetrics(TypedDict):
@@ -47,7 +59,7 @@ class TrainResult(TypedDict):
     """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for.
 
     `cross_validation` has the `folds`, `count`, `accuracy` and `accuracy_interval` of a head that was cross-validated.
-    `changes` compares it with the model that it went on from.
+    `changes` compares it with the model that it went on from. `scores` are held-out ones, of numbers, masks or anomalies.
     """
 
     run: str
@@ -56,6 +68,7 @@ class TrainResult(TypedDict):
     best: EpochMetrics
     weights: NotRequired[TransferredLayers]
     cross_validation: NotRequired[dict[str, Any]]
+    scores: NotRequired[dict[str, Any]]
     changes: NotRequired[dict[str, Any]]
     result: NotRequired[dict[str, Any]]
     report: str
@@ -72,5 +85,5 @@ class FoldsResult(TypedDict):
     metrics: dict[str, dict[str, Any]]
     pooled: dict[str, Any]
     predictions: str
-    suspects: str
+    suspects: str | None
     report: str

@@ -50,10 +50,20 @@ void bind_inference(py::class_<LoadedModel>& bound) {
   bound.def("predict", [](const LoadedModel& model, const py::list& given, std::optional<int64_t> first,
                           const TextSettings& settings, int64_t topk) {
     Json all = Json::array();
+    std::vector<at::Tensor> masks;
     without_lock([&, inputs = as_inputs(given)] {
-      model.predict(inputs, {settings, true, first}, topk, [&](const Json& prediction) { all.push_back(prediction); });
+      model.predict(inputs, {settings, true, first}, topk, [&](const api::ImagePrediction& prediction) {
+        all.push_back(prediction);
+        if (const auto& mask = prediction.mask) {
+          masks.push_back(at::from_blob(const_cast<uint8_t*>(mask->values.data()),
+                                        {mask->height, mask->width, mask->channels},
+                                        mask->value_bytes() == 2 ? at::kUInt16 : at::kByte)
+                              .squeeze(2)
+                              .clone());
+        }
+      });
     });
-    return to_text(all);
+    return std::pair(to_text(all), masks);
   });
   bound.def("embed", [](const LoadedModel& model, const py::list& given, std::optional<int64_t> first,
                         const TextSettings& settings, const std::optional<std::string>& features) {
@@ -80,6 +90,8 @@ void bind_inference(py::class_<LoadedModel>& bound) {
 std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, const at::Tensor& images,
                                                       bool with_maps) {
   const store::Classifier& classifier = model.classifier();
+  if (const tasks::MeasuredTask* task = classifier.task->measured())
+    return task->outputs(classifier.judge(classifier.features(images, nn::Mode::kPredict)).readings());
   const bool has_maps = with_maps && eval::maps_share_a_scale(classifier);
   const at::Tensor features = classifier.features(images, has_maps ? nn::Mode::kInspect : nn::Mode::kPredict);
   const store::Verdict verdict = classifier.judge(features, tasks::texture_of(images));
@@ -102,6 +114,7 @@ at::Tensor head(const LoadedModel& model, const at::Tensor& features, bool train
   const models::Output output = network.from_features(features, mode_of(training));
   if (wanted == "scores") return output.scores;
   if (wanted == "capsules") return output.capsules;
+  if (network.head->task.kind.is_measured) network.head->task.require(tasks::Need::kClasses, wanted);
   const at::Tensor chosen = labels ? *labels : at::full_like(output.scores.select(1, 0), -1, at::kLong);
   if (wanted == "reconstruction") {
     if (!network.head->reconstruction) throw Error("this model has no decoder; train or create one with decoder=True");
@@ -174,6 +187,8 @@ void bind_properties(py::class_<LoadedModel>& bound) {
   property("geometry_to_keep",
            [](const Classifier& of) { return as_tuple(api::geometry_to_keep(of.preprocessing.geometry())); });
   property("preprocessing", [](const Classifier& of) { return to_text(of.preprocessing); });
+  property("task", [](const Classifier& of) { return of.task->kind.name; });
+  property("tile", [](const Classifier& of) { return std::max<int64_t>(of.reading.tile, 0); });
   property("has_folds", [](const Classifier& of) { return !of.folds.empty(); });
   property("backbones", [](const Classifier& of) { return of.has_one_backbone() ? 1 : of.folds.size(); });
   property("contents", &contents_of);

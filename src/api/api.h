@@ -103,6 +103,7 @@ struct PredictRequest {
   std::vector<Path> paths;  // Image files, folders of them, and files of arrays.
   int64_t topk = 5;
   std::optional<ImageSize> image_size;  // Larger than the model's, to find several objects.
+  std::optional<Path> masks;            // A folder for the masks that it predicts.
   DataOptions reading;
   Compute compute;
 };

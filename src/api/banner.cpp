@@ -28,13 +28,21 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   const bool kept = std::ranges::all_of(plan.partition.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
-  note(fmt::format("data   {}: {} training and {} validation images, {} classes{}{}", dataset.reading.kind(),
-                   plan.partition.train.size(), plan.partition.val.size(), plan.classifier.classes().size(),
+  note(fmt::format("data   {}: {} training and {} validation images, {}{}{}", dataset.reading.kind(),
+                   plan.partition.train.size(), plan.partition.val.size(),
+                   plan.classifier.task->kind.is_measured ? "for " + plan.classifier.task->kind.name
+                                                          : fmt::format("{} classes", plan.classifier.classes().size()),
                    plan.classifier.task->kind.classes_compete ? "" : ", of which an image may have several",
                    dataset.groups.empty() ? "" : fmt::format(", {} groups", dataset.groups.size())));
   note(fmt::format("       {}\n       For example, {}.", describe(dataset.reading),
                    fmt::join(dataset.examples(), "; ")));
   if (!plan.classifier.classes().empty()) note("       " + list_classes(dataset, plan.partition.train));
+  if (const data::LayoutHints& reading = plan.classifier.reading; reading.task == "masks") {
+    if (data::mask_value(reading.ignore_value))
+      note(fmt::format("       pixels of the value {} are unlabelled", reading.ignore_value));
+    if (reading.tile > 0)
+      note(fmt::format("       the images are cut into tiles of about {} pixels, which count as images", reading.tile));
+  }
   if (!dataset.groups_inferred_from.empty())
     note(fmt::format("       groups such as {:?} are taken from {}; {}", dataset.groups.front(),
                      dataset.groups_inferred_from, data::kUngroupAdvice));

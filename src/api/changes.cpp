@@ -47,7 +47,7 @@ std::optional<Changes> changes_since(const store::Classifier& earlier, const dat
                                      const eval::Predictions& now, const eval::EvalOptions& options) {
   const at::NoGradGuard no_grad;
   const std::vector<int64_t> positions = data::match_labels(earlier.classes(), now.classes);
-  if (std::ranges::count(positions, -1) == std::ssize(positions) ||
+  if (!earlier.task->answers_with_classes() || std::ranges::count(positions, -1) == std::ssize(positions) ||
       earlier.task->kind.classes_compete == now.outcomes.has_several_labels)
     return std::nullopt;
   const auto is_old = [&](int64_t label) { return std::ranges::count(positions, label) > 0; };

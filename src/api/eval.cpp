@@ -61,6 +61,20 @@ EvalResult score_classifier(const EvalRequest& request, const store::Classifier&
   return result;
 }
 
+EvalResult score_measured_task(const EvalRequest& request, const data::Dataset& dataset, const eval::Scoring& scoring,
+                               const eval::EvalOptions& options) {
+  const auto file = request.predictions ? std::optional(eval::predictions_output(*request.predictions)) : std::nullopt;
+  const eval::Measurement measurement = scoring.measure(dataset, options);
+  if (scoring.selection.learnt > 0)
+    warn(fmt::format("{} of these images are training images of the model, so the score flatters it",
+                     scoring.selection.learnt));
+  if (file) measurement.write(*file);
+  EvalResult result{
+      .caveats = scoring.selection, .classes = measurement.task->classes, .figures = measurement.figures()};
+  if (request.gives_predictions) result.predictions = measurement.by_column();
+  return result;
+}
+
 }  // namespace
 
 EvalResult evaluate(const EvalRequest& request) {
@@ -76,6 +90,9 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
     classifier.task->require(tasks::Need::kAnswers, "a table of predictions or curves");
   if (request.pairs || request.robustness || request.probes || request.features)
     classifier.require_one_model(request.pairs ? "--pairs" : request.robustness ? "--robustness" : "--probes");
+  if (classifier.task->kind.is_measured &&
+      (request.curves || request.gives_curves || request.probes || request.features))
+    classifier.task->require(tasks::Need::kClasses, request.probes || request.features ? "--probes" : "--curves");
   const io::CacheUse cache;
   const search::Embedder embedder(classifier, request.features, batch_size_, device_);
   const data::Dataset dataset =
@@ -85,6 +102,8 @@ EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
   if (selection.folds > 0 && (request.pairs || request.robustness))
     throw Error("{} needs images that the model has not learnt from; give other data, or train with --test-fraction",
                 request.pairs ? "--pairs" : "--robustness");
+  if (classifier.task->kind.is_measured)
+    return score_measured_task(request, dataset, scoring, {batch_size_, device_, {}, check_interrupt});
   const bool labelled = !classifier.task->kind.is_judged_by_probes;
   EvalResult result = labelled ? score_classifier(request, classifier, dataset, scoring, batch_size_, device_)
                                : EvalResult{selection, dataset.classes};

@@ -9,6 +9,7 @@
 #include "eval/predictions.h"
 #include "io/cache.h"
 #include "report/findings.h"
+#include "report/measured.h"
 #include "report/page.h"
 #include "store/run_folder.h"
 
@@ -139,13 +140,10 @@ TrainResult train_fold(const TrainRequest& whole, const FoldPlan& plan, const tr
   return train(request, shared).value();
 }
 
-void summarise_folds(FoldsResult& result) {
+// These two fill in the pooled scores and each fold's values, write the tables, and return the page's findings.
+Json pool_predictions(FoldsResult& result, const io::Output& table) {
   eval::Predictions pooled;
-  std::vector<report::Record> records;
-  for (const TrainResult& fold : result.folds) {
-    pooled.add(*fold.reported);
-    records.push_back(report::Record::read(fold.run));
-  }
+  for (const TrainResult& fold : result.folds) pooled.add(*fold.reported);
   result.classes = pooled.classes;
   result.pooled = tasks::measure(pooled.outcomes);
   for (const auto& [name, value] : result.pooled.summary()) result.metrics.emplace_back(name, Spread());
@@ -153,6 +151,32 @@ void summarise_folds(FoldsResult& result) {
     const tasks::Metrics metrics = tasks::measure(fold.reported->outcomes, false);
     for (auto& [name, spread] : result.metrics) spread.values.push_back(metrics.named(name));
   }
+  eval::write_predictions(table, pooled);
+  eval::write_suspects(result.suspects = result.run / "suspects.csv", pooled);
+  Json findings = report::describe_predictions(pooled, result.pooled);
+  findings["count"] = result.pooled.count;
+  return findings;
+}
+
+Json pool_measurements(FoldsResult& result, const io::Output& table) {
+  eval::Measurement pooled;
+  for (const TrainResult& fold : result.folds) pooled.add(*fold.measurement);
+  const tasks::Figures& figures = result.figures.emplace(pooled.figures());
+  for (const tasks::Figures::Figure& figure : figures.all) {
+    if (!figure.of.empty()) continue;
+    Spread& spread = result.metrics.emplace_back(figure.name, Spread()).second;
+    for (const TrainResult& fold : result.folds) spread.values.push_back(fold.figures.value().named(figure.name));
+  }
+  pooled.write(table);
+  return report::describe_measurement(pooled, figures);
+}
+
+void summarise_folds(FoldsResult& result) {
+  const io::Output predictions = eval::predictions_output(result.predictions = result.run / store::kPredictionsFile);
+  Json findings = (result.folds.front().measurement ? pool_measurements : pool_predictions)(result, predictions);
+  std::vector<report::Record> records;
+  records.reserve(result.folds.size());
+  for (const TrainResult& fold : result.folds) records.push_back(report::Record::read(fold.run));
   Json table = Json::array();
   for (auto& [name, spread] : result.metrics) {
     std::vector<double> known;
@@ -161,11 +185,8 @@ void summarise_folds(FoldsResult& result) {
     }
     spread = {mean_of(known), deviation_of(known), spread.values};
     table.push_back(
-        {{"name", name}, {"mean", spread.mean}, {"std", spread.std}, {"pooled", result.pooled.named(name)}});
+        {{"name", name}, {"mean", spread.mean}, {"std", spread.std}, {"pooled", result.pooled_value(name)}});
   }
-  eval::write_predictions(eval::predictions_output(result.predictions = result.run / store::kPredictionsFile), pooled);
-  eval::write_suspects(result.suspects = result.run / "suspects.csv", pooled);
-  Json findings = report::describe_predictions(pooled, result.pooled);
   findings["spreads"] = table;
   page_output(result.report = result.run / store::kReportFile)
       .write({report::folds_page(result.run, records, findings).html});

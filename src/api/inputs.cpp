@@ -67,20 +67,32 @@ struct Item {
   std::string failure;
 };
 
-void decode(Item& item, const data::Preprocessing& preprocessing, const store::FeatureCache* cache) {
+// -> [tiles,channels,height,width]
+at::Tensor tiles_of(const data::Picture& whole, const store::Classifier& classifier) {
+  std::vector<at::Tensor> tiles;
+  for (const data::Tile& tile : data::tiles_of({whole.facts.height, whole.facts.width}, classifier.reading.tile))
+    tiles.push_back(classifier.preprocessing({tile.of(whole.pixels).contiguous(), whole.facts}));
+  return at::stack(tiles);
+}
+
+void decode(Item& item, const store::Classifier& classifier, const store::FeatureCache* cache) {
+  const data::Preprocessing& preprocessing = classifier.preprocessing;
+  const bool takes_tiles = classifier.reading.tile > 0;
   const auto is_cached = [&](uint64_t key) {
     item.key = key;
     if (cache != nullptr) item.record = cache->read(key);
     return item.record.features.defined();
   };
   const data::ImageSource& source = *item.source;
-  if (cache != nullptr && cache->has_files() && source.file &&
+  if (cache != nullptr && cache->has_files() && source.file && classifier.reading.task != "masks" &&
       is_cached(store::FeatureCache::key_of_file(source.file(item.index))))
     return;
-  const data::Picture picture = source.picture(item.index, preprocessing.geometry());
+  const data::Picture picture =
+      source.picture(item.index, takes_tiles ? data::Geometry{{UINT16_MAX, UINT16_MAX}} : preprocessing.geometry());
   preprocessing.require_channels(picture.facts, source.name(item.index));
   item.facts = picture.facts;
-  if (!is_cached(store::FeatureCache::key_of(picture.facts))) item.image = preprocessing(picture);
+  if (is_cached(store::FeatureCache::key_of(picture.facts))) return;
+  item.image = takes_tiles ? tiles_of(picture, classifier) : preprocessing(picture).unsqueeze(0);
 }
 
 }  // namespace
@@ -122,6 +134,7 @@ void Inputs::for_each_batch_of_features(int64_t batch_size, at::Device device, c
 }
 
 void Inputs::read(int64_t batch_size, const store::FeatureCache* cache, const InputVisitor& visit) const {
+  batch_size = classifier_.reading.tile > 0 ? 1 : classifier_.batch_size_within(batch_size);
   auto source = sources_.begin();
   int64_t index = 0;
   const auto next_items = [&] {
@@ -144,7 +157,7 @@ void Inputs::read(int64_t batch_size, const store::FeatureCache* cache, const In
     ops::parallel_for(std::ssize(items), [&](int64_t begin, int64_t end) {
       for (Item& item : std::span(items).subspan(begin, end - begin)) {
         try {
-          decode(item, classifier_.preprocessing, cache);
+          decode(item, classifier_, cache);
         } catch (const Error& error) {
           item.failure = error.what();
         }
@@ -165,12 +178,13 @@ void Inputs::read(int64_t batch_size, const store::FeatureCache* cache, const In
       batch.names.push_back(item.source->name(item.index));
       batch.files.push_back(item.source->file ? item.source->file(item.index) : Path());
       batch.keys.push_back(item.key);
+      batch.sizes.push_back(item.facts ? ImageSize{item.facts->height, item.facts->width} : ImageSize{});
       records.push_back(std::move(item.record));
       if (item.image.defined()) images.push_back(std::move(item.image));
       if (item.facts) range.add(*item.facts);
     }
     if (batch.names.empty()) continue;
-    if (!images.empty()) batch.images = at::stack(std::exchange(images, {}));
+    if (!images.empty()) batch.images = at::cat(std::exchange(images, {}));
     if (cache != nullptr) {
       auto [features, texture] = cache->complete(std::move(records), batch.keys, batch.images);
       batch.features = std::move(features);

@@ -15,9 +15,11 @@ using Input = std::variant<Path, io::Bytes, io::Array>;
 // A batch of those that could be read.
 struct InputBatch {
   std::vector<std::string> names;
-  std::vector<Path> files;     // Empty for an image that is no file of its own.
-  std::vector<uint64_t> keys;  // As store::FeatureCache::key_of().
-  at::Tensor images;           // [B,channels,height,width], on the CPU; with features, only those that were not cached.
+  std::vector<Path> files;       // Empty for an image that is no file of its own.
+  std::vector<uint64_t> keys;    // As store::FeatureCache::key_of().
+  std::vector<ImageSize> sizes;  // Of the images as they were given, unless they were not decoded.
+  // A model that takes tiles has a row of the tensors below for each of those.
+  at::Tensor images;  // [B,channels,height,width], on the CPU; with features, only those that were not cached.
   at::Tensor features, texture;  // On the device.
 };
 using InputVisitor = std::function<void(const InputBatch& batch)>;

@@ -65,6 +65,7 @@ DataSummary inspect_data(const InspectRequest& request) {
                       .examples = dataset.examples(),
                       .classes = dataset.classes,
                       .several_labels = dataset.has_several_labels(),
+                      .task = tasks::task_for(dataset).name,
                       .shapes = shape_counts(dataset),
                       .groups = std::ssize(dataset.groups),
                       .groups_in_two_splits = dataset.straddling_groups(),

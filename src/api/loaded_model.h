@@ -21,6 +21,8 @@ class LoadedModel {
   void enlarge(const ImageSize& size);
 
   void score(const Inputs& inputs, const ScoreVisitor& visit) const;
+  // In its place, for a measured task.
+  void measure(const Inputs& inputs, const PredictionVisitor& visit) const;
   void predict(const std::vector<Input>& inputs, const DataOptions& reading, int64_t topk,
                const PredictionVisitor& visit) const;
   // Of one row of what score() gives.

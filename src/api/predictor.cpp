@@ -10,15 +10,29 @@ namespace flashcaps {
 struct Predictor::State {
   api::LoadedModel model;
 
+  api::Inputs only_image(const api::Input& input, const api::DataOptions& reading) const {
+    api::Inputs inputs({input}, model.classifier(), reading);
+    if (inputs.size() != 1) throw Error("expected one image, and found {}", inputs.size());
+    return inputs;
+  }
+
+  Prediction measure(const api::Input& input, const api::DataOptions& reading) const {
+    Prediction found;
+    model.measure(only_image(input, reading), [&](const api::ImagePrediction& answer) {
+      for (const auto& [column, value, low, high] : answer.numbers) found.numbers.push_back({value, low, high});
+      found.anomaly_score = answer.anomaly_score;
+      found.anomalous = answer.anomaly_score > 1;
+      if (const auto& mask = answer.mask)
+        found.mask = {mask->height, mask->width, mask->channels, mask->value_bytes(), mask->values};
+    });
+    return found;
+  }
+
   Prediction predict(const api::Input& input, const api::DataOptions& reading = {}) const {
+    if (model.classifier().task->kind.is_measured) return measure(input, reading);
     store::Verdict found;
-    size_t images = 0;
-    model.score({{input}, model.classifier(), reading},
-                [&](const api::InputBatch& batch, const store::Verdict& verdict) {
-                  images += batch.names.size();
-                  found = verdict;
-                });
-    if (images != 1) throw Error("expected one image, and found {}", images);
+    model.score(only_image(input, reading),
+                [&](const api::InputBatch& /*batch*/, const store::Verdict& verdict) { found = verdict; });
     const auto as_vector = [](const at::Tensor& values) {
       return values.defined()
                  ? std::vector(values.const_data_ptr<float>(), values.const_data_ptr<float>() + values.numel())

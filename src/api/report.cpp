@@ -6,6 +6,7 @@
 #include "data/known.h"
 #include "devices/compute.h"
 #include "report/findings.h"
+#include "report/measured.h"
 #include "store/feature_cache.h"
 #include "store/run_folder.h"
 #include "train/partition.h"
@@ -60,7 +61,7 @@ report::Page report_one(const ReportRequest& request, const report::Record& reco
 // Replaces the record's score, and keeps what a paired test needs.
 void score_anew(const ReportRequest& request, const std::string& metric, report::Record& record) {
   const OpenRun run(request, record);
-  run.best.task->require(tasks::Need::kAnswers, "--split");
+  run.best.task->require(tasks::Need::kClasses, "--split");
   const eval::Selection images = run.selector.to_score(request.split, 0);
   const auto found = eval::Predictions::of(run.best, run.dataset, images.subsets,
                                            eval::EvalOptions{request.compute.batch_size, run.device}.on(images));
@@ -73,6 +74,11 @@ std::string metric_to_compare(const ReportRequest& request, const std::vector<re
   const auto has_precision = [](const report::Record& of) {
     return of.score.metrics.contains("mean_average_precision");
   };
+  const std::map<std::string, double>& stored = records.front().score.metrics;
+  if (request.metric && stored.contains(*request.metric)) return *request.metric;
+  for (const char* name : {"mean_iou", "mean_error", "r2", "false_alarms"}) {
+    if (!request.metric && stored.contains(name)) return name;
+  }
   if (!request.metric) return std::ranges::all_of(records, has_precision) ? "mean_average_precision" : "accuracy";
   std::vector<std::string> known;
   for (const auto& [name, value] : tasks::Metrics{.micro_f1 = 0}.summary()) known.push_back(name);
@@ -111,7 +117,18 @@ eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selec
 
 RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,
                            const eval::Selection& shown, const eval::EvalOptions& options, const io::Output& page) {
-  auto [findings, predictions, metrics] = report::examine({best, dataset, shown.subsets.front(), options.on(shown)});
+  const report::Examined subject{best, dataset, shown.subsets.front(), options.on(shown)};
+  auto [findings, predictions, metrics] = best.task->kind.is_measured ? report::Findings() : report::examine(subject);
+  record.score = metrics ? report::Score::of(shown.split, *metrics) : report::Score{shown.split};
+  std::shared_ptr<const eval::Measurement> measurement;
+  if (best.task->kind.is_measured) {
+    measurement =
+        std::make_shared<eval::Measurement>(eval::Measurement::of(best, dataset, {subject.images}, subject.options));
+    const tasks::Figures figures = measurement->figures();
+    findings = report::describe_measurement(*measurement, figures);
+    findings.update(report::draw_galleries(subject, *measurement));
+    record.score = report::Score::of(shown.split, figures);
+  }
   findings.update(Json(eval::Caveats(shown)));
   if (!best.learning_curve.empty()) findings["learning_curve"] = best.learning_curve;
   const eval::Selector selector(dataset, best.provenance);
@@ -119,13 +136,12 @@ RunReport write_run_report(report::Record record, const store::Classifier& best,
     findings["test_command"] = fmt::format("flashcaps eval {} --data {}", shell_word(record.folder.string()),
                                            shell_word(record.options.data.value_or("")));
   }
-  record.score = metrics ? report::Score::of(shown.split, *metrics) : report::Score{shown.split};
   // Comparisons take this score, so it must be of the usual images.
   if (record.finished() &&
       (!selector.is_the_runs_data() || shown.split == images_to_report(dataset, selector, record.options).split))
     report::write_score(record.folder, record.score);
   RunReport written{report::run_page(record, findings),
-                    std::make_shared<const eval::Predictions>(std::move(predictions))};
+                    std::make_shared<const eval::Predictions>(std::move(predictions)), measurement};
   page.write({written.page.html});
   return written;
 }
@@ -171,7 +187,8 @@ ReportResult write_report(const ReportRequest& request) {
     records.front() = report::Record::read(records.front().folder);
   }
   for (report::Record& record : records) {
-    if (request.split) score_anew(request, result.metric, record);
+    const bool has_classes = record.score.metrics.empty() || record.score["accuracy"];
+    if (request.split && (has_classes || !alone)) score_anew(request, result.metric, record);
     if (request.metric && !record.score.metrics.contains(result.metric))
       warn(fmt::format("{} has no {}{}", record.folder.string(), result.metric,
                        request.split ? "" : " stored; --split val scores it anew"));
@@ -184,7 +201,7 @@ ReportResult write_report(const ReportRequest& request) {
     file.write({page.html});
   }
   if (const Path pooled = request.runs.front() / store::kPredictionsFile;
-      request.charts && request.runs.size() == 1 && !alone && fs::exists(pooled)) {
+      request.charts && request.runs.size() == 1 && !alone && records.front().score["accuracy"] && fs::exists(pooled)) {
     const eval::Predictions predictions =
         eval::read_predictions(pooled, records.front().score.metrics.contains("mean_average_precision"));
     std::ranges::move(report::curve_charts(report::describe_curves(predictions)), std::back_inserter(page.charts));

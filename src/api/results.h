@@ -9,12 +9,14 @@
 #include "report/comparison.h"
 #include "store/run_records.h"
 #include "tasks/curves.h"
+#include "tasks/figures.h"
 #include "tasks/metrics.h"
 #include "tasks/prediction.h"
 
 namespace flashcaps::eval {
+struct Measurement;
 struct Predictions;
-}
+}  // namespace flashcaps::eval
 
 namespace flashcaps::api {
 
@@ -58,6 +60,10 @@ struct TrainResult {
   Path report;
   std::shared_ptr<const eval::Predictions> reported;  // On the images of the report.
   std::optional<Changes> changes;
+  // Of a measured task, on the images of the report.
+  std::optional<tasks::Figures> figures;
+  eval::Caveats caveats;
+  std::shared_ptr<const eval::Measurement> measurement;
 };
 
 struct Spread {
@@ -72,6 +78,11 @@ struct FoldsResult {
   std::vector<std::string> classes;
   tasks::Metrics pooled;
   Path predictions, suspects, report;
+  std::optional<tasks::Figures> figures;  // In place of `pooled` and `suspects`, for a measured task.
+
+  std::optional<double> pooled_value(const std::string& name) const {
+    return figures ? figures->named(name) : pooled.named(name);
+  }
 };
 
 // Over all the records of a recipe.
@@ -98,6 +109,7 @@ struct EvalResult {
   std::optional<Json> predictions;  // A list for each column.
   std::optional<std::vector<tasks::Curves>> curves;
   std::optional<eval::GroupScores> groups;
+  std::optional<tasks::Figures> figures;  // In place of the metrics, for a measured task.
 };
 
 struct ChosenThreshold {
@@ -113,6 +125,7 @@ struct ThresholdResult {
 
 struct ImagePrediction : tasks::Prediction {
   std::string path;
+  std::optional<Path> mask_file;
 };
 
 struct SortResult {
@@ -192,6 +205,7 @@ struct DataSummary {
   std::vector<std::string> examples;
   std::vector<std::string> classes;
   bool several_labels = false;
+  std::string task;
   std::vector<std::pair<std::string, std::vector<int64_t>>> class_counts;  // By split.
   std::vector<int64_t> sizes;                                              // Of those splits.
   std::vector<std::pair<std::array<int, 3>, int64_t>> shapes;              // [height,width,channels], commonest first.

@@ -1,6 +1,7 @@
 // A run's own page, which `train` and `report` both write.
 #pragma once
 
+#include "eval/measurement.h"
 #include "eval/predictions.h"
 #include "eval/selection.h"
 #include "report/page.h"
@@ -16,6 +17,7 @@ eval::Selection images_to_report(const data::Dataset& dataset, const eval::Selec
 struct RunReport {
   report::Page page;
   std::shared_ptr<const eval::Predictions> predictions;
+  std::shared_ptr<const eval::Measurement> measurement;  // Of a measured task; its predictions are empty.
 };
 // `best` is the best model of `record`.
 RunReport write_run_report(report::Record record, const store::Classifier& best, const data::Dataset& dataset,

@@ -114,6 +114,7 @@ struct Queries {
 Queries read_queries(const NeighborsRequest& request, const store::Classifier& classifier,
                      const search::Embedder& embedder, at::Device device) {
   const at::NoGradGuard no_grad;
+  if (classifier.reading.tile > 0) throw UsageError("a model that takes tiles has no one vector for an image");
   // It has no files, but rounds the features as those of the searched images are.
   const auto cache = store::FeatureCache::to_predict(classifier, device, 0);
   Queries queries;

@@ -54,6 +54,7 @@ ThresholdResult choose_thresholds(const ThresholdRequest& request) {
   // Until the model and its run's score are written, so that another threshold starts from this one.
   const io::UpdateLock lock(source);
   auto classifier = store::Classifier::load(source, device);
+  if (classifier.task->kind.is_measured) classifier.task->require(tasks::Need::kClasses, "threshold");
   if (!classifier.calibration)
     throw Error("a threshold needs probabilities, which only a run with validation images has");
   const std::vector<int64_t> labels = classifier.task->start_thresholds(*classifier.calibration, request.label);

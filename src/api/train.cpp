@@ -167,8 +167,13 @@ TrainResult finish(const Run& run, const config::Options& options, const Path& f
   const io::Output page = page_output(result.report = folder / store::kReportFile);
   report::Record ended = report::Record::read(folder);
   ended.has_ended = true;
-  result.reported = write_run_report(ended, best, run.dataset, run.images.reported, scoring, page).predictions;
-  if (run.images.reported.folds > 0) {
+  const RunReport written = write_run_report(ended, best, run.dataset, run.images.reported, scoring, page);
+  result.reported = written.predictions;
+  result.measurement = written.measurement;
+  result.caveats = run.images.reported;
+  if (result.measurement) {
+    result.figures = result.measurement->figures();
+  } else if (run.images.reported.folds > 0) {
     const tasks::Metrics metrics = tasks::measure(result.reported->outcomes);
     result.cross_validation = {run.images.reported.folds, metrics.count, metrics.accuracy, metrics.interval,
                                metrics.mean_average_precision};
@@ -223,6 +228,8 @@ std::optional<TrainResult> train(const TrainRequest& request, const train::Start
   const ops::FastConvolutions convolutions(options.fast_conv);
   Plan plan = train::make_plan(start, options, ranks, checkpoint ? &*checkpoint : nullptr);
   train::require_memory(plan, device);
+  if (request.result && plan.classifier.task->kind.is_measured)
+    plan.classifier.task->require(tasks::Need::kClasses, "--result");
   const eval::Selector selector(dataset, plan.classifier.provenance);
   const FinalImages images{request.result ? images_to_record(request, dataset, selector) : eval::Selection(),
                            images_to_report(dataset, selector, options),

@@ -20,6 +20,7 @@ OPTION(bool, mirror, false, "Predict from each image and its mirror image", .nee
 // Heads
 OPTION(Attention, attention, Attention::kCbam, "Between the backbone and the head")
 OPTION(std::string, head, "capsules", "depths, in which each class routes over the patches; capsules; positions or tokens, which route every position to the classes; or linear, which shows what routing adds", .marks = kAnyCase)
+OPTION(bool, routed, true, "For numbers, masks and anomalies: off leaves the routing out, which shows what it adds")
 OPTION(int64_t, grid, 8, "A larger feature map is pooled down to this side", .least = 1, .most = 1e5, .needs = {kCapsuleHead})
 OPTION(PoolingKind, pooling, PoolingKind::kMean, "rms, the root mean square, favours small objects")
 OPTION(int64_t, primary_types, 32, "Primary capsules at each position", .least = 1, .most = 1e5, .needs = {kCapsuleHead})

@@ -134,6 +134,12 @@ data::LayoutHints layout_hints(const Options& options) {
   if (hints.label_separator == "newline") hints.label_separator = "\n";
   if (hints.label_separator.size() > 1 && hints.label_separator != data::kNoSeparator)
     throw UsageError("label_separator must be one character, space, newline or none; got '{}'", hints.label_separator);
+  hints.task = options.task == "auto" ? "" : options.task;
+  if (hints.label_separator.empty() && (hints.task == "label" || hints.task == "labels"))
+    hints.label_separator = hints.task == "label" ? data::kNoSeparator : "|";
+  hints.ignore_value = lower_case(text(options.ignore_value));
+  hints.tile = options.tile.value_or(-1);
+  if (hints.tile > 0 && hints.tile < 56) throw UsageError("tile must be 0, or at least 56");
   hints.label_pattern = options.label_pattern.value_or("");
   hints.group_pattern = options.group_pattern.value_or("");
   if (!hints.label_pattern.empty()) data::PathPattern::check(hints.label_pattern, "label_pattern");

@@ -47,6 +47,7 @@ OPTION(bool, fold_tests, false, "The fold is for testing, even if the data has a
 OPTION(int64_t, split_seed, 0, "Seed of the held-out images and of limit", .most = 1e15, .marks = kIncidental)
 OPTION(Count, limit, {}, "Use a seeded sample of this many training images", .least = 1, .most = 1e12, .flag = "N")
 OPTION(bool, balance, false, "Draw every class equally often")
+OPTION(double, false_alarms, 0.05, "For anomalies: the share of new good images that may be called anomalous", .least = 1e-4, .most = 0.5)
 OPTION(BestMetric, best_metric, BestMetric::kAccuracy, "What chooses the best epoch")
 
 // The machine
@@ -54,8 +55,11 @@ OPTION(std::string, device, "auto", "auto, cpu or cuda[:N]", .flag = "NAME", .ma
 OPTION(Count, threads, {}, "CPU threads; by default all cores", .least = 1, .most = 1024, .flag = "N", .marks = kLocal | kIncidental)
 
 // Where things are in the data. Every command that reads data takes these.
+OPTION(std::string, task, "auto", "What to learn: one label an image, several labels, numbers, masks or anomalies", .choices = {"auto", "label", "labels", "numbers", "masks", "anomalies"}, .marks = kLayoutHint)
+OPTION(Text, ignore_value, {}, "The value or #rrggbb colour of a mask's unlabelled pixels, or none; by default 255 if the others are small", .marks = kLayoutHint)
+OPTION(Count, tile, {}, "For masks: larger images are cut into tiles of about this side; 0 never cuts them", .most = 1e5, .marks = kLayoutHint)
 OPTION(Text, images_key, {}, "The array of images, or the column of paths", .marks = kLayoutHint)
-OPTION(Text, labels_key, {}, "The array or column of labels", .marks = kLayoutHint)
+OPTION(Text, labels_key, {}, "The array or column of labels; columns of numbers, with commas between; or a part of the masks' paths", .marks = kLayoutHint)
 OPTION(Text, label_pattern, {}, "A regular expression whose first group, in an image's path, is its label", .marks = kLayoutHint)
 OPTION(Text, label_separator, {}, "What parts the labels in one cell: a character, space, newline, or none. Any but none means several labels an image", .marks = kLayoutHint)
 OPTION(Text, groups_key, {}, "The array or column of groups, which stay within one split; or none", .marks = kLayoutHint)

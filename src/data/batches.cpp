@@ -41,6 +41,11 @@ Batch on_device(Batch packed, at::Device device) {
 
 at::Tensor labels_at(const Split& split, std::span<const int64_t> rows) {
   const int64_t count = std::ssize(rows);
+  if (split.targets && split.targets->are_learnt()) {
+    std::vector<int32_t> lists(count);
+    std::ranges::transform(rows, lists.begin(), [&](int64_t row) { return split.samples[row].list; });
+    return split.targets->batch(lists);
+  }
   at::Tensor labels = split.lists ? at::zeros({count, split.lists->classes}, at::kLong) : at::empty({count}, at::kLong);
   const int64_t width = split.lists ? split.lists->classes : 1;
   for (auto* to = labels.data_ptr<int64_t>(); const int64_t row : rows) {

@@ -16,6 +16,7 @@ struct Batch {
 };
 
 // [B], or for several labels zeros and ones [B,classes]. A row of -1 stands for an image without labels, and gets -1.
+// Numbers and masks are as Targets::batch() gives them.
 at::Tensor labels_at(const Split& split, std::span<const int64_t> rows);
 // Bytes [B,height,width,channels] if all that is left to do is to scale them, since those travel to a device four times
 // as fast; otherwise the images of a Batch. `read` gives a row's picture.

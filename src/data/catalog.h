@@ -5,6 +5,7 @@
 #include "data/labels.h"
 #include "data/reading.h"
 #include "data/source.h"
+#include "data/targets/targets.h"
 
 namespace flashcaps::data {
 
@@ -52,10 +53,12 @@ struct Catalog {
   std::string groups_inferred_from;         // Empty if the data names its groups, or has none.
   std::map<std::string, Ids> possible_ids;  // By the name of their column or array.
   std::vector<std::string> warnings;
-  std::string way_to_confirm;   // What to tell a user who wants this reading although a check refutes it.
-  int64_t missing_files = 0;    // Among the entries.
-  int64_t faulty_rows = 0;      // They have no entries.
-  std::string label_separator;  // Empty unless an image may have several labels; see label_lists.h.
+  std::string way_to_confirm;        // What to tell a user who wants this reading although a check refutes it.
+  int64_t missing_files = 0;         // Among the entries.
+  int64_t faulty_rows = 0;           // They have no entries.
+  std::string label_separator;       // Empty unless an image may have several labels; see label_lists.h.
+  bool holds_numbers = false;        // As its labels.
+  std::shared_ptr<Targets> targets;  // By entry; null if the targets are classes.
   // For find_label_lists(). Messages about the first image whose columns or rows give it several labels or none, with
   // the number of such images; and about the first with an empty cell.
   std::pair<std::string, int64_t> images_with_lists;

@@ -12,6 +12,7 @@
 #include "data/known.h"
 #include "data/label_lists.h"
 #include "data/layouts/layouts.h"
+#include "data/targets/readers.h"
 #include "io/cache.h"
 #include "io/tensor.h"
 
@@ -84,6 +85,20 @@ void number_classes(const Catalog& catalog, Dataset& dataset) {
   }
 }
 
+void take_targets(const Catalog& catalog, const ImageSize& input, Dataset& dataset) {
+  catalog.targets->mask_size = input;
+  dataset.classes = catalog.targets->names;
+  for (auto& [name, split] : dataset.splits) {
+    split.targets = catalog.targets;
+    for (const Sample& sample : split.samples) {
+      const Mask* mask = split.targets->masks.empty() ? nullptr : &split.targets->masks[sample.list];
+      if (mask != nullptr && !mask->empty())
+        require_size_of_mask(dataset.name_of(sample), {sample.facts().height, sample.facts().width}, mask->name,
+                             mask->size);
+    }
+  }
+}
+
 void report_unreadable(const Dataset& dataset) {
   const size_t count = dataset.unreadable.size();
   if (dataset.splits.empty())
@@ -100,10 +115,11 @@ Catalog read_catalog(const io::Path& path, const LoadOptions& options) {
   if (reading.ignores_groups) groups_key.clear();
   Catalog catalog =
       options.labels == Labels::kRequired
-          ? read_layout(path, reading)
+          ? read_any_task(path, reading)
           : read_layout_or_images(path, reading, options.strict || options.labels == Labels::kMayBeAbsent);
   if (!reading.ignores_groups) apply_group_pattern(catalog, reading);
   if (!reading.ignores_groups && catalog.groups.all().empty()) infer_groups(catalog);
+  finish_masks(catalog);
   return catalog;
 }
 
@@ -140,6 +156,7 @@ int64_t Dataset::size() const {
 }
 
 void Dataset::adopt_classes(const std::vector<std::string>& known) {
+  if (targets() != nullptr) return;
   const std::vector<int64_t> positions = match_labels(classes, known);
   if (classes.size() != known.size() || std::ranges::count(positions, -1) > 0) return;
   classes = known;
@@ -225,6 +242,7 @@ Subset Subset::whole(const Split& split) {
 }
 
 std::string Dataset::label_text(const Sample& sample) const {
+  if (targets() != nullptr && targets()->are_learnt()) return targets()->text(sample.list);
   std::string text;
   for (const int32_t label : splits.begin()->second.labels_of(sample))
     text += (text.empty() ? "" : "|") + classes[label];
@@ -234,6 +252,11 @@ std::string Dataset::label_text(const Sample& sample) const {
 std::vector<int64_t> class_counts(const Dataset& dataset, const Subset& images) {
   std::vector<int64_t> counts(dataset.classes.size());
   for (const Sample& sample : images.samples()) {
+    if (const Targets* targets = dataset.targets(); targets != nullptr && targets->are_learnt()) {
+      for (int32_t output = 0; output < std::ssize(counts); ++output)
+        counts[output] += targets->has(sample.list, output) ? 1 : 0;
+      continue;
+    }
     for (const int32_t label : images.split->labels_of(sample)) ++counts[label];
   }
   return counts;
@@ -271,6 +294,7 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
     if (sample.image == nullptr) {
       dataset.unreadable.push_back({dataset.name_of(sample), images.failures.at(at), entry.role});
     } else {
+      if (catalog.targets) sample.list = static_cast<int32_t>(at);
       sample.key = key_of(catalog, at, sample.facts());
       dataset.splits.try_emplace(split_name(entry.role), images.file).first->second.samples.push_back(sample);
     }
@@ -279,11 +303,15 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
     for (const ImageSource& source : dataset.sources) split.arrays.push_back(source.array.value_or(io::Array()));
   }
   report_unreadable(dataset);
-  number_classes(catalog, dataset);
+  if (catalog.targets) {
+    take_targets(catalog, options.geometry.size, dataset);
+  } else {
+    number_classes(catalog, dataset);
+  }
   // Without labels there is no layout by which the user could confirm the reading.
   ReadOptions reading = options.reading;
   reading.is_draft |= dataset.classes.empty() || options.labels == Labels::kOptional;
-  reject_if_refuted(refute_pictures(dataset, catalog, options.reading), path, reading, catalog);
+  if (!catalog.targets) reject_if_refuted(refute_pictures(dataset, catalog, options.reading), path, reading, catalog);
   for (const std::string& warning : catalog.warnings) warn(warning);
   if (options.strict && dataset.groups_inferred_from.empty()) {
     if (const std::vector<std::string> groups = dataset.straddling_groups(); !groups.empty())

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "data/image_cache.h"
+#include "data/targets/targets.h"
 
 namespace flashcaps::data {
 
@@ -16,7 +17,7 @@ struct Sample {
   int32_t source = 0;
   int32_t index = 0;
   int32_t number = 0;  // Among all the samples of its data set.
-  int32_t list = -1;   // A position in Split::lists, if it may have several labels.
+  int32_t list = -1;   // A position in Split::lists, if it may have several labels; or in Split::targets.
   // Of its group's name or else its contents. It is the same for any model, and whatever other images the data has.
   uint64_t key = 0;
 
@@ -33,6 +34,7 @@ struct Split {
   std::vector<Sample> samples;
   std::vector<io::Array> arrays;            // By source, for images that stay in theirs.
   std::shared_ptr<const LabelLists> lists;  // Null unless an image may have several labels.
+  std::shared_ptr<const Targets> targets;   // Null if they are classes.
 
   // As positions in Dataset::classes, in order. The span may point into the sample.
   std::span<const int32_t> labels_of(const Sample& sample) const {
@@ -61,6 +63,9 @@ struct Dataset {
   mutable std::vector<int64_t> found_copy_sets;  // Empty until copy_sets() is called.
 
   bool has_several_labels() const { return !label_separator.empty(); }
+  const Targets* targets() const { return splits.begin()->second.targets.get(); }
+  // Empty if its targets are classes.
+  std::string task_name() const { return targets() != nullptr ? targets()->settled.task : ""; }
   // With bars between several; empty for none.
   std::string label_text(const Sample& sample) const;
 

@@ -13,6 +13,8 @@ inline constexpr const char* kNoGroups = "none";
 // As a label_separator.
 inline constexpr const char* kNoSeparator = "none";
 
+inline constexpr char kAfterNumber = ';';
+
 // Each is empty if it is left to us.
 struct LayoutHints {
   std::string images_key;
@@ -24,11 +26,16 @@ struct LayoutHints {
   std::string label_separator;
   std::string label_pattern;
   std::string group_pattern;
+  std::string task;              // A model remembers it only if it has no classes to answer with.
+  std::string ignore_value;      // Of masks.
+  int64_t tile = -1;             // Of masks: 0 for no tiles, and -1 leaves it to us.
+  std::vector<uint8_t> palette;  // Of the masks that a model learnt from.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
-                                                image_values, label_separator, label_pattern, group_pattern)
+                                                image_values, label_separator, label_pattern, group_pattern, task,
+                                                ignore_value, tile, palette)
 FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values, label_separator,
-                       label_pattern, group_pattern)
+                       label_pattern, group_pattern, task, ignore_value, tile, palette)
 
 struct ReadOptions {
   LayoutHints given;
@@ -45,6 +52,9 @@ struct ReadOptions {
   bool takes_every_folder = false;
   // The reading is only wanted as a draft, for the user to correct.
   bool is_draft = false;
+
+  // The labels are values, and each is followed by kAfterNumber.
+  bool reads_numbers = false;
 
   // Whether the reading stands whatever the checks find.
   bool is_confirmed() const { return !(given.layout + remembered.layout).empty() || repeats_a_run || is_draft; }

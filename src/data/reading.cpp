@@ -38,7 +38,7 @@ std::string column_or_array(const Reading::Part& part, const std::string& name) 
 }
 
 std::string label_origin(const Reading::Part& part) {
-  if (part.labels.size() > 1) return "the 0/1 columns " + in_a_row(part.labels);
+  if (part.labels.size() > 1) return "the columns " + in_a_row(part.labels);
   return part.labels.empty() ? "the folder CLASS" : column_or_array(part, part.labels.front());
 }
 
@@ -54,6 +54,10 @@ std::string split_origin(const Reading::Part& part) {
 }  // namespace
 
 std::string describe(const Reading& reading) {
+  if (reading.layout == "masks")
+    return "Each image has a mask of its name, and a folder in its path may name its split.";
+  if (reading.layout == "anomalies")
+    return "The images in a folder called good are good, and any others are anomalous.";
   Phrases files, labels, splits, groups;
   std::vector<Reading::Part> parts = reading.parts;
   std::ranges::stable_sort(parts, {}, &Reading::Part::split);

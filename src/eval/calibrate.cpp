@@ -42,7 +42,7 @@ tasks::Examples calibration_examples(const store::Classifier& classifier, const 
 std::pair<data::Subset, data::Subset> images_to_calibrate(const store::Classifier& classifier,
                                                           const data::Subset& labelled, const data::Subset& held_out) {
   const int64_t classes = std::ssize(classifier.classes());
-  if (classes == 0 || held_out.size() == 0) return {};
+  if (!classifier.task->answers_with_classes() || held_out.size() == 0) return {};
   const auto [learnt, unseen] = classifier.task->images_to_calibrate(classifier.model->head->has_logits);
   return {data::stratified_sample(labelled, std::max(learnt, 4 * classes), 0),
           data::sample(held_out, std::max<int64_t>(200, unseen), 0)};

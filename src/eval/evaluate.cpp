@@ -11,8 +11,13 @@ namespace flashcaps::eval {
 at::Tensor Tally::sums_of(const tasks::Task& task, const at::Tensor& scores, const at::Tensor& labels,
                           const std::vector<models::LossTerm>& terms) {
   const int64_t count = labels.size(0);
-  std::vector<at::Tensor> sums{labels.new_full({}, count, at::kDouble), (~tasks::is_labelled(labels)).sum(at::kDouble),
-                               (task.decide(scores) == labels).view({count, -1}).all(1).sum(at::kDouble)};
+  std::vector<at::Tensor> sums{labels.new_full({}, count, at::kDouble)};
+  if (task.kind.is_measured) {
+    sums.resize(3, labels.new_zeros({}, at::kDouble));
+  } else {
+    sums.push_back((~tasks::is_labelled(labels)).sum(at::kDouble));
+    sums.push_back((task.decide(scores) == labels).view({count, -1}).all(1).sum(at::kDouble));
+  }
   for (const models::LossTerm& term : terms) sums.push_back(term.value.detach().to(at::kDouble) * count);
   return at::stack(sums);
 }
@@ -61,9 +66,7 @@ Evaluation::Evaluation(const store::Classifier& classifier, const std::vector<da
   const at::NoGradGuard no_grad;
   const tasks::Task& task = *classifier.task;
   outcomes_ = task.outcomes(classifier.calibration.has_value(), data::groups_of(subsets));
-  // The folds' heads share most of their images, so their errors go together (Nadeau and Bengio, 2003).
-  if (const auto folds = static_cast<double>(options.folds); folds > 1)
-    outcomes_.variance_factor = 1 + folds / (folds - 1);
+  outcomes_.variance_factor = options.variance_factor();
   const at::Tensor class_map =
       options.class_map.empty() ? at::Tensor() : at::tensor(options.class_map).to(options.device);
   Progress progress("scoring image", 0, data::size_of(subsets), options.shows_progress ? 2 : INFINITY);

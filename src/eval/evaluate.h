@@ -51,6 +51,10 @@ struct EvalOptions {
   bool shows_progress = false;
   int64_t folds = 0;  // If not 0, the images take the logits that the model has stored for them.
 
+  // The folds' heads share most of their images, so their errors go together (Nadeau and Bengio, 2003).
+  double variance_factor() const {
+    return folds > 1 ? 1 + static_cast<double>(folds) / static_cast<double>(folds - 1) : 1;
+  }
   EvalOptions on(const Caveats& selection) const {
     EvalOptions own = *this;
     own.folds = selection.folds;

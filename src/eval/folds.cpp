@@ -45,16 +45,25 @@ Scoring Scoring::of(const store::Classifier& classifier, const data::Dataset& da
   return scoring;
 }
 
-Predictions Scoring::predict(const data::Dataset& dataset, const EvalOptions& options) const {
+template <class Result>
+Result Scoring::score(const data::Dataset& dataset, const EvalOptions& options) const {
   const io::CacheUse one_for_all_parts;
-  Predictions all;
+  Result all;
   for (const auto& [model, subsets] : parts) {
     if (data::size_of(subsets) == 0) continue;
     EvalOptions own = parts.size() == 1 ? options.on(selection) : options;
     own.features = store::FeatureCache::to_predict(*model, options.device, selection.size());
-    all.add(Predictions::of(*model, dataset, subsets, own));
+    all.add(Result::of(*model, dataset, subsets, own));
   }
   return all;
+}
+
+Predictions Scoring::predict(const data::Dataset& dataset, const EvalOptions& options) const {
+  return score<Predictions>(dataset, options);
+}
+
+Measurement Scoring::measure(const data::Dataset& dataset, const EvalOptions& options) const {
+  return score<Measurement>(dataset, options);
 }
 
 }  // namespace flashcaps::eval

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "eval/measurement.h"
 #include "eval/predictions.h"
 #include "eval/selection.h"
 
@@ -16,6 +17,11 @@ struct Scoring {
                     const std::optional<std::string>& split, int64_t limit);
   // With features from the cache.
   Predictions predict(const data::Dataset& dataset, const EvalOptions& options) const;
+  Measurement measure(const data::Dataset& dataset, const EvalOptions& options) const;
+
+ private:
+  template <class Result>
+  Result score(const data::Dataset& dataset, const EvalOptions& options) const;
 };
 
 }  // namespace flashcaps::eval

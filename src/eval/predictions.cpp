@@ -4,6 +4,7 @@
 
 #include <numeric>
 #include <ranges>
+#include <regex>
 
 #include "data/reader/table.h"
 #include "eval/selection.h"
@@ -127,7 +128,9 @@ Predictions read_predictions(const io::Path& file, bool has_several_labels) {
 
 io::Output predictions_output(const io::Path& path) {
   const auto wrote = [](const io::Path& file) {
-    return starts_with(kPredictionColumns)(file) && !starts_with(kSuspectColumns)(file);
+    static const std::regex of_measured_task(R"(^path,truth,(anomaly_score,|share_|.{1,300}_low"?,))");
+    return (starts_with(kPredictionColumns)(file) && !starts_with(kSuspectColumns)(file)) ||
+           std::regex_search(std::string(io::map_file(file).view.substr(0, 1000)), of_measured_task);
   };
   return {io::with_extension(path, "--predictions", ".csv"), {"a table of predictions", wrote}};
 }

@@ -304,8 +304,10 @@ std::string encode(const at::Tensor& pixels, decltype(&vips_pngsave_buffer) save
   start_vips();
   const at::Tensor dense = pixels.contiguous();
   const auto side = [&](int axis) { return static_cast<int>(dense.size(axis)); };
-  const Owned<VipsImage> image(
-      vips_image_new_from_memory(dense.const_data_ptr(), dense.numel(), side(1), side(0), side(2), VIPS_FORMAT_UCHAR));
+  const bool is_deep = dense.element_size() == 2;
+  const Owned<VipsImage> image(vips_image_new_from_memory(dense.const_data_ptr(), dense.nbytes(), side(1), side(0),
+                                                          side(2), is_deep ? VIPS_FORMAT_USHORT : VIPS_FORMAT_UCHAR));
+  if (image != nullptr && is_deep) image->Type = VIPS_INTERPRETATION_GREY16;
   void* bytes = nullptr;
   size_t size = 0;
   if (image == nullptr || save(image.get(), &bytes, &size, nullptr) != 0)

@@ -30,7 +30,7 @@ Image read_image(const Path& path, int64_t wanted_side);
 // The same for a file's contents. `name` is for messages.
 Image decode_image(const Bytes& file, const std::string& name, int64_t wanted_side);
 
-// pixels [height,width,1 or 3], uint8 -> a file's contents
+// pixels [height,width,1 or 3], uint8 or for a grey PNG uint16 -> a file's contents
 std::string encode_png(const at::Tensor& pixels);
 std::string encode_jpeg(const at::Tensor& pixels);
 

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "ops/conv2d/inference.h"
+#include "tasks/measured.h"
 
 namespace flashcaps::models {
 namespace {
@@ -23,9 +24,12 @@ std::vector<int64_t> window_starts(int64_t side, int64_t window) {
 Model::Model(const Preset& preset, const DataShape& input, const tasks::Task& task, const ModelOptions& options)
     : input_mean_(parameters.declare({.name = kInputMean, .shape = {input.channels}, .lr_scale = 0})),
       input_std_(parameters.declare({.name = kInputStd, .shape = {input.channels}, .lr_scale = 0})) {
-  backbone = preset.backbone(parameters, input, options);
+  const tasks::MeasuredTask* own_network = task.measured();
+  const auto usual_backbone = [&](const DataShape& shape) { return preset.backbone(parameters, shape, options); };
+  backbone = own_network != nullptr ? own_network->make_backbone(usual_backbone, input) : usual_backbone(input);
   attention = nn::make_attention(options.attention, parameters, backbone->shape.channels, activation_of(options));
-  head = preset.head_named(options.head)({parameters, input, options, task, *backbone});
+  const Blueprint blueprint{parameters, input, options, task, *backbone};
+  head = own_network != nullptr ? own_network->make_head(blueprint) : preset.head_named(options.head)(blueprint);
 }
 
 at::Tensor Model::normalise(const at::Tensor& images) const {

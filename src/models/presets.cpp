@@ -43,7 +43,7 @@ std::vector<Preset> make_presets() {
   using enum Key;
   const config::Keys of_capsules{primary_types, primary_dims,          class_dims, iterations, routing,
                                  decoder,       reconstruction_weight, attention};
-  std::vector<config::Keys> of_any_backbone{of_capsules, {backbone, activation, head, grid, pooling}};
+  std::vector<config::Keys> of_any_backbone{of_capsules, {backbone, activation, head, routed, grid, pooling}};
   for (const BackboneKind& kind : backbones()) of_any_backbone.push_back(kind.keys);
   return {
       // Our own: a small residual backbone, attention, and capsules.

@@ -62,10 +62,16 @@ void add_chart(Json& charts, const std::string& title, const std::vector<Line>& 
   }
   if (least > most) return;
   if (axes.are_shares) std::tie(last_step, least, most) = std::tuple(1, 0, 1);
-  const Axis x(0, last_step, axes.are_shares ? 0 : 1, kLeft, kRight, axes.are_shares);
+  if (axes.is_scatter) {
+    least = std::min(least, std::ranges::min(lines.front().x));
+    most = std::max(most, std::ranges::max(lines.front().x));
+  }
+  const double least_gap = std::max(1e-9, 1e-3 * std::max(most, -least));
+  const Axis x = axes.is_scatter ? Axis(least, most, least_gap, kLeft, kRight, false)
+                                 : Axis(0, last_step, axes.are_shares ? 0 : 1, kLeft, kRight, axes.are_shares);
   // A flat line at 100% gets its room below.
   if (axes.y_in_percent) least = std::min(least, 0.99);
-  const Axis y(least, most, std::max(1e-9, 1e-3 * std::max(most, -least)), kBottom, kTop, axes.are_shares);
+  const Axis y(least, most, least_gap, kBottom, kTop, axes.are_shares);
 
   std::vector<std::string> names;
   Json legend = Json::array();
@@ -80,9 +86,11 @@ void add_chart(Json& charts, const std::string& title, const std::vector<Line>& 
     if (points.empty()) continue;
     const Json entry{{"name", line.name}, {"series", std::ranges::find(names, line.name) - names.begin()}};
     if (std::find(legend.begin(), legend.end(), entry) == legend.end()) legend.push_back(entry);
-    drawn.push_back({{"series", entry["series"]},
-                     {"points", points},
-                     {"dots", points.size() <= kMostDots && (!axes.are_shares || points.size() <= 10)}});
+    drawn.push_back(
+        {{"series", entry["series"]},
+         {"points", points},
+         {"is_joined", !axes.is_scatter},
+         {"dots", axes.is_scatter || (points.size() <= kMostDots && (!axes.are_shares || points.size() <= 10))}});
   }
   charts.push_back({{"title", title},
                     {"x_ticks", x.ticks(false)},

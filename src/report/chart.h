@@ -19,6 +19,7 @@ struct Axes {
   bool y_in_percent = false;
   bool are_shares = false;  // Both run from 0 to 1.
   bool has_diagonal = false;
+  bool is_scatter = false;  // Points alone, and both axes have one range.
 };
 
 // Appends to `charts`, unless there is no point to draw.

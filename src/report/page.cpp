@@ -35,10 +35,14 @@ Page render(const std::string& name, Json values) {
   add_format("whole", "{:.0f}", 1);
   add_format("chance", "{:.2g}", 1);
   for (const char* part : {"style.css", "review.css", "head.html", "plot.svg", "charts.html", "learning.html",
-                           "tiles.html", "scores.html"})
+                           "tiles.html", "scores.html", "measured.html"})
     environment.include_template(part, environment.parse(templates().at(part)));
   values["version"] = version();
   values["colours"] = kColours;
+  for (Json chart : values.value("own_charts", Json::array())) {
+    chart["section"] = "own";
+    values["charts"].push_back(chart);
+  }
   for (Json& chart : values["charts"]) chart.emplace("section", "learning");
   // Through text, which makes every name valid UTF-8.
   const inja::json valid = inja::json::parse(to_text(values));

@@ -74,6 +74,14 @@ Score Score::of(std::string split, const tasks::Metrics& metrics) {
   return score;
 }
 
+Score Score::of(std::string split, const tasks::Figures& figures) {
+  Score score{std::move(split)};
+  for (const tasks::Figures::Figure& figure : figures.all) {
+    if (figure.of.empty() && figure.value) score.metrics[figure.name] = *figure.value;
+  }
+  return score;
+}
+
 std::vector<io::Path> runs_in(const io::Path& folder) {
   std::vector<io::Path> runs;
   while (fs::exists(store::folder_of_fold(folder, std::ssize(runs) + 1) / store::kConfigFile))

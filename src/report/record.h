@@ -7,6 +7,7 @@
 
 #include "config/table.h"
 #include "io/files.h"
+#include "tasks/figures.h"
 #include "tasks/metrics.h"
 #include "tasks/paired_test.h"
 
@@ -21,6 +22,7 @@ struct Score {
   std::optional<tasks::Jackknife> jackknife;
 
   static Score of(std::string split, const tasks::Metrics& metrics);
+  static Score of(std::string split, const tasks::Figures& figures);
   std::optional<double> operator[](const std::string& metric) const {
     return metrics.contains(metric) ? std::optional(metrics.at(metric)) : std::nullopt;
   }

@@ -68,8 +68,9 @@ Embedder::Embedder(const store::Classifier& classifier, const std::optional<std:
                    at::Device device)
     : classifier_(classifier),
       features_(features.value_or(classifier.task->kind.is_judged_by_probes ? "global" : "capsules")),
-      batch_size_(batch_size),
+      batch_size_(classifier.batch_size_within(batch_size)),
       device_(device) {
+  if (features && classifier.task->kind.is_measured) classifier.task->require(tasks::Need::kClasses, "--features");
   if (features_ != "capsules" && features_ != "global")
     throw unknown_name("features", features_, {"capsules", "global"});
   if (features_ == "global" && !classifier.model->head->has_global_code)

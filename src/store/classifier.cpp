@@ -33,15 +33,16 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
       preprocessing.channels > 99'999 || !(range.empty() || (range.size() == 2 && range[0] < range[1]))) {
     throw Error("its input is impossible");
   }
-  const tasks::TaskKind& kind =
-      file.metadata["several_labels"] == "true" ? tasks::several_labels_task() : tasks::one_label_task();
+  const tasks::TaskKind& kind = tasks::task_named(file.metadata.contains("task")              ? field("task")
+                                                  : file.metadata["several_labels"] == "true" ? "labels"
+                                                                                              : "label");
   Classifier classifier(preset, stored_options(Json::parse(field("settings")), preset),
                         tasks::make_task(kind, Json::parse(field("classes"))), preprocessing);
   if (classifier.classes().empty() && !preset.learns_without_labels) throw Error("it has no classes");
   classifier.reading = Json::parse(field("reading"));
   classifier.reading.axes = config::parse_layout_hints({{"axes", classifier.reading.axes}}).axes;
   classifier.step = Json::parse(field("step"));
-  classifier.provenance = Provenance::take_from(file, std::ssize(classifier.classes()));
+  classifier.provenance = Provenance::take_from(file, classifier.task->logits_per_image());
   classifier.calibration = tasks::Calibration::take_from(file, device);
   if (classifier.calibration)
     classifier.calibration->require_fit(std::ssize(classifier.classes()), !kind.classes_compete);
@@ -107,6 +108,7 @@ io::TensorFile Classifier::to_file(const nn::NamedTensors& weights, int64_t step
                         {"deep_images", to_text(learnt_deep_images)},
                         {"pretrained", to_text(has_pretrained_backbone)},
                         {"step", std::to_string(steps_taken)}});
+  if (task->kind.is_measured) file.metadata["task"] = task->kind.name;
   if (!task->kind.classes_compete) file.metadata["several_labels"] = "true";
   if (transferred) file.metadata["transferred"] = to_text(*transferred);
   if (transfer_rates) file.metadata["transfer_rates"] = to_text(*transfer_rates);
@@ -139,6 +141,7 @@ Verdict Classifier::judge(const at::Tensor& features, const at::Tensor& texture,
   if (!folds.empty()) return judge_by_folds(features, texture);
   models::Output output = model->from_features(features, nn::Mode::kPredict);
   if (logits.defined()) output.scores = task->scores_of(output.logits = logits);
+  if (task->kind.is_measured) return {{}, output};
   if (!calibration) return {{output.scores, task->decide(output.scores)}, output};
   const tasks::Examples examples{output.own_logits(), model->direction(features), {}, texture};
   Verdict verdict{task->calibrated(*calibration, examples), output};
@@ -172,6 +175,9 @@ std::vector<std::pair<std::string, double>> Classifier::thresholds() const {
 
 data::LoadOptions Classifier::load_options(const Json& settings, bool strict) const {
   const data::Preprocessing& input = preprocessing;
+  const std::string asked = config::parse_layout_hints(settings).task;
+  if (!asked.empty() && asked != task->kind.name && (task->kind.is_measured || tasks::task_named(asked).is_measured))
+    throw UsageError("the model has not learnt {}, so its data cannot be read for that task", asked);
   return {input.geometry(),
           {.given = config::parse_layout_hints(settings),
            .remembered = reading,
@@ -192,6 +198,7 @@ data::Dataset Classifier::reopen_data(const std::string& data, data::LoadOptions
   asked.geometry = preprocessing.geometry();
   lend_patterns(asked.reading);
   asked.reading.model_classes = classes();
+  if (task->kind.is_measured) asked.reading.remembered = reading;
   asked.reading.keeps_emnist_turned = !provenance.has_fingerprints();
   const auto load = [&](int literalness) {
     asked.reading.repeats_a_run = literalness > 0;

@@ -5,6 +5,7 @@
 #include "models/model.h"
 #include "store/provenance.h"
 #include "store/run_records.h"
+#include "tasks/measured.h"
 
 namespace flashcaps::store {
 
@@ -14,6 +15,9 @@ inline constexpr int kModelFormat = 3;
 struct Verdict : tasks::Answers {
   models::Output output;
   at::Tensor unknown;  // bool [B]; undefined without a calibration
+
+  // Of a measured task, which has only an `output`.
+  tasks::Readings readings() const { return {output.logits, output.maps}; }
 };
 
 // What a model keeps of how it was trained.
@@ -55,6 +59,10 @@ struct Classifier : Lineage {
   // The mean over its folds of what `of_one` gives for each one and its own features; without folds, its own.
   at::Tensor mean_over_folds(const at::Tensor& features,
                              const std::function<at::Tensor(const Classifier&, const at::Tensor&)>& of_one) const;
+  // At most so many images should pass through it at once.
+  int64_t batch_size_within(int64_t asked) const {
+    return task->kind.is_measured ? std::min(asked, tasks::MeasuredTask::kImagesAtOnce) : asked;
+  }
   bool has_one_backbone() const { return folds.empty() || folds_share_a_backbone; }
   // Throws if it has folds. `purpose` is for the message.
   void require_one_model(std::string_view purpose) const;

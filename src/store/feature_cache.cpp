@@ -45,20 +45,21 @@ void FeatureCache::open(const std::string& arithmetic) {
   folder_ = folder;
 }
 
-// The token head learns as well from halves, but its stored models must go on predicting from whole floats.
 FeatureCache FeatureCache::to_train(const Classifier& classifier, at::Device device, const std::string& arithmetic) {
-  FeatureCache cache(classifier, device, classifier.model->head->takes_half || classifier.options.head == "tokens");
+  FeatureCache cache(classifier, device,
+                     classifier.model->head->takes_half || classifier.model->head->learns_from_half);
   cache.open(arithmetic);
   return cache;
 }
 
 FeatureCache FeatureCache::to_predict(const Classifier& classifier, at::Device device, int64_t images) {
   constexpr int64_t kLeastImages = 16;  // Fewer take less time than a look at the whole cache does.
-  constexpr size_t kMostBytes = 512 << 10;
+  constexpr size_t kMostBytes = 640 << 10;
   FeatureCache cache(classifier, device, classifier.model->head->takes_half && classifier.has_one_backbone());
   // The other backbones are about as fast as a disk.
   const bool is_slow = device.is_cpu() && classifier.has_pretrained_backbone && !classifier.model->backbone->is_light;
-  if (!is_slow || images < kLeastImages || cache.like_.nbytes() > kMostBytes || !classifier.has_one_backbone())
+  if (!is_slow || images < kLeastImages || cache.like_.nbytes() > kMostBytes || classifier.reading.tile > 0 ||
+      !classifier.has_one_backbone())
     return cache;
   try {
     cache.open("");

@@ -97,6 +97,11 @@ Verdict Classifier::judge_by_folds(const at::Tensor& features, const at::Tensor&
   };
   Verdict verdict = all.front();
   verdict.output.scores = mean([](const Verdict& of) { return of.output.scores; });
+  if (task->kind.is_measured) {
+    verdict.output.logits = mean([](const Verdict& of) { return of.output.logits; });
+    verdict.output.maps = mean([](const Verdict& of) { return of.output.maps; });
+    return verdict;
+  }
   verdict.probabilities = mean([](const Verdict& of) { return of.probabilities; });
   verdict.ranking = calibration ? task->ranking_of(verdict.probabilities) : verdict.output.scores;
   verdict.predicted = decide(verdict.output.scores, verdict.probabilities);

@@ -16,13 +16,6 @@ constexpr double kZ = 1.959963984540054;
 // With fewer on one side, the images' own spread says too little of an AUC's.
 constexpr int64_t kEnoughForDeLong = 20;
 
-Interval wilson_interval(double share, double count) {
-  const double centre = share + kZ * kZ / (2 * count);
-  const double reach = kZ * std::sqrt((share * (1 - share) + kZ * kZ / (4 * count)) / count);
-  const double scale = 1 + kZ * kZ / count;
-  return {std::clamp((centre - reach) / scale, 0.0, share), std::clamp((centre + reach) / scale, share, 1.0)};
-}
-
 Interval covering(const Interval& one, const std::optional<Interval>& other) {
   return other ? Interval{std::min(one[0], (*other)[0]), std::max(one[1], (*other)[1])} : one;
 }
@@ -95,6 +88,13 @@ double tail_at_whole_freedom(double t, int64_t freedom) {
 }
 
 }  // namespace
+
+Interval wilson_interval(double share, double count) {
+  const double centre = share + kZ * kZ / (2 * count);
+  const double reach = kZ * std::sqrt((share * (1 - share) + kZ * kZ / (4 * count)) / count);
+  const double scale = 1 + kZ * kZ / count;
+  return {std::clamp((centre - reach) / scale, 0.0, share), std::clamp((centre + reach) / scale, share, 1.0)};
+}
 
 double tail_of_t(double t, double freedom) {
   constexpr double kAsGoodAsNormal = 1000;

@@ -21,6 +21,8 @@ struct Estimate {
 double tail_of_t(double t, double freedom);
 double critical_t(double freedom);
 
+// Of a share of so many independent trials.
+Interval wilson_interval(double share, double count);
 // Wilson's. Where images come in groups, it is of as many independent images as they are worth.
 Interval accuracy_interval(const Outcomes& outcomes);
 

@@ -14,6 +14,14 @@ const TaskKind& task_for(const data::Dataset& dataset) {
   throw Error("flashcaps has no task for this data");
 }
 
+const TaskKind& task_named(std::string_view wanted) {
+#define TASK(task) \
+  if (task##_task().name == wanted) return task##_task();
+#include "tasks/table.inc"
+#undef TASK
+  throw Error("flashcaps has no task {:?}", wanted);
+}
+
 void Task::require_learnable(std::span<const int64_t> counts) const {
   const int64_t absent = std::ranges::count(counts, 0);
   if (absent == std::ssize(counts)) throw Error("no training image has a label");
@@ -23,7 +31,7 @@ void Task::require_learnable(std::span<const int64_t> counts) const {
 }
 
 Outcomes Task::outcomes(bool is_calibrated, std::vector<int32_t> groups) const {
-  Outcomes none{std::ssize(classes), !kind.classes_compete, is_calibrated};
+  Outcomes none{kind.is_measured ? 0 : std::ssize(classes), !kind.classes_compete, is_calibrated};
   none.ranking.reserve(groups.size() * classes.size());
   none.groups = std::move(groups);
   return none;

@@ -11,6 +11,7 @@
 namespace flashcaps::tasks {
 
 class Task;
+class MeasuredTask;
 
 struct TaskKind {
   std::string name;
@@ -20,12 +21,18 @@ struct TaskKind {
   bool classes_compete = true;         // Evidence for one is evidence against the others.
   bool is_judged_by_probes = false;    // Its model has no answers to score, so probes of its features stand in.
   config::Values defaults;
+  // The rest are for a MeasuredTask, whose defaults also overrule those of the weights.
+  bool is_measured = false;
+  std::optional<ImageSize> (*input_size)(const data::Dataset& dataset) = nullptr;  // In place of the weights'.
+  bool (*learns_from)(const data::Sample& sample) = nullptr;                       // Null if from all.
 };
 
 #define TASK(name) const TaskKind& name##_task();
 #include "tasks/table.inc"
 #undef TASK
 const TaskKind& task_for(const data::Dataset& dataset);
+// Throws for a name that none has.
+const TaskKind& task_named(std::string_view wanted);
 
 // What a command may need a model to give.
 enum class Need : uint8_t { kAnswers, kClasses, kOneAnswer };
@@ -42,6 +49,10 @@ class Task {
   Task(const TaskKind& kind, std::vector<std::string> classes) : kind(kind), classes(std::move(classes)) {}
   virtual ~Task() = default;
 
+  // Null if its answers are classes, or it has none.
+  virtual const MeasuredTask* measured() const { return nullptr; }
+  bool answers_with_classes() const { return !kind.is_judged_by_probes && !kind.is_measured; }
+  virtual int64_t logits_per_image() const { return std::ssize(classes); }
   // `purpose` is for the message.
   virtual void require(Need need, std::string_view purpose) const = 0;
   // Throws unless it can be learnt from images that have so many of each class.

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/host.h"
+#include "tasks/measured.h"
 #include "train/stepper.h"
 
 namespace flashcaps::train {
@@ -23,6 +24,7 @@ constexpr double kDrawingSeconds = 1;
 
 int64_t usual_steps(const Plan& plan, const config::Options& options) {
   const int64_t steps = std::max(kUsualEpochs * plan.steps_per_epoch(), kLeastUsualSteps);
+  if (const tasks::MeasuredTask* task = plan.classifier.task->measured()) return task->usual_steps(steps);
   return options.views && options.unfreeze == 0 ? std::min(steps, kMostEpochsOfAHead * plan.steps_per_epoch()) : steps;
 }
 
@@ -74,7 +76,7 @@ int64_t count_steps(Plan& plan, const config::Options& options, at::Device devic
   // On kept features the backbone is the cost, and the head's usual steps are cheap beside it. So they are never cut,
   // and one view has no more to teach.
   const bool trains_head_alone = options.views && options.unfreeze == 0 && keeps_features(plan, options, 0);
-  if (trains_head_alone && (options.views == 1 || options.cross_fit)) return usual_steps(plan, options);
+  if (plan.cross_folds || (trains_head_alone && options.views == 1)) return usual_steps(plan, options);
   Stepper stepper(plan, options, device);
   if (keeps_features(plan, options, 0)) keep_features(plan, options, device);
   const int64_t first = options.unfreeze > 0 ? options.head_steps : 0;

@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "base/progress.h"
+#include "tasks/measured.h"
 #include "train/budget.h"
 
 namespace flashcaps::train {
@@ -38,7 +39,10 @@ class Trial {
 
   const data::Preprocessing& input() const { return plan_.classifier.preprocessing; }
   int64_t images() const { return plan_.partition.train.size() + plan_.partition.val.size(); }
-  bool can_be_scored() const { return plan_.cross_folds && plan_.cross_folds->count > 0; }
+  bool can_be_scored() const {
+    const tasks::MeasuredTask* task = plan_.classifier.task->measured();
+    return plan_.cross_folds && plan_.cross_folds->count > 0 && (task == nullptr || task->has_held_out_loss());
+  }
 
   // To predict one, in batches and without decoding it. It gives up early on a model that is far over `enough`.
   double image_seconds(double enough) const {
@@ -66,7 +70,8 @@ class Trial {
                                             : usual_steps(plan_, options_);
     const HeldOutScore own =
         score_held_out(plan_, cross_fit(plan_, config::with_steps(options_, steps)).held_out_logits.back());
-    return {chooser_.ranks.from_leader(own.loss), chooser_.ranks.from_leader(own.accuracy)};
+    return {chooser_.ranks.from_leader(own.loss),
+            own.accuracy ? std::optional<double>(chooser_.ranks.from_leader(*own.accuracy)) : std::nullopt};
   }
 
  private:
@@ -99,13 +104,15 @@ std::optional<Choice> changed(const Choice& from, const Json& changes, bool read
 void print_choice(const Choice& choice, const Trial& trial, std::optional<double> image_seconds,
                   std::optional<HeldOutScore> score) {
   const config::Options& options = choice.options;
-  note(fmt::format("tried  {}{}, {}x{} pixels{}{}{}", options.weights.value_or(options.model),
-                   options.backbone == "dinov2" ? fmt::format(", {} blocks", options.blocks) : "", trial.input().height,
-                   trial.input().width, options.views > 1 ? fmt::format(", {} views", options.views.value_or(1)) : "",
-                   image_seconds ? fmt::format(": {:.3g} ms an image", 1e3 * *image_seconds) : "",
-                   score ? fmt::format("{} held-out accuracy {:.2f}%, loss {:.4f}", image_seconds ? "," : ":",
-                                       100 * score->accuracy, score->loss)
-                         : ""));
+  note(fmt::format(
+      "tried  {}{}, {}x{} pixels{}{}{}", options.weights.value_or(options.model),
+      options.backbone == "dinov2" ? fmt::format(", {} blocks", options.blocks) : "", trial.input().height,
+      trial.input().width, options.views > 1 ? fmt::format(", {} views", options.views.value_or(1)) : "",
+      image_seconds ? fmt::format(": {:.3g} ms an image", 1e3 * *image_seconds) : "",
+      score ? fmt::format("{} held-out {}loss {:.4f}", image_seconds ? "," : ":",
+                          score->accuracy ? fmt::format("accuracy {:.2f}%, ", 100 * score->accuracy.value_or(0)) : "",
+                          score->loss)
+            : ""));
 }
 
 bool may_change(const Choice& choice, Key key) {

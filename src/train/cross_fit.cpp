@@ -5,13 +5,13 @@
 #include <set>
 
 #include "base/host.h"
-#include "base/progress.h"
 #include "models/heads/depths.h"
 #include "ops/conv2d/inference.h"
 #include "ops/support.h"
 #include "tasks/losses.h"
+#include "tasks/measured.h"
 #include "tasks/metrics.h"
-#include "train/optimizer.h"
+#include "train/fold_fit.h"
 #include "train/plan.h"
 #include "train/ridge.h"
 
@@ -20,7 +20,6 @@ namespace {
 
 constexpr int64_t kCrossFolds = 5;
 constexpr int64_t kMostHeldOutLogits = 4'000'000;
-constexpr int64_t kImagesAtOnce = 32;
 
 // Without folds, the first of each list is taken. A penalty is relative to the mean square length of the features.
 constexpr std::array kPenalties{0.3, 0.003, 0.01, 0.03, 0.1, 1.0, 3.0};
@@ -35,23 +34,16 @@ struct Mixture {
   double routed = kRoutedSpreads.front();
 };
 
-class CrossFit {
+class CrossFit : public FoldFit {
  public:
   CrossFit(const Plan& plan, const config::Options& options)
-      : plan_(plan),
-        options_(options),
+      : FoldFit(plan, options),
         task_(*plan.classifier.task),
-        head_(dynamic_cast<const models::DepthsHead&>(*plan.classifier.model->head)),
-        images_(plan.partition.train),
-        folds_(plan.cross_folds.value()),
-        device_(head_.linear_bias.value.device()),
-        targets_(task_.targets(data::labels_at(*images_.split, images_.rows), {})),
-        position_of_row_(at::zeros({images_.split->size()}, at::kLong)
-                             .index_copy_(0, at::tensor(images_.rows), at::arange(images_.size()))) {}
+        head_(dynamic_cast<const models::DepthsHead&>(*plan.classifier.model->head)) {}
 
   CrossFitted run() const {
     const at::NoGradGuard no_grad;
-    const at::Tensor wholes = standardise();
+    const at::Tensor wholes = standardise(head_);
     const auto [penalty, linear] = choose_penalty(wholes);
     std::vector<at::Tensor> logits = folds_.count > 0 ? held_out_routed_logits() : std::vector<at::Tensor>();
     const Mixture mixture = logits.empty() ? Mixture() : choose_mixture(linear, logits.back());
@@ -65,41 +57,6 @@ class CrossFit {
 
  private:
   int64_t classes() const { return std::ssize(task_.classes); }
-
-  // Positions among the scored images.
-  at::Tensor scored_in(int64_t fold) const {
-    return (folds_.of_images.index_select(0, folds_.scored) == fold).nonzero().flatten();
-  }
-
-  at::Tensor positions_of(at::IntArrayRef rows) const { return position_of_row_.index_select(0, at::tensor(rows)); }
-
-  // Calls visit(position of the first, features).
-  template <class Visit>
-  void for_each_piece(int64_t view, const Visit& visit) const {
-    for (int64_t first = 0; first < images_.size(); first += kImagesAtOnce) {
-      check_interrupt();
-      const auto rows = std::span(images_.rows).subspan(first, std::min(kImagesAtOnce, images_.size() - first));
-      visit(first, plan_.kept_features.in_view(*images_.split, rows, view));
-    }
-  }
-
-  // Fits both standardisers, which need no labels. -> what the linear term sees, [views,images,dims], on the CPU
-  at::Tensor standardise() const {
-    const at::Tensor wholes =
-        at::empty({plan_.kept_features.views(), images_.size(), head_.whole.mean.shape[0]}, at::kFloat);
-    for (int64_t view = 0; view < wholes.size(0); ++view) {
-      for_each_piece(view, [&](int64_t first, const at::Tensor& features) {
-        wholes[view].narrow(0, first, features.size(0)).copy_(head_.whole_of(features));
-      });
-    }
-    const auto [variances, means] = at::var_mean(wholes.flatten(0, 1), {0}, false);
-    head_.whole.fit(means, variances, head_.emphasis());
-    // A patch varies about its image's mean, and that mean varies between the images.
-    const int64_t channels = head_.channels;
-    const at::Tensor within = (variances + means.square()).narrow(0, channels, channels);
-    head_.patches.fit(means.narrow(0, 0, channels), variances.narrow(0, 0, channels) + within, at::ones({1}));
-    return wholes.sub_(head_.whole.mean.value.cpu()).mul_(head_.whole.scale.value.cpu());
-  }
 
   // On all views of these images. Its outputs are near ±0.5, so that zero is the border for any task.
   std::vector<ops::Affine> ridge(const at::Tensor& wholes, const at::Tensor& positions,
@@ -163,57 +120,13 @@ class CrossFit {
     return curve;
   }
 
-  // The folds' votes learn side by side, on the batches of the run itself, so that each image is read once for all. A
-  // step also gives its images' held-out logits, and those stand for the epoch; the last are of the final votes.
   std::vector<at::Tensor> held_out_routed_logits() const {
-    const int64_t steps = options_.steps.value_or(0);
     nn::Parameters parameters;
     const models::PatchVotes votes(parameters, head_.channels, folds_.count * classes());
-    parameters.initialise(options_.seed, {}, device_);
-    Optimizer optimizer(parameters, options_.weight_decay);
-    const at::Tensor held_out = at::zeros({images_.size(), classes()}, at::device(device_).dtype(at::kFloat));
-    // -> [B,folds,classes]
-    const auto route = [&](const at::Tensor& features, const at::Tensor& positions) {
-      const at::Tensor logits = votes(head_.patches_of(features), head_.patches).unflatten(1, {folds_.count, -1});
-      const at::Tensor own = ops::upload(folds_.of_images.index_select(0, positions), device_).view({-1, 1, 1});
-      held_out.index_copy_(0, ops::upload(positions, device_),
-                           logits.detach().gather(1, own.expand({-1, 1, classes()})).squeeze(1));
-      return logits;
-    };
-    const Random random(options_.seed);
-    Progress progress("cross-validating, step", 0, steps, 3);
-    std::vector<at::Tensor> by_epoch;
-    for (int64_t step = 0; step < steps;) {
-      const std::vector<int64_t> order =
-          plan_.training.epoch_order(options_.balance, random["order"][std::ssize(by_epoch)]);
-      for (int64_t first = 0; first < std::ssize(order) && step < steps; first += plan_.batch_size, ++step) {
-        check_interrupt();
-        const at::AutoGradMode learning(true);
-        const auto rows = std::span(order).subspan(first, std::min(plan_.batch_size, std::ssize(order) - first));
-        const at::Tensor positions = positions_of({rows.data(), rows.size()});
-        const at::Tensor logits =
-            route(plan_.kept_features.local_of(*images_.split, rows, random["view"][step]), positions);
-        task_.cross_entropy(logits.flatten(0, 1), ops::upload(targets_for_each_fold(positions), device_), 0).backward();
-        optimizer.set_step(step, steps, options_.lr * schedule(step, steps, options_.warmup));
-        optimizer.update(false);
-        progress.advance(step + 1);
-      }
-      if (step == steps)
-        for_each_piece(0, [&](int64_t first, const at::Tensor& features) {
-          route(features, first + at::arange(features.size(0)));
-        });
-      by_epoch.push_back(held_out.cpu().index_select(0, folds_.scored));
-    }
-    if (!by_epoch.back().isfinite().all().item<bool>())
-      throw Error("the cross-validation's logits are not finite. Try a lower --lr");
-    return by_epoch;
-  }
-
-  // An image has no target in its own fold. -> [B × folds,...]
-  at::Tensor targets_for_each_fold(const at::Tensor& positions) const {
-    const at::Tensor repeated = targets_.index_select(0, positions.repeat_interleave(folds_.count));
-    const at::Tensor is_own = folds_.of_images.index_select(0, positions).unsqueeze(1) == at::arange(folds_.count);
-    return repeated.index_fill(0, is_own.flatten().nonzero().flatten(), -1);
+    return learn_each_fold(
+        parameters, [&](const at::Tensor& features) { return votes(head_.patches_of(features), head_.patches); },
+        [&](const at::Tensor& logits, const at::Tensor& targets) { return task_.cross_entropy(logits, targets, 0); },
+        -1);
   }
 
   Mixture choose_mixture(const at::Tensor& linear, const at::Tensor& routed) const {
@@ -239,15 +152,8 @@ class CrossFit {
     return best;
   }
 
-  const Plan& plan_;
-  const config::Options& options_;
   const tasks::Task& task_;
   const models::DepthsHead& head_;
-  const data::Subset& images_;
-  const CrossFolds& folds_;
-  at::Device device_;
-  at::Tensor targets_;  // Of all the images.
-  at::Tensor position_of_row_;
 };
 
 }  // namespace
@@ -266,6 +172,7 @@ CrossFolds CrossFolds::of(const data::Dataset& dataset, const data::Subset& imag
     by_row.index_fill_(0, at::tensor(own.rows, at::kLong), fold);
   }
   const at::Tensor folds = by_row.index_select(0, at::tensor(images.rows));
+  if (task.kind.is_measured) return {count, folds, at::arange(images.size())};
   const int64_t classes = std::ssize(task.classes);
   const at::Tensor present = tasks::indicators(task.targets(data::labels_at(*images.split, images.rows), {}), classes);
   const at::Tensor in_others = present.sum(0) - present.new_zeros({count, classes}).index_add_(0, folds, present);
@@ -275,15 +182,19 @@ CrossFolds CrossFolds::of(const data::Dataset& dataset, const data::Subset& imag
   return {count, folds, at::tensor(data::sample(all, std::max<int64_t>(200, kMostHeldOutLogits / classes), seed).rows)};
 }
 
-CrossFitted cross_fit(const Plan& plan, const config::Options& options) { return CrossFit(plan, options).run(); }
+CrossFitted cross_fit(const Plan& plan, const config::Options& options) {
+  const tasks::MeasuredTask* own_fit = plan.classifier.task->measured();
+  return own_fit != nullptr ? CrossFitted{own_fit->cross_fit(plan, options)} : CrossFit(plan, options).run();
+}
 
 HeldOutScore score_held_out(const Plan& plan, const at::Tensor& logits) {
   const tasks::Task& task = *plan.classifier.task;
   const data::Subset& images = plan.partition.train;
   const at::Tensor targets =
       task.targets(data::labels_at(*images.split, images.rows), {}).index_select(0, plan.cross_folds.value().scored);
-  return {task.cross_entropy(logits, targets, 0).item<double>(),
-          (task.decide(task.scores_of(logits)) == targets).to(at::kDouble).mean().item<double>()};
+  const auto loss = task.cross_entropy(logits, targets, 0).item<double>();
+  if (!task.answers_with_classes()) return {loss};
+  return {loss, (task.decide(task.scores_of(logits)) == targets).to(at::kDouble).mean().item<double>()};
 }
 
 data::Subset stand_in_for_validation(Plan& plan, const at::Tensor& logits) {

@@ -30,7 +30,7 @@ CrossFitted cross_fit(const Plan& plan, const config::Options& options);
 
 struct HeldOutScore {
   double loss;
-  double accuracy;
+  std::optional<double> accuracy;  // Of classes.
 };
 HeldOutScore score_held_out(const Plan& plan, const at::Tensor& logits);
 

@@ -54,6 +54,11 @@ Kinship kinship_of(const store::Weights& weights, const store::Classifier& class
                    bool shares_images) {
   constexpr int64_t kSampleSize = 256;
   if (!weights.model) return {};
+  if (classifier.task->kind.is_measured || weights.model->task->kind.is_measured) {
+    const bool is_alike =
+        &weights.model->task->kind == &classifier.task->kind && weights.model->classes() == classifier.classes();
+    return is_alike ? Kinship{true, 1} : Kinship();
+  }
   if (!has_same_classes(*weights.model, *classifier.task, labelled, shares_images)) {
     const std::vector<int64_t> positions = data::match_labels(weights.model->classes(), classifier.classes());
     const bool has_grown = positions.size() < classifier.classes().size() && std::ranges::count(positions, -1) == 0 &&

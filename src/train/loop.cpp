@@ -116,7 +116,7 @@ class Loop {
     store::EpochMetrics row{(step_ - 1) / plan_.steps_per_epoch() + 1, step_, stepper_.lr(step_ - 1, steps_),
                             tally_.loss(), tally_.terms()};
     std::string line = fmt::format("epoch {}  loss {:.4f}", row.epoch, row.loss);
-    if (!task.kind.is_judged_by_probes)
+    if (task.answers_with_classes())
       line += fmt::format("  accuracy {:.2f}%", 100 * row.accuracy.emplace(tally_.accuracy()));
     Merit merit;
     if (plan_.partition.val.size() > 0) merit = add_validation(row, line, check_stop);
@@ -175,9 +175,9 @@ class Loop {
     const data::Subset images = stand_in_for_validation(plan_, logits);
     const at::Tensor targets = task.targets(data::labels_at(*images.split, images.rows), {});
     tasks::Outcomes outcomes = task.outcomes(false, {});
-    outcomes.add(task.scores_of(logits), targets, task.decide(task.scores_of(logits)));
+    if (task.answers_with_classes()) outcomes.add(task.scores_of(logits), targets, task.decide(task.scores_of(logits)));
     add_scores(row, line, "cross-validation", task.cross_entropy(logits, targets, 0).item<double>(),
-               tasks::measure(outcomes, false));
+               outcomes.size() > 0 ? std::optional(tasks::measure(outcomes, false)) : std::nullopt);
   }
 
   Merit add_scores(store::EpochMetrics& row, std::string& line, const char* of_what, double loss,
@@ -316,6 +316,8 @@ class Loop {
       for (const int64_t row : subset->rows) {
         const data::Sample& sample = subset->split->samples[row];
         hash = hash[static_cast<int64_t>(sample.facts().digest)][sample.label];
+        if (const auto& targets = subset->split->targets)
+          hash = hash[static_cast<int64_t>(targets->digest(sample.list))];
         if (!subset->split->lists) continue;
         for (const int32_t label : subset->split->labels_of(sample)) hash = hash[label];
       }

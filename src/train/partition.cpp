@@ -5,6 +5,7 @@
 #include "data/groups.h"
 #include "data/training_set.h"
 #include "models/presets.h"
+#include "tasks/task.h"
 
 namespace flashcaps::train {
 namespace {
@@ -156,13 +157,28 @@ RunImages split_anew(const data::Dataset& dataset, const config::Options& option
   store::Recognition inherited = ancestors.recognise(dataset);
   const Subset images =
       data::stratified_sample(apart_from_own_splits(dataset, copy_sets), options.limit.value_or(0), rule.seed);
+  // Images that the task cannot learn from are for testing, beside some of those that it can.
+  const auto learns_from = tasks::task_for(dataset).learns_from;
+  const auto is_apart = [&](const Sample& sample) { return learns_from != nullptr && !learns_from(sample); };
+  const bool tests_on_them = images.where(is_apart).size() > 0 && !rule.fold && dataset.own_split("test") == nullptr;
+  if (tests_on_them && rule.test_fraction == 0) rule.test_fraction = 0.2;
   data::Partition partition = data::divide(images, rule, copy_sets, inherited.prior_uses);
   check_held_out(dataset, rule, partition,
                  data::divide(images, rule, copy_sets, std::vector<PriorUse>(dataset.size())));
+  if (tests_on_them) {
+    Relatives learnt(copy_sets);
+    learnt.add(partition.train.where(std::not_fn(is_apart)));
+    const auto may_test = [&](const Sample& sample) {
+      return is_apart(sample) && !learnt.has_copy_of(sample) && !learnt.has_group_of(sample);
+    };
+    std::ranges::copy(partition.train.where(may_test).rows, std::back_inserter(partition.test.rows));
+    std::ranges::sort(partition.test.rows);
+  }
   if (const auto name = lost_class(dataset, images, partition.train); name && !dataset.groups_inferred_from.empty()) {
     throw Error("keeping the groups from {} whole leaves the class {:?} no training image; {}",
                 dataset.groups_inferred_from, *name, data::kUngroupAdvice);
   }
+  partition.train = partition.train.where(std::not_fn(is_apart));
   // Copies in two groups do not join them, or one blank image would make all patients one.
   Relatives held_out(copy_sets);
   for (const Subset* part : {&partition.val, &partition.test}) held_out.add(*part);

@@ -66,6 +66,12 @@ Plan new_plan(const Start& start, const config::Options& options) {
   lineage.reading.label_pattern = dataset.reading.label_pattern;
   lineage.reading.group_pattern = dataset.reading.group_pattern;
   if (!dataset.label_separator.empty()) lineage.reading.label_separator = dataset.label_separator;
+  lineage.reading.task = dataset.task_name();
+  if (const data::Targets* targets = dataset.targets()) {
+    lineage.reading.ignore_value = targets->settled.ignore_value;
+    lineage.reading.palette = targets->settled.palette;
+  }
+  lineage.reading.tile = dataset.targets() != nullptr ? dataset.targets()->settled.tile : -1;
   const data::ImageFacts& first = partition.train.split->samples.front().facts();
   lineage.reading.image_values = int64_t{first.height} * first.width * first.channels;
   store::Classifier classifier(models::preset_named(options.model), options, task, input, std::move(lineage));
@@ -129,14 +135,17 @@ Plan make_plan(const Start& start, const config::Options& options, const Process
   if (plan.classifier.preset->evens_batches)
     plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
   if (!options.cross_fit || !keeps_features(plan, options, 0)) return plan;
-  for (const char* solved : {"linear.weight", "linear.bias"}) plan.classifier.model->parameters.scale_lr(solved, 0);
+  const tasks::Task& task = *plan.classifier.task;
+  for (const char* solved : {"linear.weight", "linear.bias"}) {
+    if (task.answers_with_classes()) plan.classifier.model->parameters.scale_lr(solved, 0);
+  }
   const at::Tensor& scored =
-      plan.cross_folds
-          .emplace(CrossFolds::of(*start.dataset, plan.partition.train, *plan.classifier.task, options.split_seed))
-          .scored;
+      plan.cross_folds.emplace(CrossFolds::of(*start.dataset, plan.partition.train, task, options.split_seed)).scored;
+  if (task.kind.is_measured && !scored.defined())
+    throw Error("the training images are all of one group, or copies of one image, so none can be held out");
   // The logits come later, but which images can be scored is known now.
-  stand_in_for_validation(
-      plan, at::zeros({scored.defined() ? scored.size(0) : 0, std::ssize(plan.classifier.classes())}, at::kFloat));
+  stand_in_for_validation(plan,
+                          at::zeros({scored.defined() ? scored.size(0) : 0, task.logits_per_image()}, at::kFloat));
   return plan;
 }
 

@@ -7,6 +7,7 @@
 #include "data/known.h"
 #include "data/layouts/layouts.h"
 #include "devices/compute.h"
+#include "store/published.h"
 #include "train/partition.h"
 
 namespace flashcaps::train {
@@ -36,6 +37,11 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   unless(!validates || dataset.own_split("val") == nullptr, {Key::val_fraction}, "the data has a val split of its own");
   unless(!validates || !fold_validates, {Key::val_fraction}, "the fold validates");
   unless(dataset.reading.kind() != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");
+  const std::string task = dataset.task_name();
+  unless(task == "anomalies", {Key::false_alarms}, "the task is not anomalies");
+  unless(task == "masks", {Key::ignore_value, Key::tile}, "the task is not masks");
+  unless(!task.empty(), {Key::routed}, "the task is classes, where head=linear shows what routing adds");
+  unless(task.empty(), {Key::balance}, "the task is " + task);
   const models::Preset& preset = models::preset_named(options.model);
   unless(options.batch_norm || !preset.takes(Key::batch_norm), {Key::muon}, "batch_norm is off");
   if (!preset.takes(Key::backbone)) return obstacles;
@@ -84,6 +90,25 @@ bool can_fit_anew(const store::Classifier& model, const data::Dataset& dataset) 
          learnt >= kLeastShareKept * static_cast<double>(model.provenance.count_learnt());
 }
 
+bool is_measured(const Start& start) { return start.dataset && tasks::task_for(*start.dataset).is_measured; }
+
+// Such a task has a head of its own, which learns from kept features. What it fixes must stay so.
+void require_fit_for_task(const Start& start, const config::Options& options) {
+  const tasks::TaskKind& task = tasks::task_for(*start.dataset);
+  if (options.model != store::kPresetOfBackbones || (start.weights && !start.weights->is_pretrained) ||
+      !options.weights || options.head != "depths" || !can_cross_fit(options) || options.label_fraction < 1) {
+    throw UsageError(
+        "{} are learnt on a pretrained backbone that is wholly frozen, by a head of their own; leave the model, "
+        "its head and freezing to flashcaps",
+        task.name);
+  }
+  for (const Key key : {Key::cross_fit, Key::augment, Key::resize}) {
+    const config::Option& option = config::option(key);
+    if (task.defaults.contains(key) && option.get(options) != task.defaults.at(key))
+      throw UsageError("{} need {}={}", task.name, option.key, config::as_typed(task.defaults.at(key)));
+  }
+}
+
 // Cross-validation takes the place of validation images, unless the user or the data gives those.
 void decide_cross_fit(const config::Asked& asked, const Start& start, config::Options& options) {
   const store::Classifier* model = start.weights ? start.weights->model.get() : nullptr;
@@ -91,7 +116,7 @@ void decide_cross_fit(const config::Asked& asked, const Start& start, config::Op
   const bool is_possible = options.head == "depths" && can_cross_fit(options);
   if (start.dataset && asked.names(Key::cross_fit) && options.cross_fit && !is_possible)
     throw UsageError("cross_fit needs head=depths straight on a frozen backbone's kept features");
-  if (!asked.names(Key::cross_fit))
+  if (!asked.names(Key::cross_fit) && !is_measured(start))
     options.cross_fit &= is_possible && (model == nullptr || (start.dataset && can_fit_anew(*model, *start.dataset)));
   if (options.cross_fit && start.dataset && start.dataset->own_split("val") == nullptr &&
       !asked.names(Key::val_fraction))
@@ -185,7 +210,17 @@ config::Values suggestions(const Start& start, const std::string& preset) {
   // Capsules take the extractor's second stage.
   if (start.weights && start.weights->learnt_by == "extractor" && preset != "extractor")
     values[Key::stages] = std::min(values[Key::stages].get<int>(), 2);
-  if (start.dataset) values.merge(config::Values(tasks::task_for(*start.dataset).defaults));
+  if (!start.dataset) return values;
+  const tasks::TaskKind& task = tasks::task_for(*start.dataset);
+  // A model of another such task lends only its backbone.
+  if (const store::Classifier* model = start.weights ? start.weights->model.get() : nullptr;
+      model != nullptr && model->has_pretrained_backbone && &model->task->kind != &task &&
+      (task.is_measured || model->task->kind.is_measured)) {
+    for (const auto& [key, value] : store::published_kind(model->options.backbone).head) values[key] = value;
+  }
+  for (const auto& [key, value] : task.defaults) {
+    if (task.is_measured || !values.contains(key)) values[key] = value;
+  }
   return values;
 }
 
@@ -237,6 +272,14 @@ data::LoadOptions reading_for(const config::Asked& asked, const Weights& named) 
 data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options, const Weights& weights) {
   data::Geometry geometry = load_options(options, weights).geometry;
   if (options.image_size) return geometry;
+  const tasks::TaskKind& task = tasks::task_for(dataset);
+  const store::Classifier* model = weights ? weights->model.get() : nullptr;
+  if (model == nullptr ? task.is_measured
+                       : &model->task->kind != &task && (task.is_measured || model->task->kind.is_measured)) {
+    const std::optional<ImageSize> own = task.input_size != nullptr ? task.input_size(dataset) : std::nullopt;
+    if (own || model != nullptr) geometry.size = own.value_or(ImageSize{kBestBackboneSide, kBestBackboneSide});
+  }
+  if (task.is_measured) return geometry;
   const int64_t least = models::kSmallestSide;
   std::map<std::pair<int64_t, int64_t>, int64_t> counts;
   for (const auto& [name, split] : dataset.splits) {
@@ -276,7 +319,10 @@ Start open_start(const config::Asked& asked) {
   } catch (const data::MissingLabels& error) {
     throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
   }
-  if (leaves_weights_to_data(asked) && has_photographs(*start.dataset)) {
+  if (leaves_weights_to_data(asked) && is_measured(start)) {
+    start.weights = store::open_weights(kBestBackbone);
+    start.reason = fmt::format("chosen since the task is {}", start.dataset->task_name());
+  } else if (leaves_weights_to_data(asked) && has_photographs(*start.dataset)) {
     start.weights = open_best_backbone();
     start.reason =
         fmt::format("chosen since the images are pictures of over {} pixels; --weights none starts from nothing",
@@ -293,7 +339,8 @@ Start open_start(const config::Asked& asked) {
   }
   // The images' usual size is known only now, and the large ones among them have been shrunk to another.
   const data::Geometry chosen = choose_geometry(*start.dataset, resolve(asked, start), start.weights);
-  if (std::exchange(reading.geometry, chosen).size != chosen.size && start.dataset->has_fitted_images()) {
+  if (std::exchange(reading.geometry, chosen).size != chosen.size &&
+      (start.dataset->has_fitted_images() || is_measured(start))) {
     const Silence no_second_warnings(true);
     start.dataset = read();
   }
@@ -326,6 +373,7 @@ config::Options resolve(const config::Asked& asked, const Start& start) {
   if (preset.takes(Key::routing)) nn::require_routing_rule(options.routing);
   if (weights || options.weights == config::kAutoWeights)
     options.weights = weights ? config::Text(weights->name) : std::nullopt;
+  if (is_measured(start)) require_fit_for_task(start, options);
   return options;
 }
 

@@ -129,7 +129,7 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
   }
   lap(times_.forward);
 
-  (fraction * loss).backward();
+  if (loss.requires_grad()) (fraction * loss).backward();
   if (!plan_.ranks.alone()) combine_ranks(fraction);
   lap(times_.backward);
 

@@ -41,7 +41,10 @@ def test_it_predicts_by_the_mean_of_its_folds(work):
 def test_an_image_is_scored_by_the_fold_that_held_it_out(work, tmp_path, split):
     scored = succeed("eval", work / "cv", "--data", work / "data", "--predictions", tmp_path / "p.csv", *split)
     assert (scored["count"], scored["folds"]) == (120, 3)
-    pooled, again = ({row["path"]: float(row["p_a"]) for row in rows(file)} for file in (work / "cv/predictions.csv", tmp_path / "p.csv"))
+    pooled, again = (
+        {row["path"]: float(row["p_a"]) for row in rows(file)}
+        for file in (work / "cv/predictions.csv", tmp_path / "p.csv")
+    )
     assert again == pytest.approx(pooled, abs=1e-5)
 
 
@@ -56,7 +59,9 @@ def test_folds_on_a_frozen_backbone(photos, tmp_path):
     succeed("train", "--data", photos, "--out", tmp_path / "cv", "--folds", 2)
     each = [score_table(succeed("predict", tmp_path / f"cv/fold-{fold}", photos)) for fold in (1, 2)]
     assert score_table(succeed("predict", tmp_path / "cv", photos)) == pytest.approx(np.mean(each, 0), abs=1e-6)
-    assert succeed("predict", tmp_path / "cv", photos, "--sort-into", tmp_path / "out", "--precision", 0.9)["sorted"] > 50
+    assert (
+        succeed("predict", tmp_path / "cv", photos, "--sort-into", tmp_path / "out", "--precision", 0.9)["sorted"] > 50
+    )
 
 
 def test_what_needs_one_model_says_so(work, tmp_path):
@@ -75,7 +80,14 @@ def test_its_charts_have_the_pooled_curves_of_both_classes(work, tmp_path):
 
 def test_a_group_is_scored_as_a_whole(tmp_path):
     images, labels = patterns(200, classes=2)
-    succeed("train", "--data", write_npz(tmp_path / "a.npz", x=images[:120], y=labels[:120]), "--out", tmp_path / "run", *TINY)
+    succeed(
+        "train",
+        "--data",
+        write_npz(tmp_path / "a.npz", x=images[:120], y=labels[:120]),
+        "--out",
+        tmp_path / "run",
+        *TINY,
+    )
     # Twenty groups of four, in each of which one image looks like the other class. One has two labels.
     order = np.r_[120:200:2, 121:200:2]
     images, labels = images[order], labels[order]

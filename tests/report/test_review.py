@@ -59,7 +59,9 @@ def test_once_round_the_loop(browser, downloads, tmp_path, width):
     assert [caption.text for caption in browser.find_elements("css selector", "#nearest figcaption")] == [NAMES[1]] * 4
     assert browser.execute_script("return document.getElementById('map').naturalWidth") > 2
     classes = succeed("inspect", tmp_path / "run")["classes"]
-    press(browser, str(classes.index(NAMES[1]) + 1), "t", Keys.ENTER, "d", Keys.ARROW_RIGHT, "/", 'new "one"', Keys.ENTER)
+    press(
+        browser, str(classes.index(NAMES[1]) + 1), "t", Keys.ENTER, "d", Keys.ARROW_RIGHT, "/", 'new "one"', Keys.ENTER
+    )
     press(browser, "1", Keys.ARROW_LEFT, "u")
     visit(browser, tmp_path / "review.html", width)
     assert text_of(browser, "unlabeled") == "Images to label: 3 of 20"
@@ -76,7 +78,9 @@ def test_five_thousand_images_stay_usable(browser, downloads, tmp_path):
     write_folders(tmp_path / "data", images[:100], labels[:100])
     write_folders(tmp_path / "inbox", images[100:], labels[100:], "{index}.png")
     succeed("train", "--data", tmp_path / "data", "--out", tmp_path / "run", "--steps", 60, *TINY)
-    succeed("review", tmp_path / "run", "--unlabeled", tmp_path / "inbox", "--count", 5000, "--out", tmp_path / "r.html")
+    succeed(
+        "review", tmp_path / "run", "--unlabeled", tmp_path / "inbox", "--count", 5000, "--out", tmp_path / "r.html"
+    )
     visit(browser, tmp_path / "r.html")
     browser.find_element("id", "unlabeled").click()
     press(browser, *[Keys.PAGE_DOWN] * 100, Keys.ENTER, "2")

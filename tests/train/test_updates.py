@@ -120,7 +120,9 @@ def test_old_classes_keep_their_weights_beside_a_new_one(tmp_path, model):
     write_folders(tmp_path / "second", images, names)
     succeed("train", "--data", tmp_path / "first", "--out", tmp_path / "a", "--epochs", 8, *model)
     barely = "--steps", 1, "--lr", 1e-9
-    result = succeed("train", "--data", tmp_path / "second", "--out", tmp_path / "b", "--weights", tmp_path / "a", *barely)
+    result = succeed(
+        "train", "--data", tmp_path / "second", "--out", tmp_path / "b", "--weights", tmp_path / "a", *barely
+    )
     assert result["weights"]["new"] == []
     scores = score_table(succeed("predict", tmp_path / "b", tmp_path / "first"))[:, [0, 2, 3]]
     assert (scores.argmax(1) == np.arange(3).repeat(50)).mean() > 0.95

@@ -6,6 +6,10 @@
 
 namespace flashcaps::data {
 
+// What a refusal offers where the data may be for another task.
+inline constexpr const char* kWayToNumbers = "--set task=numbers";
+inline constexpr const char* kWayToMasks = "--set task=masks";
+
 class Refuted : public Error {
  public:
   using Error::Error;

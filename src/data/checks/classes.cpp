@@ -128,10 +128,9 @@ class ClassChecks {
         (values.size() >= kLeastUnnamed && (has_fractions || (!count_through && has_rare_values)));
     if (!are_measured) return "";
     return fmt::format(
-        "the labels{} are {} numbers from {} to {}, which look measured; flashcaps learns classes and not numbers, so "
-        "sort them into a few ranges",
+        "the labels{} are {} numbers from {} to {}, which look measured; to learn them as numbers, pass {}",
         origin.empty() || names_classes(origin) ? "" : " of " + origin, values.size(), *values.begin(),
-        *values.rbegin());
+        *values.rbegin(), kWayToNumbers);
   }
 
   std::string people_as_classes() const {
@@ -247,7 +246,7 @@ class ClassChecks {
 std::string refute_classes(Catalog& catalog, const ReadOptions& options) {
   const bool are_the_models = !options.model_classes.empty() &&
                               std::ranges::count(match_labels(catalog.classes(), options.model_classes), -1) == 0;
-  return are_the_models ? "" : ClassChecks(catalog, options).first_cause();
+  return are_the_models || options.reads_numbers ? "" : ClassChecks(catalog, options).first_cause();
 }
 
 void reject_if_refuted(const std::string& cause, const io::Path& data, const ReadOptions& options, Catalog& catalog) {

@@ -43,20 +43,6 @@ Marks marks_of(std::string_view path) {
   return marks;
 }
 
-// What twins share: "01" for "a/img01_test.tif" and "b/01_manual1.gif". A name without a number stays whole.
-std::string_view shared_name(std::string_view path) {
-  const std::string_view name = path.substr(path.rfind('/') + 1);
-  const std::string_view stem = name.substr(0, name.size() - marks_of(name).suffix);
-  size_t end = stem.size();
-  for (size_t at = 0; end > 0 && (at = stem.find_last_of(kBetweenWords, end - 1)) != std::string_view::npos; end = at) {
-    // A word may end in one digit.
-    const std::string_view word = stem.substr(at + 1, end - at - 1);
-    if (word.size() < 2 || has_digit(word.substr(0, word.size() - 1))) break;
-  }
-  const size_t start = stem.find_first_of("0123456789");
-  return start < end ? stem.substr(start, end - start) : stem;
-}
-
 // How an image's grey levels are spread.
 struct Levels {
   ImageSize size{};
@@ -119,6 +105,21 @@ bool is_mask_word(std::string_view word) {
                                                 "trimap",       "trimaps",       "label", "labels",      "annotations"};
   return words.contains(word);
 }
+
+std::string_view shared_name(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  const std::string_view stem = name.substr(0, name.size() - marks_of(name).suffix);
+  size_t end = stem.size();
+  for (size_t at = 0; end > 0 && (at = stem.find_last_of(kBetweenWords, end - 1)) != std::string_view::npos; end = at) {
+    // A word may end in one digit.
+    const std::string_view word = stem.substr(at + 1, end - at - 1);
+    if (word.size() < 2 || has_digit(word.substr(0, word.size() - 1))) break;
+  }
+  const size_t start = stem.find_first_of("0123456789");
+  return start < end ? stem.substr(start, end - start) : stem;
+}
+
+bool is_marked_as_mask(std::string_view path) { return marks_of(path).has_any; }
 
 std::string kind_of_file(std::string_view path) {
   const std::string_view shared = shared_name(path);

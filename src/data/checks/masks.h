@@ -11,6 +11,10 @@ namespace flashcaps::data {
 std::string kind_of_file(std::string_view path);
 
 bool is_mask_word(std::string_view word);
+// By such a word, as a folder or at the end of its name.
+bool is_marked_as_mask(std::string_view path);
+// What twins share: "01" for "a/img01_test.tif" and "b/01_manual1.gif". A name without a number stays whole.
+std::string_view shared_name(std::string_view path);
 
 struct Masks {
   std::set<std::string> kinds;

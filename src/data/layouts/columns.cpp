@@ -5,6 +5,7 @@
 
 #include "data/catalog.h"
 #include "data/id_names.h"
+#include "data/targets/readers.h"
 #include "io/listing.h"
 
 namespace flashcaps::data {
@@ -61,7 +62,7 @@ Columns::Columns(const Table& table, const ReadOptions& options)
   }
   if (options.ignores_groups) group_.reset();
   find_splits(options);
-  find_labels(options);
+  options.reads_numbers ? find_numbers(options) : find_labels(options);
 }
 
 void Columns::find_images(const ReadOptions& options) {
@@ -252,6 +253,36 @@ void Columns::find_labels(const ReadOptions& options) {
   if (has_flags) label_keys_.insert(label_keys_.begin(), kOneHot);
 }
 
+// The columns that the user or the model names; or one with a label's usual name; or else all that hold numbers.
+void Columns::find_numbers(const ReadOptions& options) {
+  const auto find = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      const std::optional<size_t> column = table_.find_column({squeezed(name)});
+      if (!column) return numbers_.clear();
+      numbers_.push_back(table_.columns()[*column]);
+    }
+  };
+  const std::string& key = options.given.labels_key;
+  static const std::regex comma(",");
+  if (!key.empty()) find({key});
+  if (!key.empty() && numbers_.empty()) find({std::sregex_token_iterator(key.begin(), key.end(), comma, -1), {}});
+  if (key.empty()) find(options.model_classes);
+  if (key.empty() && numbers_.empty() && options.model_classes.size() < 2) {
+    std::vector<std::string> usual;
+    for (const Profile& profile : spare_) {
+      const std::string& name = name_of(profile);
+      const size_t values = profile.count_if([](const std::string& mark) { return measured_value(mark).has_value(); });
+      // A few spoilt cells are for the reader to name.
+      if (10 * values < 9 * rows_ || profile.counts.size() < 2 || describes_the_file(name) || names_ids(name)) continue;
+      (profile.column == label_ ? usual : numbers_).push_back(name);
+    }
+    // Beside a column of classes, numbers are the task only if the user says so.
+    if (!usual.empty() || (label_ && options.given.task.empty())) numbers_ = usual;
+  }
+  has_certain_labels_ = !numbers_.empty();
+  if (has_certain_labels_) label_keys_ = {numbers_.front()};
+}
+
 Reading::Part Columns::part(const std::string& labels_key) const {
   const std::vector<std::string>& names = table_.columns();
   Reading::Part part{.images = path_ ? names[*path_] : "",
@@ -262,6 +293,7 @@ Reading::Part Columns::part(const std::string& labels_key) const {
   const std::string key = has_certain_labels_ && !labels_key.empty() ? label_keys_.front() : labels_key;
   if (std::ranges::count(spare_, key, [&](const Profile& of) { return name_of(of); }) > 0) part.labels = {key};
   if (key == kOneHot && class_flags().size() > 1) part.labels = class_flags();
+  if (!numbers_.empty() && !labels_key.empty()) part.labels = numbers_;
   return part;
 }
 

@@ -37,6 +37,7 @@ class Columns {
   void find_images(const ReadOptions& options);
   void find_splits(const ReadOptions& options);
   void find_labels(const ReadOptions& options);
+  void find_numbers(const ReadOptions& options);
   const std::string& name_of(const Profile& profile) const { return table_.columns()[profile.column]; }
   bool is_flag(const Profile& profile) const;
   bool mark_one_class_a_row(const std::vector<std::string>& flags) const;
@@ -51,6 +52,7 @@ class Columns {
   std::vector<Profile> spare_;  // Those that give neither images, splits nor groups.
   std::vector<Reading::SplitMark> split_marks_;
   std::vector<std::string> label_keys_;
+  std::vector<std::string> numbers_;
   bool has_certain_labels_ = false;
 };
 

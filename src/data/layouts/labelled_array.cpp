@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "data/checks/checks.h"
 #include "data/label_lists.h"
 
 namespace flashcaps::data {
@@ -27,7 +28,8 @@ std::string value_of(const io::Array& row, const std::string& name, int64_t inde
   if (row.rank() == 0) {
     if (row.type.is_number() && !std::isfinite(row.number())) throw Error("{}[{}] is NaN or infinite", name, index);
     if (row.type.is_number() && row.number() != std::floor(row.number()))
-      throw Error("{}[{}] is {}, which is not a whole number", name, index, row.text());
+      throw Error("{}[{}] is {}, which is not a whole number; to learn numbers, pass {}", name, index, row.text(),
+                  kWayToNumbers);
     std::string text = row.text();
     if (is_missing(text)) throw Error("{}[{}] is {:?}, which stands for a missing value", name, index, text);
     return text;
@@ -36,10 +38,18 @@ std::string value_of(const io::Array& row, const std::string& name, int64_t inde
   for (int64_t column = 0; column < row.shape[0]; ++column) {
     const double value = row.row(column).number();
     if (value != 0 && value != 1)
-      throw Error("{}[{}] holds {}, so it is neither one label nor a one-hot row", name, index, value);
+      throw Error("{}[{}] holds {}, so it is neither one label nor a one-hot row; to learn numbers, pass {}", name,
+                  index, value, kWayToNumbers);
     if (value == 1) hot.push_back(std::to_string(column));
   }
   return hot.size() == 1 ? hot.front() : joined(hot);
+}
+
+std::string numbers_of(const io::Array& row) {
+  if (row.rank() == 0) return (row.type.is_number() ? fmt::format("{}", row.number()) : row.text()) + kAfterNumber;
+  std::string text;
+  for (int64_t column = 0; column < row.shape[0]; ++column) text += numbers_of(row.row(column));
+  return text;
 }
 
 // Replaces the catalog's labels, which are numbers, by their names.
@@ -122,7 +132,8 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
                                      .split = part.role});
     ImageSource source = array_source(images, part.images.file, part.images.name);
     for (int64_t index = 0; index < source.count; ++index) {
-      const std::string label = value_of(labels.row(index), part.labels.name, index);
+      const std::string label =
+          options.reads_numbers ? numbers_of(labels.row(index)) : value_of(labels.row(index), part.labels.name, index);
       if (is_joined(label))
         catalog.count_list(fmt::format("{}[{}] marks {}", part.labels.name, index,
                                        parts_of(label).empty() ? "no label" : "several labels"));
@@ -131,6 +142,8 @@ Catalog catalog_of_arrays(const std::string& layout, const std::vector<LabelledA
     }
     catalog.sources.push_back(std::move(source));
   }
+  catalog.holds_numbers = options.reads_numbers;
+  if (options.reads_numbers) return catalog;
   find_label_lists(catalog, options);
   catalog.settle_labels();
   if (!classes.names.empty()) name_classes(catalog, classes);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "data/checks/checks.h"
 #include "data/id_names.h"
+#include "data/targets/readers.h"
 
 namespace flashcaps::data {
 namespace {
@@ -60,6 +61,12 @@ std::string sentence_for(const Guess& guess, const io::Path& data) {
 
 bool is_plausible(const Guess& guess) {
   const Catalog& catalog = guess.catalog;
+  if (catalog.holds_numbers) {
+    const auto is_number = [](const std::string& label) {
+      return label.ends_with(kAfterNumber) || measured_value(label);
+    };
+    return catalog.size() > 0 && std::ranges::all_of(catalog.labels.all(), is_number);
+  }
   const int64_t classes = std::ssize(catalog.classes());
   const bool may_be_unique = catalog.reading.layout == "csv" || !catalog.reading.label_pattern.empty();
   return catalog.size() > 0 && classes > 1 &&
@@ -138,21 +145,23 @@ void throw_any_failure(const Guesses& all, bool has_pictures) {
 }
 
 std::string other_job(DataFiles& files) {
-  constexpr const char* kOnlyClasses = "flashcaps learns classes, and neither masks, boxes nor numbers";
   if (const std::set<std::string>& masks = files.masks().kinds; !masks.empty())
-    return fmt::format(" It is a set of images with masks, such as {}; {}.", *masks.begin(), kOnlyClasses);
+    return fmt::format(" It is a set of images with masks, such as {}; to learn those, pass {}.", *masks.begin(),
+                       kWayToMasks);
   std::unordered_set<std::string> stems;
   for (const std::string& image : files.images()) stems.insert(io::Path(image).stem());
   auto notes = files.others() | std::views::filter([&](const io::Path& file) { return stems.contains(file.stem()); });
   if (2 * std::ranges::distance(notes) > std::ssize(stems))
-    return fmt::format(" Its images have files of their own, such as {}, which may hold masks or boxes; {}.",
-                       notes.front(), kOnlyClasses);
+    return fmt::format(
+        " Its images have files of their own, such as {}, which may hold masks or boxes; flashcaps takes masks only as "
+        "images, and no boxes.",
+        notes.front());
   for (const std::string& name : files.others()) {
     if (io::extension_of(name) != ".txt" && io::extension_of(name) != ".csv") continue;
     const io::Bytes text = io::map_file(files.root() / name);
     if (text.view.find_first_not_of("0123456789.,;- \t\r\n") == std::string::npos &&
         std::ranges::count(text.view, '\n') > 10)
-      return fmt::format(" The table {} holds only numbers; {}.", name, kOnlyClasses);
+      return fmt::format(" The table {} holds only numbers; to learn those, give it a column of paths.", name);
   }
   return "";
 }

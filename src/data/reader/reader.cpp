@@ -122,7 +122,7 @@ class Reader {
   }
 
   // Throws, with a message that follows the row's place, if the row is faulty.
-  static void read_row(const Part& part, const Table& table, const Positions& at, const Cells& cells, Item& item) {
+  void read_row(const Part& part, const Table& table, const Positions& at, const Cells& cells, Item& item) const {
     if (item.after.quote_left_open()) throw Error("opens a quote that is never closed");
     if (cells.size() > table.columns().size() || (!part.pixels.empty() && cells[part.pixels.back()].empty())) {
       throw Error("has {} cells where the first row has {}",
@@ -136,9 +136,11 @@ class Reader {
     };
     if (at.path) item.path = cell(*at.path, "path");
     std::ranges::replace(item.path, '\\', '/');
-    if (at.labels.size() == 1 && !value_in(cells[at.labels[0]]).empty())
+    if (options_.reads_numbers) {
+      for (const size_t column : at.labels) item.label += value_in(cells[column]) + kAfterNumber;
+    } else if (at.labels.size() == 1 && !value_in(cells[at.labels[0]]).empty()) {
       item.label = io::without_json_wrapping(cell(at.labels[0], "label"));
-    if (at.labels.size() > 1) {
+    } else if (at.labels.size() > 1) {
       std::vector<std::string> marked;
       for (const size_t column : at.labels) {
         const std::string mark = mark_in(cells[column]);
@@ -316,8 +318,13 @@ void require_same_label_columns(const std::vector<Part>& parts) {
 }  // namespace
 
 void read_files(DataFiles& files, const ReadOptions& options, Catalog& catalog) {
+  catalog.holds_numbers = options.reads_numbers;
   Reader(files, options, catalog).read();
   const std::vector<Part>& parts = catalog.reading.parts;
+  const auto has_other_columns = [&](const Part& part) { return part.labels != parts[0].labels; };
+  if (options.reads_numbers && parts[0].labels.size() > 1 && std::ranges::any_of(parts, has_other_columns))
+    throw Error("the tables beside {} must have its columns of numbers, in its order", parts[0].table);
+  if (options.reads_numbers) return;
   require_same_label_columns(parts);
   const bool is_split_as_asked = !(options.given.label_separator + options.remembered.label_separator).empty();
   if (!parts[0].labels.empty() || is_split_as_asked) find_label_lists(catalog, options, parts[0].labels.size() > 1);

@@ -95,9 +95,7 @@ Output DepthsHead::operator()(const at::Tensor& given, nn::Mode mode) const {
     return {.scores = task.scores_of(routed), .logits = routed};
   }
   const at::Tensor shown = nn::widened(given);
-  const bool is_of_patches =
-      shown.sym_size(2) == backbone.patch_grid.height && shown.sym_size(3) == backbone.patch_grid.width;
-  const nn::PatchSquares squares{is_of_patches ? backbone.patches_per_position : 1};
+  const nn::PatchSquares squares = squares_of(shown);
   const at::Tensor features = squares.side > 1 ? pooled(shown, squares) : shown;
   const at::Tensor routed = votes(patches_of(features), patches);
   const at::Tensor code = whole(whole_of(features));
@@ -105,6 +103,12 @@ Output DepthsHead::operator()(const at::Tensor& given, nn::Mode mode) const {
   Output output{.scores = task.scores_of(logits), .capsules = code.unsqueeze(1), .logits = logits, .code = code};
   if (mode == nn::Mode::kInspect) output.intermediates["parts"] = parts_of(shown, squares);
   return output;
+}
+
+nn::PatchSquares DepthsHead::squares_of(const at::Tensor& shown) const {
+  const bool is_of_patches =
+      shown.sym_size(2) == backbone.patch_grid.height && shown.sym_size(3) == backbone.patch_grid.width;
+  return {is_of_patches ? backbone.patches_per_position : 1};
 }
 
 at::Tensor DepthsHead::pooled(const at::Tensor& shown, const nn::PatchSquares& squares) const {

@@ -27,7 +27,7 @@ struct PatchVotes {
   const nn::Parameter& bias;
 };
 
-class DepthsHead final : public LogitHead {
+class DepthsHead : public LogitHead {
  public:
   explicit DepthsHead(const Blueprint& blueprint);
 
@@ -49,7 +49,9 @@ class DepthsHead final : public LogitHead {
   const PatchVotes votes;
   const nn::Parameter& routed_share;  // Multiplies the routed term.
 
- private:
+ protected:
+  // Of a map that may be of patches, as with Mode::kInspect.
+  nn::PatchSquares squares_of(const at::Tensor& shown) const;
   // `shown` is a map of patches, and the head routes over their `squares`.
   at::Tensor pooled(const at::Tensor& shown, const nn::PatchSquares& squares) const;
   at::Tensor parts_of(const at::Tensor& shown, const nn::PatchSquares& squares) const;  // -> [B,classes,H,W]

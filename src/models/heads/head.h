@@ -45,7 +45,8 @@ class Head {
   std::string score_kind = "length";  // Or "softmax", "sigmoid", "share" or "activation".
   bool has_logits = false;
   bool has_global_code = false;
-  bool takes_half = false;   // It standardises its features, and loses nothing if they are kept in half precision.
+  bool takes_half = false;        // It standardises its features, and loses nothing if they are kept in half precision.
+  bool learns_from_half = false;  // The same in training alone.
   bool shows_parts = false;  // As the intermediate "parts" [B,classes,H,W], which sum to each class's routed score.
   bool has_unchanging_step = true;  // It uses neither draws nor progress, so a recording of a step can be replayed.
   double floats_per_image = 0;

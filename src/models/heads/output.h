@@ -11,6 +11,7 @@ struct Output {
   at::Tensor logits;               // [B,classes], if the scores are their softmax or sigmoid
   at::Tensor code;                 // [B,dims], if the model has a global code
   nn::NamedTensors for_losses;     // What else the head's own losses need.
+  at::Tensor maps;                 // As in tasks::Readings.
 
   // The logits, or else the roots of the scores.
   at::Tensor own_logits() const { return logits.defined() ? logits : scores.add(1e-9).sqrt(); }

@@ -53,6 +53,7 @@ class TokenHead final : public LogitHead {
     routing.rule = nn::kBackgroundRule;
     routing_ = nn::make_routing(blueprint.parameters, "routing", routing);
     has_global_code = true;
+    learns_from_half = true;  // Its stored models must go on predicting from whole floats.
     floats_per_image =
         4 * static_cast<double>(blueprint.backbone.shape.count() + routing.iterations * routing.parents * channels_);
   }
