@@ -49,7 +49,7 @@ def cost_of_hiding(sources: Path, name: str, work: Path) -> dict[str, float]:
     files = [of.file for of in hold_out(read_set(sources, name))[1][:200]]
     shown = flashcaps("explain", run, *files, "--out", work / f"{name}.png")
     resized = [Image.open(file).convert("RGB").resize((GRID * PATCH,) * 2, Image.Resampling.BILINEAR) for file in files]
-    images = torch.from_numpy(np.stack(resized)).permute(0, 3, 1, 2) / 255
+    images = torch.from_numpy(np.array(resized)).permute(0, 3, 1, 2) / 255
     model = load(run)
 
     def score(brightness: Tensor, count: int) -> float:

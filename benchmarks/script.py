@@ -41,7 +41,7 @@ def weights() -> dict[str, Tensor]:
 
 def pixels(files: Sequence[Path]) -> Tensor:
     resized = [Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BICUBIC) for file in files]
-    return torch.from_numpy(np.stack(resized)).permute(0, 3, 1, 2) / 255
+    return torch.from_numpy(np.array(resized)).permute(0, 3, 1, 2) / 255
 
 
 @torch.no_grad()

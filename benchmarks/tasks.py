@@ -79,7 +79,8 @@ def masks(sources: Path, name: str) -> Problem:
             ]
             for split in ("training", "test")
         )
-    return Problem("masks", *([(file, mask.astype(np.uint8)) for file, mask in part] for part in (train, test)))
+    train, test = ([(file, mask.astype(np.uint8)) for file, mask in part] for part in (train, test))
+    return Problem("masks", train, test)
 
 
 def pasted_objects(sources: Path, work: Path) -> list[Example]:

@@ -59,7 +59,8 @@ class TrainResult(TypedDict):
     """Of a finished run. `best` is the epoch that validation chose, and `result` any record that was asked for.
 
     `cross_validation` has the `folds`, `count`, `accuracy` and `accuracy_interval` of a head that was cross-validated.
-    `changes` compares it with the model that it went on from. `scores` are held-out ones, of numbers, masks or anomalies.
+    `changes` compares it with the model that it went on from.
+    `scores` are the held-out ones of numbers, masks or anomalies.
     """
 
     run: str

@@ -42,9 +42,13 @@ class Settings(TypedDict, total=False):
     split_seed: int | None
     limit: int | None
     balance: bool | None
+    false_alarms: float | None
     best_metric: str | None
     device: str | None
     threads: int | None
+    task: str | None
+    ignore_value: str | None
+    tile: int | None
     images_key: str | None
     labels_key: str | None
     label_pattern: str | None
@@ -69,6 +73,7 @@ class Settings(TypedDict, total=False):
     mirror: bool | None
     attention: str | None
     head: str | None
+    routed: bool | None
     grid: int | None
     pooling: str | None
     primary_types: int | None

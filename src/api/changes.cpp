@@ -66,7 +66,8 @@ std::optional<Changes> changes_since(const store::Classifier& earlier, const dat
 
   const std::map<int32_t, Labels> answers = fair_answers(earlier, known, held_out.subsets.front(), options);
   const tasks::Outcomes after = now.outcomes.where([&](int64_t image) { return answers.contains(now.samples[image]); });
-  if ((changes.count = after.size()) == 0) return changes;
+  changes.count = after.size();
+  if (changes.count == 0) return changes;
 
   // One more class stands for all that have gone.
   tasks::Outcomes before{after.classes + 1, after.has_several_labels};

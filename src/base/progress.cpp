@@ -62,8 +62,12 @@ void Progress::print(const std::string& line) {
 
 void Progress::erase_bar() {
   if (bar_ == Bar::kOnTerminal) write_to_stderr(kEraseLine);
-  if (bar_ == Bar::kInHost) redraw_in_host(fmt::format("\r{:<{}}\r", "", kNotebookColumns));
-  bar_ = Bar::kNone;
+  try {
+    if (std::exchange(bar_, Bar::kNone) == Bar::kInHost)
+      redraw_in_host(fmt::format("\r{:<{}}\r", "", kNotebookColumns));
+  } catch (...) {
+    return;  // The destructor calls this, and a host whose stream has closed has no bar left to erase.
+  }
 }
 
 }  // namespace flashcaps

@@ -85,7 +85,8 @@ class CrossFit : public FoldFit {
       for (int64_t at = 0;
            const ops::Affine& fit : ridge(wholes, (folds_.of_images != fold).nonzero().flatten(), penalties))
         outputs[at++].index_copy_(0, own, ops::linear(held_out, fit.weight, fit.bias));
-      if ((seen += own.size(0)) < kEnoughToChoose && fold + 1 < folds_.count) continue;
+      seen += own.size(0);
+      if (seen < kEnoughToChoose && fold + 1 < folds_.count) continue;
       const auto best = (outputs - wanted).square().sum({1, 2}).argmin().item<int64_t>();
       penalties = {penalties.at(best)};
       outputs = outputs.narrow(0, best, 1);

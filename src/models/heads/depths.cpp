@@ -66,8 +66,8 @@ DepthsHead::DepthsHead(const Blueprint& blueprint)
       routed_share(
           blueprint.parameters.declare({.name = "routing.share", .shape = {1}, .lr_scale = 0, .initial_mean = 1})) {
   has_global_code = takes_half = shows_parts = true;
-  floats_per_image = static_cast<double>(backbone.shape.count() +
-                                         4 * blueprint.outputs() * backbone.shape.count() / backbone.shape.channels);
+  const int64_t positions = backbone.shape.size.height * backbone.shape.size.width;
+  floats_per_image = static_cast<double>(backbone.shape.count() + 4 * blueprint.outputs() * positions);
 }
 
 at::Tensor DepthsHead::patches_of(const at::Tensor& features) const {
