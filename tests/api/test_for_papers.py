@@ -25,7 +25,9 @@ def test_predictions_and_curves_are_scikit_learns(shirt_run, shirts, tmp_path):
     np.testing.assert_allclose(written.iloc[:, 3:], table.iloc[:, 3:])
     assert (table["truth"] == table["prediction"]).mean() == score["accuracy"]
 
-    (curves,) = given["curves"]
+    assert [of["class"] for of in given["curves"]] == score["classes"]
+    curves = given["curves"][1]
+    own_rows = pd.read_csv(tmp_path / "c.csv").query("`class` != '<b>shirt</b>'")
     truth, probability = table["truth"] == curves["class"], table[f"p_{curves['class']}"]
     assert score["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, probability))
     assert metrics.auc(curves["roc"]["x"], curves["roc"]["y"]) == pytest.approx(score["roc_auc"])
@@ -37,7 +39,7 @@ def test_predictions_and_curves_are_scikit_learns(shirt_run, shirts, tmp_path):
     }.items():
         gaps = np.hypot(np.subtract.outer(curves[ours]["x"], x), np.subtract.outer(curves[ours]["y"], y))
         assert gaps.min(1).max() < 1e-6
-        assert list(pd.read_csv(tmp_path / "c.csv").query("curve == @ours")["y"]) == pytest.approx(curves[ours]["y"])
+        assert list(own_rows.query("curve == @ours")["y"]) == pytest.approx(curves[ours]["y"])
 
 
 def test_a_table_replaces_only_its_own_kind(shirt_run, shirts, tmp_path):
@@ -74,7 +76,7 @@ def test_a_fold_without_the_rare_class_has_no_balanced_accuracy(tmp_path):
     data = write_npz(tmp_path / "data.npz", x=patterns(90)[0], y=(np.arange(90) < 3).astype(int))
     result = succeed("train", "--data", data, "--out", tmp_path / "run", "--folds", 4, "--steps", 1, *TINY)
     assert [result["metrics"][name]["values"].count(None) for name in ("accuracy", "balanced_accuracy")] == [0, 1]
-    assert "fold-1" in fail("eval", tmp_path / "run", "--data", data)
+    assert succeed("eval", tmp_path / "run", "--data", data)["accuracy"] == result["pooled"]["accuracy"]
     kept = (tmp_path / "run/suspects.csv").read_text()
     fail("eval", tmp_path / "run/fold-1", "--data", data, "--predictions", tmp_path / "run/suspects.csv")
     assert (tmp_path / "run/suspects.csv").read_text() == kept

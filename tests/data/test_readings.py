@@ -88,7 +88,6 @@ REFUTED = {
     "seems to hold masks": lambda root: write(write(root, "{c}/{i}.png"), "outlines/{i}.png", draw=mask),
     "look like people": lambda root: write(root, lambda i, c: f"P{i // 3:03}/{i}.png"),
     "look measured": lambda root: by_column(root, "path,label", lambda i, c: 18 + i * 7 % 45),
-    "numbers from 0.5": lambda root: by_column(root, "path,target", lambda i, c: 0.5 + i % 25),
     "or cases": lambda root: write(root, lambda i, c: f"{1 + i // 3}/{i}.png"),
     "class unlabeled": lambda root: write(write(root, "{c}/{i}.png"), "unlabeled/{i}.png", 20, first=60),
     "made of other": lambda root: by_column(
@@ -110,7 +109,13 @@ def test_a_refuted_reading_names_its_cause_and_can_be_confirmed(tmp_path, cause)
     data = REFUTED[cause](tmp_path)
     message = fail("inspect", data)
     assert cause in message
-    assert all(len(summary["classes"]) > 1 for summary in follow(data, message))
+    assert all(len(summary["classes"]) > 1 or summary["task"] == "numbers" for summary in follow(data, message))
+
+
+def test_fractions_are_numbers_and_never_silently_classes(tmp_path):
+    data = by_column(tmp_path, "path,target", lambda i, c: 0.5 + i % 25)
+    assert succeed("inspect", data)["task"] == "numbers"
+    assert "numbers from 0.5" in fail("inspect", data, "--set", "task=label")
 
 
 def test_what_only_looks_odd_stands(tmp_path):
@@ -150,7 +155,8 @@ def test_masks_are_known_by_their_pixels(tmp_path, name):
 def test_a_set_of_masks_is_named_as_such(tmp_path):
     for split, first in {"train": 0, "val": 20}.items():
         write(write(tmp_path, split + "/{i}.png", 20, first=first), split + "annot/{i}.png", 20, mask, first)
-    assert "a set of images with masks, such as trainannot/*.png" in fail("inspect", tmp_path)
+    assert succeed("inspect", tmp_path)["task"] == "masks"
+    assert "a set of images with masks, such as trainannot/*.png" in fail("inspect", tmp_path, "--set", "task=label")
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,9 @@ def test_a_map_points_at_its_label_and_stays_dim_without_it(textures, tmp_path):
     maps, has_it = np.array([of["map"] for of in shown]), labels[:40, 1] == 1
     assert all(of["peak"][0] > 0.5 > of["peak"][1] for of in np.array(shown)[has_it])
     assert maps[~has_it].max() < 0.5 * maps[has_it].max((1, 2)).min()
-    assert (maps.min(), maps.max()) == (0, 1)
+    # The labels share one scale, whose top only the strongest need reach.
+    strongest = succeed("explain", model, tmp_path / "some.npy", "--out", tmp_path / "strongest.png")
+    assert (maps.min(), np.max([of["map"] for of in strongest])) == (0, 1)
     legend = np.asarray(Image.open(tmp_path / "maps.png"), int)[-12].sum(1)
     assert legend[0] < legend[len(legend) // 2] < legend[-1]
 

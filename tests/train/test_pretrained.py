@@ -151,7 +151,7 @@ def test_features_serve_other_folds_and_survive_damage(photos, backbone, tmp_pat
         return "features once" in train(photos, tmp_path / name, "--steps", 5, "--fold", fold)[1]
 
     assert [computes("a", "1/2"), computes("b", "2/2"), computes("c", "1/3")] == [True, False, False]
-    (file,) = (path for path in (tmp_path / "cache/features").iterdir() if not path.suffix)
+    file = max(path for path in (tmp_path / "cache/features").glob("*/**/*") if path.is_file() and not path.suffix)
     contents = bytearray(file.read_bytes())
     contents[100] ^= 1
     file.write_bytes(contents[:-7])
