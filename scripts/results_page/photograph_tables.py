@@ -1,7 +1,7 @@
-"""The tables of what benchmarks/photographs.py and benchmarks/maps.py have recorded."""
+"""The tables of the records in results/photographs."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import mean
 
@@ -16,6 +16,19 @@ SETS = {
     "steel": "Steel",
     "eth80": "ETH-80",
 }
+SMALL_SETS = {"cifar": "CIFAR-10", "fashion": "Fashion-MNIST", "mnist": "MNIST"}
+# By record: its title, and the format of its score.
+TASK_SETS = {
+    "anomalies-tiles": ("Anomalies on tiles, AUC", ".3f"),
+    "anomalies-solar": ("On solar cells", ".3f"),
+    "masks-camvid": ("Masks of CamVid, mean IoU", ".3f"),
+    "masks-cracks": ("Of cracks", ".3f"),
+    "masks-retinas": ("Of retinas", ".3f"),
+    "numbers-ages": ("Ages, mean error in years", ".2f"),
+    "numbers-houses": ("Prices of houses, in dollars", ",.0f"),
+    "numbers-counts": ("Counts, in objects", ".2f"),
+}
+PROMISES = {"false_alarms": "{:.1%} false alarms", "coverage": "{:.1%} coverage"}
 
 
 class Photographs:
@@ -88,3 +101,70 @@ class Photographs:
             for field, title in (("brightest", "The brightest tenth"), ("random", "A random tenth"))
         ]
         return markdown_table(["Hidden patches", *(SETS[name] for name in sets)], rows)
+
+    def _present(self, names: Iterable[str], prefix: str = "") -> dict[str, Json]:
+        return {name: self._records[prefix + name] for name in names if prefix + name in self._records}
+
+    def small_images(self) -> str:
+        rows = [
+            [
+                f"{run['count']:,} of {SMALL_SETS[name]}",
+                *(f"{100 * run[way]['accuracy']:.1f} in {run[way]['seconds']:.0f} s" for way in ("default", "scratch")),
+            ]
+            for name, record in self._present(SMALL_SETS, "small-").items()
+            for run in record["runs"]
+        ]
+        return markdown_table(["Training images", "From the backbone", "From scratch"], rows)
+
+    def upkeep(self) -> str:
+        sorting, labelling = (self._records.get(name, {}) for name in ("precision", "labelling"))
+        rows = [
+            [
+                title,
+                *(f"{100 * sorting[name][field]:.1f}" for field in ("precision", "share")),
+                *(f"{100 * mean(run[way] for run in labelling[name]):.1f}" for way in ("review", "random")),
+            ]
+            for name, title in SETS.items()
+            if name in sorting and name in labelling
+        ]
+        header = ["Set", "Right with `--precision 95%`", "Share sorted", "Labelled by `review`", "Labelled at random"]
+        return markdown_table(header, rows)
+
+    def update(self) -> str:
+        cpus = {"update": "With all of the CPU's instructions", "update-avx2": "Held to AVX2"}
+        rows = [
+            [
+                cpus[name],
+                *(f"{record[field]:.1f} s" for field in ("first_seconds", "update_seconds")),
+                *(f"{100 * record[field]:.1f}" for field in ("update", "fresh")),
+            ]
+            for name, record in self._present(cpus).items()
+        ]
+        header = ["1,000 photographs gain 100 and a class", "First run", "Update", "Its accuracy", "A fresh run's"]
+        return markdown_table(header, rows)
+
+    def tasks(self) -> str:
+        rows = []
+        for name, record in self._present(TASK_SETS).items():
+            title, form = TASK_SETS[name]
+            ours = record["default"]
+            rows.append(
+                [
+                    title,
+                    str(record["training_images"]),
+                    *(format(record[way]["score"], form) for way in ("script", "unrouted", "default")),
+                    f"{ours['training_seconds']:.0f} s",
+                    f"{record['script']['milliseconds'] / ours['milliseconds']:.1f}×",
+                    "".join(text.format(ours["eval"][key]) for key, text in PROMISES.items() if key in ours["eval"]),
+                ]
+            )
+        header = [
+            "Set",
+            "Images",
+            "The script",
+            "Unrouted",
+            "The default",
+            "Training",
+            "Predicting, against the script",
+        ]
+        return markdown_table([*header, "On new images"], rows)

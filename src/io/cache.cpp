@@ -72,7 +72,7 @@ struct Contents {
 // The locks of this thread's pins, and how many of its uses are open.
 thread_local std::map<Path, int> pins;
 thread_local int open_uses = 0;
-thread_local constinit fs::file_time_type start_of_use{};  // Of the outermost, by the file system's coarser clock.
+thread_local std::optional<fs::file_time_type> start_of_use;  // Of the outermost, by the file system's coarser clock.
 
 // A shared lock on it is a pin, and its time of modification is that of the entry's last use.
 Path pin_file_of(const Path& entry) {

@@ -195,7 +195,7 @@ const TaskKind& anomalies_task() {
       .score_kind = "anomaly_score",
       .defaults = {{cross_fit, true}, {augment, "none"}, {views, nullptr}, {resize, "stretch"}, {batch_size, 8}},
       .is_measured = true,
-      .input_size = [](const data::Dataset& /*any*/) { return std::optional(ImageSize{280, 280}); },
+      .input_size = [](const data::Dataset& /*any*/) { return std::optional(ImageSize{308, 308}); },
       .learns_from = [](const data::Sample& sample) { return sample.label == 0; }};
   return kind;
 }

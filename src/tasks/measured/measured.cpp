@@ -84,6 +84,7 @@ Figures MeasuredTask::figures(const at::Tensor& tallies, std::span<const uint64_
       const Interval wilsons = wilson_interval(value, trials / variance_factor);
       interval = {std::min(interval[0], wilsons[0]), std::max(interval[1], wilsons[1])};
     }
+    if (interval[0] == interval[1]) continue;  // As for a class that only one image has, whose spread is unknown.
     figure.interval = {name == "r2" ? interval[0] : std::max(interval[0], 0.0),
                        name == "mean_error" ? interval[1] : std::min(interval[1], 1.0)};
   }
