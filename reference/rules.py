@@ -5,6 +5,9 @@ Shapes: B samples, N children, K parents, T sets of matrices. Child n votes with
 and T = 1 shares one set among all children.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -61,9 +64,68 @@ def inverted_routing(u: Tensor, weight: Tensor, gain: Tensor, bias: Tensor, iter
     return v
 
 
-def conv_routing(u: Tensor, weight: Tensor, iterations: int = 3, *, stride: int = 1, padding: int = 0) -> Tensor:
-    """u [B,H,W,types,I], weight [k,k,types,K,O,I] -> [B,OH,OW,K,O]."""
-    side = len(weight)
-    windows = F.pad(u, (0, 0, 0, 0) + (padding,) * 4).unfold(1, side, stride).unfold(2, side, stride)
-    children = windows.permute(0, 1, 2, 5, 6, 3, 4).flatten(3, 5).flatten(0, 2)
-    return dynamic_routing(children, weight.flatten(0, 2), iterations).reshape(*windows.shape[:3], *weight.shape[3:5])
+SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {  # A parent's length, from its sum's.
+    "sabour": lambda length: length**2 / (1 + length**2),
+    "half": lambda length: length**2 / (0.5 + length**2),
+    "exp": lambda length: 1 - torch.exp(-length),
+    "unit": torch.ones_like,
+}
+
+
+def route_votes(
+    votes: Tensor,
+    iterations: int = 3,
+    *,
+    logits: Tensor | None = None,
+    squash: str = "sabour",
+    bias: Tensor | None = None,
+    softmax: str = "parents",
+    leaky: bool = False,
+    agreement: str = "dot",
+    accumulate: bool = True,
+    detach: bool = False,
+) -> Tensor:
+    """Dynamic routing in each of the forms that public code has. votes [B,K,N,O], bias [K,O] -> [B,K,O].
+
+    The keywords are those of `flashcaps.route_votes`, and `logits` [B,K,N] replace the first zeros.
+    """
+
+    def length(x: Tensor) -> Tensor:
+        return (x.square().sum(-1, keepdim=True) + 1e-12).sqrt()
+
+    axis = {"parents": 1, "children": 2}[softmax]
+    if logits is None:
+        logits = votes.new_zeros(votes.shape[:3])
+    for step in range(iterations):
+        total = logits.logsumexp(axis, keepdim=True)
+        couplings = (logits - (F.softplus(total, threshold=40) if leaky else total)).exp()
+        sums = ((couplings.detach() if detach else couplings)[:, :, None] @ votes).squeeze(2)
+        sums = sums if bias is None else sums + bias
+        v = sums * SQUASHES[squash](length(sums)) / length(sums)
+        if step + 1 < iterations:
+            pair = (votes / length(votes), v / length(v)) if agreement == "cosine" else (votes, v)
+            logits = logits * accumulate + (pair[0] @ pair[1][..., None]).squeeze(-1)
+    return v
+
+
+def conv_routing(
+    u: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    *,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    **variant: Any,
+) -> Tensor:
+    """u [B,H,W,types,I], weight [kH,kW,types,K,O,I] -> [B,OH,OW,K,O], or the same with one or three axes."""
+    axes = u.dim() - 3
+    windows = F.pad(u, (0, 0, 0, 0) + (padding,) * 2 * axes)
+    for axis, side in enumerate(weight.shape[:axes], 1):
+        windows = windows.unfold(axis, dilation * (side - 1) + 1, stride)[..., ::dilation]
+    children = windows.movedim((axes + 1, axes + 2), (-2, -1)).flatten(axes + 1, -2).flatten(0, axes)
+    if variant:
+        parents = route_votes(cast_votes(children, weight.flatten(0, axes)), iterations, **variant)
+    else:
+        parents = dynamic_routing(children, weight.flatten(0, axes), iterations)
+    return parents.reshape(*windows.shape[: axes + 1], *weight.shape[-3:-1])

@@ -4,7 +4,23 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <string>
+
 namespace flashcaps {
+
+// The ways in which public code departs from dynamic routing as it was published. docs/porting.md explains them.
+struct RoutingVariant {
+  std::string squash = "sabour";    // Or "half", "exp" or "unit".
+  std::optional<at::Tensor> bias;   // [K,Dout], added to the sums of votes
+  std::string softmax = "parents";  // Or "children".
+  bool leaky = false;               // The softmax has a further logit of zero.
+  std::string agreement = "dot";    // Or "cosine".
+  bool accumulate = true;           // An agreement is added to its logit, and does not replace it.
+  bool detach = false;              // No gradient passes through the couplings.
+};
+
+// Routing by agreement, of votes that the caller has cast: [B,...,K,N,Dout] -> [B,...,K,Dout].
+at::Tensor route_votes(const at::Tensor& votes, int64_t iterations = 3, const RoutingVariant& variant = {});
 
 // Below, weight is [T,K,Dout,Din], and child n votes with the matrices of set n % T. So T = N shares nothing, and T = 1
 // shares one set among all children.
@@ -12,11 +28,15 @@ namespace flashcaps {
 // Routing by agreement: u [B,N,Din] -> parent capsules [B,K,Dout]. `mask` [B,N] is false for padding. `logits` [B,K,N]
 // replace the first zeros; with them, the weight's K may be 1.
 at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3,
-                           const std::optional<at::Tensor>& mask = {}, const std::optional<at::Tensor>& logits = {});
+                           const std::optional<at::Tensor>& mask = {}, const std::optional<at::Tensor>& logits = {},
+                           const RoutingVariant& variant = {});
 
-// The same in each window of a map: u [B,H,W,types,Din], weight [k,k,types,K,Dout,Din] -> [B,OH,OW,K,Dout].
-at::Tensor conv_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3, int64_t stride = 1,
-                        int64_t padding = 0);
+// The same in each window of a map of one to three axes, with a convolution's arguments. For two axes:
+// u [B,H,W,types,Din], weight [kH,kW,types,K,Dout,Din] -> [B,OH,OW,K,Dout].
+at::Tensor conv_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations = 3,
+                        at::IntArrayRef stride = 1, at::IntArrayRef padding = 0, at::IntArrayRef dilation = 1,
+                        bool transposed = false, at::IntArrayRef output_padding = 0,
+                        const RoutingVariant& variant = {});
 
 // The two contractions of the votes. couplings [B,K,N] -> each parent's weighted sum of votes, [B,K,Dout].
 at::Tensor vote_sums(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& couplings);

@@ -1,14 +1,72 @@
 """The routing operators, which the C++ library registers with PyTorch."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from torch import Tensor
 
 from flashcaps._libraries import call
 
+Sizes = int | Sequence[int]  # For all axes of a map, or for each.
+
+
+class RoutingVariant(TypedDict, total=False):
+    """The keywords that all forms of dynamic routing take, beside `bias`. `route_votes` explains them."""
+
+    squash: Literal["sabour", "half", "exp", "unit"]
+    softmax: Literal["parents", "children"]
+    leaky: bool
+    agreement: Literal["dot", "cosine"]
+    accumulate: bool
+    detach: bool
+
+
+_KEYWORDS = tuple(RoutingVariant.__annotations__)
+
+
+def checked(variant: Mapping[str, object]) -> dict[str, object]:
+    for key in variant:
+        if key not in _KEYWORDS:
+            raise TypeError(f"unexpected keyword {key!r}; those of routing are bias, {', '.join(_KEYWORDS)}")
+    return dict(variant)
+
+
+def route_votes(
+    votes: Tensor, iterations: int = 3, *, bias: Tensor | None = None, **variant: Unpack[RoutingVariant]
+) -> Tensor:
+    """Route votes that you have cast yourself, by agreement, in any of the forms that public code has.
+
+    Args:
+        votes: [batch, parents, children, dims]. More axes may follow the batch, and a permuted view is not copied.
+        iterations: At least 1, which gives all votes the same coupling.
+        bias: Added to each iteration's sums of votes, [parents, dims].
+        squash: A parent's length, from that of its sum, r. "sabour", the default, is r² / (1 + r²), "half" is
+            r² / (0.5 + r²), "exp" is 1 - exp(-r), and "unit" is 1.
+        softmax: Over the "parents", the default, or over the "children".
+        leaky: If true, the softmax has a further logit of zero.
+        agreement: The "dot" product of a vote and its parent, the default, or their "cosine".
+        accumulate: If false, an agreement replaces its logit, and is not added to it.
+        detach: If true, no gradient passes through the couplings.
+
+    Returns:
+        The squashed parents, [batch, parents, dims].
+
+    Raises:
+        ValueError: The shapes, types or devices do not fit, or a keyword has an unknown value.
+    """
+    output: Tensor = call("route_votes", votes, iterations, bias=bias, **checked(variant))
+    return output
+
 
 def dynamic_routing(
-    u: Tensor, weight: Tensor, iterations: int = 3, *, mask: Tensor | None = None, logits: Tensor | None = None
+    u: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    *,
+    mask: Tensor | None = None,
+    logits: Tensor | None = None,
+    bias: Tensor | None = None,
+    **variant: Unpack[RoutingVariant],
 ) -> Tensor:
     """Route child capsules to their parents by agreement, without storing the votes.
 
@@ -16,33 +74,49 @@ def dynamic_routing(
         u: The children, [batch, children, in_dims].
         weight: The matrices, [sets, parents, out_dims, in_dims]. Child n votes with set n % sets, so one set is shared
             by all children, and as many sets as children share nothing.
-        iterations: At least 1, which couples every child equally to all parents.
         mask: Booleans, [batch, children], false for padding.
         logits: In place of the first zeros, [batch, parents, children]. With them, the weight's `parents` may be 1.
+        iterations, bias, variant: As in `route_votes`.
 
     Returns:
-        The squashed parents, [batch, parents, out_dims]. Gradients pass through all iterations.
+        The squashed parents, [batch, parents, out_dims].
 
     Raises:
         ValueError: The shapes, types or devices do not fit.
     """
-    output: Tensor = call("dynamic_routing", u, weight, iterations, mask=mask, logits=logits)
+    output: Tensor = call(
+        "dynamic_routing", u, weight, iterations, mask=mask, logits=logits, bias=bias, **checked(variant)
+    )
     return output
 
 
-def conv_routing(u: Tensor, weight: Tensor, iterations: int = 3, *, stride: int = 1, padding: int = 0) -> Tensor:
-    """`dynamic_routing` in each window of a map.
+def conv_routing(
+    u: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    transposed: bool = False,
+    output_padding: Sizes = 0,
+    bias: Tensor | None = None,
+    **variant: Unpack[RoutingVariant],
+) -> Tensor:
+    """`dynamic_routing` in each window of a map. The shapes below have two axes, and a map may have one to three.
 
     Args:
         u: The children, [batch, height, width, types, in_dims].
-        weight: The matrices, [kernel, kernel, types, parents, out_dims, in_dims].
-        iterations: As in `dynamic_routing`.
-        stride, padding: As in a convolution. Padding casts no votes.
+        weight: The matrices, [kernel_height, kernel_width, types, parents, out_dims, in_dims].
+        stride, padding, dilation: As in a convolution. Padding votes with zeros.
+        transposed, output_padding: As in a transposed convolution, which enlarges the map.
+        iterations, bias, variant: As in `route_votes`.
 
     Returns:
         The squashed parents, [batch, out_height, out_width, parents, out_dims].
     """
-    output: Tensor = call("conv_routing", u, weight, iterations, stride, padding)
+    window = stride, padding, dilation, transposed, output_padding
+    output: Tensor = call("conv_routing", u, weight, iterations, *window, bias=bias, **checked(variant))
     return output
 
 

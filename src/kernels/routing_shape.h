@@ -13,6 +13,10 @@ struct RoutingShape {
   int64_t out_dims;
   int64_t iterations;
   int64_t sets = children;  // Of matrices. Child n votes with set n % T.
+
+  constexpr RoutingShape with_batch(int64_t samples) const {
+    return {samples, children, parents, in_dims, out_dims, iterations, sets};
+  }
 };
 
 // Whether enough children share a matrix that it is quicker to form no vote. The sizes may be symbolic.

@@ -10,37 +10,7 @@ import capsules
 import flashcaps
 import rules
 from helpers import relative_error
-
-
-def children_and_weight(batch, children, sets, parents, in_dims, out_dims):
-    scale = 0.7 * parents / (children * out_dims) ** 0.5
-    return [
-        capsules.squash(torch.randn(batch, children, in_dims)),
-        scale * torch.randn(sets, parents, out_dims, in_dims),
-    ]
-
-
-def shapes(count):
-    """As B, N, T, K, I, O. A child shares with none, a few or many others."""
-    torch.manual_seed(0)
-    draw = random.Random(0)
-    for _ in range(count):
-        sets, sharers = draw.randint(1, 20), draw.choice([1, 1, 2, 4, 9, 100])
-        sets = sets % 3 + 1 if sharers == 100 else sets
-        batch = draw.choice([1, 2, 3, 7, 16, 35, 70])
-        yield batch, sets * sharers, sets, draw.randint(2, 13), draw.randint(2, 40), draw.randint(3, 35)
-
-
-def results(route, tensors, second_order=False):
-    """The outputs, and the gradients of all inputs."""
-    tensors = [x.detach().requires_grad_() for x in tensors]
-    outputs = route(*tensors)
-    outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
-    seeds = [torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype) for y in outputs]
-    grads = torch.autograd.grad(outputs, tensors, seeds, create_graph=second_order)
-    if second_order:
-        grads = torch.autograd.grad(sum(grad.square().sum() for grad in grads), tensors)
-    return [*outputs, *grads]
+from routing_cases import children_and_weight, results, shapes
 
 
 def assert_matches(name, tensors, call=lambda rule, *x: rule(*x), second_order=False):
@@ -163,11 +133,14 @@ def test_the_twin_forms_no_vote_where_matrices_are_shared():
 def test_are_sound_operators():
     ops = torch.ops.flashcaps
     u, weight = children_and_weight(3, 8, 8, 4, 5, 6)
+    window = [2, 2, 1, 1, 1] * 2
     for operator, arguments in [
         (ops._vote_sums, [u, weight, torch.rand(3, 4, 8)]),
         (ops._vote_agreement, [u, weight, torch.rand(3, 4, 6)]),
         (ops._dynamic_routing_forward, [u, weight[:1].clone(), 2, torch.rand(3, 4, 8)]),
-        (ops._dynamic_routing_forward, [torch.rand(2, 3, 4, 2, 5), weight, 2, None, torch.rand(2, 6), [2, 2, 1]]),
+        (ops._dynamic_routing_forward, [torch.rand(2, 3, 4, 2, 5), weight, 2, None, torch.rand(2, 6), window]),
+        (ops._dynamic_routing_forward, [u, weight, 3, None, None, [], torch.rand(4, 6), 0b0111100]),
+        (ops._dynamic_routing_forward, [torch.rand(2, 3, 5, 4, 6).transpose(1, 3), None, 3]),
     ]:
         leaves = tuple(x.requires_grad_() if torch.is_tensor(x) else x for x in arguments)
         assert set(torch.library.opcheck(operator.default, leaves).values()) == {"SUCCESS"}

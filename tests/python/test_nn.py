@@ -38,6 +38,25 @@ CASES = {
     "dynamic": lambda: (nn.DynamicRouting(6, 4, 3, 5), [torch.randn(3, 6, 4) / 3]),
     "shared": lambda: (nn.DynamicRouting(8, 4, 3, 5, sets=2), [torch.randn(3, 8, 4) / 3, torch.rand(3, 8) < 0.7]),
     "windows": lambda: (nn.ConvDynamicRouting(2, 4, 3, 5, 3, stride=2, padding=1), [torch.randn(3, 4, 5, 2, 4) / 3]),
+    "primary-volume": lambda: (nn.PrimaryCapsules(2, 3, 4, (3, 1, 2), as_map=True), [torch.randn(3, 2, 4, 2, 3)]),
+    "dialect": lambda: (
+        nn.DynamicRouting(6, 4, 3, 5, bias=torch.randn(3, 5) / 4, squash="exp", softmax="children", leaky=True),
+        [torch.randn(3, 6, 4) / 3],
+    ),
+    "shared-cosine": lambda: (
+        nn.DynamicRouting(8, 4, 3, 5, sets=2, agreement="cosine", accumulate=False),
+        [torch.randn(3, 8, 4) / 3],
+    ),
+    "windows-of-a-line": lambda: (nn.ConvDynamicRouting(2, 4, 3, 5, (3,), dilation=2), [torch.randn(3, 7, 2, 4) / 3]),
+    "windows-transposed": lambda: (
+        nn.ConvDynamicRouting(2, 4, 3, 5, (3, 2), 2, transposed=True, sets=1, bias=True),
+        [torch.randn(3, 2, 3, 2, 4) / 3],
+    ),
+    "convolved": lambda: (nn.ConvCapsules(2, 4, 3, 5, 3, 2, 1, sets=1, bias=True), [torch.randn(3, 4, 5, 2, 4) / 3]),
+    "convolved-volume": lambda: (
+        nn.ConvCapsules(2, 4, 3, 5, (2, 2, 2), 2, transposed=True, agreement="cosine"),
+        [torch.randn(3, 2, 1, 2, 2, 4) / 3],
+    ),
     "self": lambda: (nn.SelfRouting(6, 4, 3, 5), [torch.randn(3, 6, 4), torch.rand(3, 6)]),
     "self-shared": lambda: (nn.SelfRouting(8, 4, 3, 5, sets=2), [torch.randn(3, 8, 4), torch.rand(3, 8)]),
     "inverted": lambda: (nn.InvertedRouting(6, 4, 3, 5), [torch.randn(3, 6, 4)]),

@@ -1,15 +1,42 @@
 """Layers that route vector capsules."""
 
+from typing import Any, Unpack
+
 import torch
 from torch import Tensor, nn
 
 from flashcaps._libraries import call
-from flashcaps._routing import SelfRouted, conv_routing, dynamic_routing, inverted_routing, self_routing
+from flashcaps._routing import RoutingVariant, SelfRouted, checked, dynamic_routing, inverted_routing, self_routing
 
 
-def _draw_vote_weights(weight: Tensor, children: int, parents: int) -> None:
-    """So that parents start neither near zero nor saturated, whatever the shapes."""
-    nn.init.normal_(weight, std=torch.ops.flashcaps._vote_weight_deviation(children, parents, weight.shape[-2], False))
+def vote_deviation(children: int, parents: int, out_dims: int) -> float:
+    """Of first weights at which parents start neither near zero nor saturated, whatever the shapes."""
+    return float(torch.ops.flashcaps._vote_weight_deviation(children, parents, out_dims, False))
+
+
+class Agreeing(nn.Module):
+    """A layer of dynamic routing, which holds the keywords of `route_votes`."""
+
+    iterations: int
+    variant: dict[str, object] = {}  # noqa: RUF012 (it is replaced, never changed)
+    has_bias = False
+
+    def hold(
+        self, iterations: int, bias: bool | Tensor | None, shape: tuple[int, int], variant: RoutingVariant
+    ) -> None:
+        """A tensor gives the bias its first values."""
+        self.iterations, self.variant = iterations, checked(variant)
+        self.has_bias = bias is not None and bias is not False
+        if self.has_bias:
+            self.bias = nn.Parameter(bias.detach().clone() if isinstance(bias, Tensor) else torch.zeros(shape))
+        call("route_votes", torch.empty(0, shape[0], 1, shape[1], device="meta"), iterations, **self.variant)
+
+    def keywords(self) -> dict[str, Any]:
+        return {"bias": self.bias if self.has_bias else None, **self.variant}
+
+    def keywords_repr(self) -> str:
+        shown = self.variant | ({"bias": True} if self.has_bias else {})
+        return "".join(f", {key}={value!r}" for key, value in shown.items())
 
 
 class _Voting(nn.Module):
@@ -23,7 +50,7 @@ class _Voting(nn.Module):
         self.weight = nn.Parameter(torch.empty(sets or children, parents, out_dims, in_dims))
 
     def reset_parameters(self) -> None:
-        _draw_vote_weights(self.weight, self.child_count, self.weight.shape[1])
+        nn.init.normal_(self.weight, std=vote_deviation(self.child_count, *self.weight.shape[1:3]))
 
     def extra_repr(self) -> str:
         sets, parents, out_dims, in_dims = self.weight.shape
@@ -32,65 +59,47 @@ class _Voting(nn.Module):
         return f"children={self.child_count}, {in_dims=}, {parents=}, {out_dims=}{iterations}{sharing}"
 
 
-class DynamicRouting(_Voting):
-    """`flashcaps.dynamic_routing` with its weights.
+class DynamicRouting(_Voting, Agreeing):
+    """`flashcaps.dynamic_routing` with its weights. With `bias=True`, it learns one.
 
     With `sets`, child n votes with the matrices of set n % sets. The layer then takes any multiple of that many
     children, and `children` is their usual number.
     """
 
     def __init__(
-        self, children: int, in_dims: int, parents: int, out_dims: int, iterations: int = 3, *, sets: int | None = None
+        self,
+        children: int,
+        in_dims: int,
+        parents: int,
+        out_dims: int,
+        iterations: int = 3,
+        *,
+        sets: int | None = None,
+        bias: bool | Tensor | None = False,
+        **variant: Unpack[RoutingVariant],
     ) -> None:
         super().__init__(children, in_dims, parents, out_dims, sets)
-        self.iterations = iterations
         self.reset_parameters()
+        self.hold(iterations, bias, (parents, out_dims), variant)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if self.has_bias:
+            nn.init.zeros_(self.bias)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self.keywords_repr()
 
     def forward(self, u: Tensor, mask: Tensor | None = None, logits: Tensor | None = None) -> Tensor:
         """[batch, children, in_dims] -> [batch, parents, out_dims]. `mask` and `logits` are the operator's."""
-        return dynamic_routing(u, self.weight, self.iterations, mask=mask, logits=logits)
+        return dynamic_routing(u, self.weight, self.iterations, mask=mask, logits=logits, **self.keywords())
 
     def couplings(self, u: Tensor, mask: Tensor | None = None, logits: Tensor | None = None) -> Tensor:
-        """The last iteration's, [batch, parents, children]; a child's sum to one. This may store the votes."""
-        couplings: Tensor = call("_dynamic_couplings", u, self.weight, self.iterations, mask=mask, logits=logits)
+        """The last iteration's, [batch, parents, children]. This may store the votes."""
+        couplings: Tensor = call(
+            "_dynamic_couplings", u, self.weight, self.iterations, mask=mask, logits=logits, **self.keywords()
+        )
         return couplings
-
-
-class ConvDynamicRouting(nn.Module):
-    """`flashcaps.conv_routing` with its weights: dynamic routing in each window of a map."""
-
-    def __init__(
-        self,
-        in_types: int,
-        in_dims: int,
-        out_types: int,
-        out_dims: int,
-        kernel_size: int,
-        stride: int = 1,
-        padding: int = 0,
-        iterations: int = 3,
-    ) -> None:
-        super().__init__()
-        self.stride, self.padding, self.iterations = stride, padding, iterations
-        self.weight = nn.Parameter(torch.empty(kernel_size, kernel_size, in_types, out_types, out_dims, in_dims))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        _draw_vote_weights(self.weight, self.weight.shape[:3].numel(), self.weight.shape[3])
-
-    def forward(self, u: Tensor) -> Tensor:
-        """[batch, height, width, in_types, in_dims] -> [batch, out_height, out_width, out_types, out_dims]"""
-        return conv_routing(u, self.weight, self.iterations, stride=self.stride, padding=self.padding)
-
-    def couplings(self, u: Tensor) -> Tensor:
-        """[batch, out_height, out_width, out_types, kernel_size × kernel_size × in_types]. This stores the votes."""
-        couplings: Tensor = call("_conv_couplings", u, self.weight, self.iterations, self.stride, self.padding)
-        return couplings
-
-    def extra_repr(self) -> str:
-        kernel_size, _, in_types, out_types, out_dims, in_dims = self.weight.shape
-        window = f"{kernel_size=}, stride={self.stride}, padding={self.padding}"
-        return f"{in_types=}, {in_dims=}, {out_types=}, {out_dims=}, {window}, iterations={self.iterations}"
 
 
 class SelfRouting(_Voting):

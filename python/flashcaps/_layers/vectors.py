@@ -1,12 +1,14 @@
 """Layers of vector capsules."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from flashcaps._layers.windows import kernel_of
 from flashcaps._libraries import call
+from flashcaps._routing import Sizes
 
 
 class Squash(nn.Module):
@@ -19,20 +21,39 @@ class Squash(nn.Module):
 
 
 class PrimaryCapsules(nn.Module):
-    """A convolution whose outputs at each position are `types` capsules of `dims`."""
+    """A convolution whose outputs at each position are `types` capsules of `dims`.
+
+    A `kernel_size` of one, two or three sizes gives the map that many axes, and a plain number gives it two.
+    """
+
+    as_map = False
 
     def __init__(
-        self, in_channels: int, types: int, dims: int, kernel_size: int, stride: int = 1, padding: int = 0
+        self,
+        in_channels: int,
+        types: int,
+        dims: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        *,
+        dilation: Sizes = 1,
+        as_map: bool = False,
     ) -> None:
         super().__init__()
-        self.dims = dims
-        self.conv = nn.Conv2d(in_channels, types * dims, kernel_size, stride, padding)
+        self.dims, self.as_map = dims, as_map
+        kernel = kernel_of(kernel_size)
+        convolution: Callable[..., nn.Module] = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(kernel) - 1]
+        self.conv = convolution(in_channels, types * dims, kernel, stride, padding, dilation)
         self.squash = Squash()
 
     def forward(self, features: Tensor) -> Tensor:
-        """[batch, in_channels, H, W] -> [batch, height × width × types, dims], squashed."""
-        capsules: Tensor = self.squash(self.conv(features).permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, self.dims)))
-        return capsules
+        """[batch, in_channels, H, W] -> [batch, height × width × types, dims], squashed.
+
+        With `as_map`, they are [batch, height, width, types, dims].
+        """
+        capsules: Tensor = self.squash(self.conv(features).movedim(1, -1).unflatten(-1, (-1, self.dims)))
+        return capsules if self.as_map else capsules.flatten(1, -2)
 
 
 class Decoder(nn.Module):

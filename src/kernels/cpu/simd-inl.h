@@ -78,14 +78,18 @@ struct Pack {
   HWY_INLINE Pack max(const Pack& other) const {
     return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Max(parts[i], other.parts[i]); });
   }
+  HWY_INLINE Pack sqrt() const {
+    return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::Sqrt(parts[i]); });
+  }
   // *this + a × b
   HWY_INLINE Pack plus_product(const Pack& a, const Pack& b) const {
     return from([&](int i) FLASHCAPS_INLINE_LAMBDA { return hn::MulAdd(a.parts[i], b.parts[i], parts[i]); });
   }
 };
 
-// e^x for x ≤ 0, or with kMinusOne e^x - 1, to about 1e-6 of itself. Below e^-40 counts as zero, which keeps later
-// products out of the slow subnormal range. Highway's Exp covers the whole range, in twice the instructions.
+// e^x for x ≤ 0 (in fact up to 88), or with kMinusOne e^x - 1, to about 1e-6 of itself. Below e^-40 counts as zero,
+// which keeps later products out of the slow subnormal range. Highway's Exp covers the whole range, in twice the
+// instructions.
 template <bool kMinusOne = false, int kVectors>
 HWY_INLINE Pack<kVectors> exp_of_negative(const Pack<kVectors>& x) {
   using P = Pack<kVectors>;

@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/squash.h"
 #include "ops/cuda_launch.h"
-#include "ops/dynamic_routing/dynamic_routing.h"
+#include "ops/dynamic_routing/fused.h"
 
 namespace flashcaps::ops {
 namespace {
@@ -20,10 +20,9 @@ cuda::ParentVectors parent_vectors(const DeviceVotes& votes, const at::Tensor& s
 
 }  // namespace
 
-TensorPair dynamic_routing_forward_cuda(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
-                                        const OptionalTensor& logits, const OptionalTensor& norm,
-                                        at::IntArrayRef window) {
-  const auto [output, sums] = empty_routing_outputs(u, weight, iterations, logits, norm, window);
+RoutingOutputs routing_forward_cuda(const RoutingInputs& inputs) {
+  const auto& [u, weight, iterations] = std::tie(inputs.u, inputs.weight, inputs.iterations);
+  const auto [output, sums, softmax] = empty_routing_outputs(inputs);
   const DeviceVotes votes(u, weight);
   // A logit is its vote's product with the sum of the earlier outputs.
   const at::Tensor earlier = votes.empty_vectors(1);
@@ -37,13 +36,12 @@ TensorPair dynamic_routing_forward_cuda(const at::Tensor& u, const at::Tensor& w
                         values_of(earlier), step == 0},
            u.device());
   }
-  return {output, sums};
+  return {output, sums, softmax};
 }
 
-RoutingGradients dynamic_routing_backward_cuda(const at::Tensor& grad_output, const at::Tensor& u,
-                                               const at::Tensor& weight, const at::Tensor& sums,
-                                               const OptionalTensor& /*logits*/, const OptionalTensor& /*norm*/,
-                                               at::IntArrayRef /*window*/) {
+RoutingGradients routing_backward_cuda(const RoutingInputs& inputs, const at::Tensor& grad_output,
+                                       const at::Tensor& sums, const at::Tensor& /*softmax*/) {
+  const auto& [u, weight] = std::tie(inputs.u, inputs.weight);
   check_shape("dynamic_routing", "a gradient", grad_output, sums.sym_sizes().slice(1));
   const DeviceVotes votes(u, weight);
   const at::Tensor dense_sums = sums.contiguous();
@@ -72,12 +70,12 @@ RoutingGradients dynamic_routing_backward_cuda(const at::Tensor& grad_output, co
            u.device());
     partial = votes.partial_sums(grad_logits);
   }
-  return std::tuple_cat(votes.gradients(scales, vectors), std::tuple(u.new_empty({0}), u.new_empty({0})));
+  const auto [grad_u, grad_weight] = votes.gradients(scales, vectors);
+  return {grad_u, u.new_empty({0}), grad_weight, u.new_empty({0}), u.new_empty({0})};
 }
 
 TORCH_LIBRARY_IMPL(flashcaps, CUDA, library) {
-  library.impl("_dynamic_routing_forward", &dynamic_routing_forward_cuda);
-  library.impl("_dynamic_routing_backward", &dynamic_routing_backward_cuda);
+  implement_routing<routing_forward_cuda, routing_backward_cuda>(library);
 }
 
 }  // namespace flashcaps::ops

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "kernels/routing_form.h"
 #include "ops/support.h"
 #include "ops/votes/votes.h"
 
@@ -22,15 +23,26 @@ double vote_weight_deviation(int64_t children, int64_t parents, int64_t out_dims
 
 // Of one type and device.
 struct RoutingInputs {
-  at::Tensor u;       // [B,N,I]; with a window, [B,H,W,types,I]
+  at::Tensor u;       // [B,N,I]; with a window, [B,the map's axes,types,I]; without a weight, votes [B,places,K,N,O]
   at::Tensor weight;  // [T,K,O,I]
   int64_t iterations;
-  std::optional<at::Tensor> logits;  // [B,K,N]
-  std::optional<at::Tensor> norm;    // [2,O]: a layer norm's gain and bias, which make it inverted routing
-  std::vector<int64_t> window;       // Its side, stride and padding. Each window is a sample.
+  OptionalTensor logits;                    // [B,K,N]
+  OptionalTensor norm;                      // [2,O]: a layer norm's gain and bias, which make it inverted routing
+  std::vector<kernels::WindowAxis> window;  // Each window, or each place, is a sample.
+  OptionalTensor bias;                      // [K,O]
+  kernels::RoutingForm form;
+  // [B,N], false for children that a softmax over them must leave out. Only the twin takes it.
+  OptionalTensor mask;
 
+  bool accumulates() const { return form.accumulate && !norm; }
+  // B, K and O of the output.
+  std::array<c10::SymInt, 3> output_shape() const;
   // Each window as a row of u.
   RoutingInputs unfolded() const;
+
+  // Those that have gradients: u, logits, weight, norm and bias, undefined if absent. The first two have samples.
+  std::vector<at::Tensor> tensors() const;
+  RoutingInputs with(const std::vector<at::Tensor>& tensors) const;
 };
 
 struct Routed {
@@ -41,31 +53,17 @@ struct Routed {
 // The definition of the operator. It is plain ATen, unless it may fuse its contractions.
 Routed routing_twin(const RoutingInputs& inputs, bool with_couplings = false, bool may_fuse = false);
 
+// Converts the inputs' types, and chooses between the kernels and the twin. It gives the output, or else the couplings.
+at::Tensor route(const char* name, RoutingInputs inputs, bool gives_couplings);
+// The same with the variant's options.
+at::Tensor route(const char* name, RoutingInputs inputs, const RoutingVariant& variant, bool gives_couplings);
+
+// conv_routing(), or its couplings [B,the result's axes,K,taps × types].
+at::Tensor route_windows(bool gives_couplings, const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
+                         at::IntArrayRef stride, at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
+                         at::IntArrayRef output_padding, const RoutingVariant& variant);
+
 // The couplings of self-routing, [B,K,N].
 at::Tensor self_couplings(const at::Tensor& u, const at::Tensor& route, const at::Tensor& bias);
-
-// The fused operators, through the dispatcher. The forward gives the output and every iteration's sums [R,B,K,O]. The
-// backward gives the gradients of u, weight, logits and norm, with an empty tensor for each that is absent.
-using RoutingGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
-TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
-                                   const OptionalTensor& logits, const OptionalTensor& norm, at::IntArrayRef window);
-RoutingGradients dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                          const at::Tensor& sums, const OptionalTensor& logits,
-                                          const OptionalTensor& norm, at::IntArrayRef window);
-
-// The same on the CUDA kernels, which the host runs for CPU tensors. They take T = N, and none of the last three.
-decltype(dynamic_routing_forward) dynamic_routing_forward_cuda;
-decltype(dynamic_routing_backward) dynamic_routing_backward_cuda;
-// Uninitialised results, for the back ends.
-decltype(dynamic_routing_forward) empty_routing_outputs;
-decltype(dynamic_routing_backward) empty_routing_gradients;
-
-// `sums` is as the forward gives it.
-inline kernels::RoutingShape routing_shape(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& sums) {
-  return {sums.size(1),   u.dim() == 3 ? u.size(1) : weight.size(0),
-          weight.size(1), weight.size(3),
-          weight.size(2), sums.size(0),
-          weight.size(0)};
-}
 
 }  // namespace flashcaps::ops

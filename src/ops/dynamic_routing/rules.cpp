@@ -1,57 +1,18 @@
-// The public rules for vector capsules: their checks, and the choice between the kernels and the twin.
+// The public rules for vector capsules, with their checks.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
 #include "kernels/vote_shape.h"
-#include "ops/back_ends.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
-#include "ops/in_pieces.h"
 #include "ops/support.h"
 
 namespace flashcaps {
 namespace ops {
 namespace {
 
-at::Tensor twin_in_pieces(const RoutingInputs& inputs) {
-  const RoutingInputs call = inputs.unfolded();
-  const auto work = [iterations = call.iterations](const std::vector<at::Tensor>& x) {
-    return routing_twin({x[0], x[2], iterations, if_defined(x[1]), if_defined(x[3])}).output;
-  };
-  return in_pieces(work, {call.u, call.logits.value_or(at::Tensor()), call.weight, call.norm.value_or(at::Tensor())}, 2,
-                   stored_vote_floats(call.u, call.weight));
-}
-
-at::Tensor fused_or_twin(const RoutingInputs& inputs) {
-  const std::array all{inputs.u, inputs.weight, inputs.logits.value_or(at::Tensor()),
-                       inputs.norm.value_or(at::Tensor())};
-  if (!is_fused(all) || inputs.u.sym_numel() == 0 || inputs.weight.sym_numel() == 0) return twin_in_pieces(inputs);
-  const bool on_cpu = is_fused_on_cpu(all);
-  RoutingInputs call = on_cpu ? inputs : inputs.unfolded();
-  if (call.window.empty()) call.weight = weight_for_kernels(call.u, call.weight);
-  const bool is_shared = call.window.empty() && call.weight.sym_size(0) != call.u.sym_size(1);
-  if (on_cpu ? call.logits && !is_shared : call.logits || call.norm || is_shared)
-    return routing_twin(call, false, true).output;
-  return std::get<0>(
-      dynamic_routing_forward(call.u, call.weight, call.iterations, call.logits, call.norm, call.window));
-}
-
-// The output, or else the couplings.
-at::Tensor route(const char* name, RoutingInputs inputs, bool gives_couplings) {
-  TORCH_CHECK_VALUE(inputs.iterations >= 1, name, ": expected iterations of at least 1, got ", inputs.iterations);
-  const auto [type, result_type] =
-      routing_types(name, {inputs.u, inputs.weight, inputs.logits.value_or(inputs.u), inputs.norm.value_or(inputs.u)});
-  const NoAutocast no_autocast;
-  inputs.u = inputs.u.to(type);
-  inputs.weight = inputs.weight.to(type);
-  for (OptionalTensor* input : {&inputs.logits, &inputs.norm}) {
-    if (*input) *input = (*input)->to(type);
-  }
-  return (gives_couplings ? routing_twin(inputs, true).couplings : fused_or_twin(inputs)).to(result_type);
-}
-
 template <bool kCouplings>
 at::Tensor route_dynamic(const at::Tensor& u, const at::Tensor& weight, int64_t iterations, const OptionalTensor& mask,
-                         const OptionalTensor& logits) {
+                         const OptionalTensor& logits, const RoutingVariant& variant) {
   constexpr const char* kName = "dynamic_routing";
   check_votes(kName, u, weight);
   RoutingInputs inputs{u, weight, iterations, logits};
@@ -60,34 +21,25 @@ at::Tensor route_dynamic(const at::Tensor& u, const at::Tensor& weight, int64_t 
       inputs.weight = weight.expand_symint({-1, logits->sym_size(1), -1, -1});
     check_shape(kName, "logits", *logits, {u.sym_size(0), inputs.weight.sym_size(1), u.sym_size(1)});
   }
-  if (!mask) return route(kName, inputs, kCouplings);
+  if (!mask) return route(kName, inputs, variant, kCouplings);
   check_shape(kName, "mask", *mask, u.sym_sizes().slice(0, 2));
   TORCH_CHECK_VALUE(mask->scalar_type() == at::kBool && mask->device() == u.device(), kName,
                     ": expected a mask of booleans on u's device, got ", mask->scalar_type(), " on ", mask->device());
   // Padding may hold anything, and its logits are often infinite.
   inputs.u = u.where(mask->unsqueeze(-1), 0);
   if (logits) inputs.logits = logits->where(mask->unsqueeze(1), 0);
-  const at::Tensor result = route(kName, inputs, kCouplings);
+  if (variant.softmax == "children") inputs.mask = mask;
+  const at::Tensor result = route(kName, inputs, variant, kCouplings);
   return kCouplings ? result * mask->unsqueeze(1) : result;
 }
 
 template <bool kCouplings>
-at::Tensor route_windows(const at::Tensor& u, const at::Tensor& weight, int64_t iterations, int64_t stride,
-                         int64_t padding) {
-  TORCH_CHECK_VALUE(stride >= 1 && padding >= 0,
-                    "conv_routing: expected a stride of at least 1 and a padding of at least 0, got ", stride, " and ",
-                    padding);
-  TORCH_CHECK_VALUE(
-      u.dim() == 5 && weight.dim() == 6 && weight.size(0) > 0 && weight.size(0) == weight.size(1) &&
-          u.sym_size(3) == weight.sym_size(2) && u.sym_size(4) == weight.sym_size(5) &&
-          u.sym_size(1) + 2 * padding >= weight.size(0) && u.sym_size(2) + 2 * padding >= weight.size(0),
-      "conv_routing: expected u [batch, height, width, types, in_dims], when padded no smaller than weight "
-      "[kernel, kernel, types, parents, out_dims, in_dims], got shapes ",
-      u.sym_sizes(), " and ", weight.sym_sizes());
-  const auto windows = [&](int axis) { return (u.sym_size(axis) + 2 * padding - weight.size(0)) / stride + 1; };
-  return route("conv_routing", {u, weight.flatten(0, 2), iterations, {}, {}, {weight.size(0), stride, padding}},
-               kCouplings)
-      .unflatten_symint(0, {u.sym_size(0), windows(1), windows(2)});
+at::Tensor route_given(const at::Tensor& votes, int64_t iterations, const RoutingVariant& variant) {
+  TORCH_CHECK_VALUE(votes.dim() >= 4, "route_votes: expected votes [batch, parents, children, dims], got shape ",
+                    votes.sym_sizes());
+  const at::Tensor by_place = votes.dim() == 4 ? votes.unsqueeze(1) : votes.flatten(1, -4);
+  const at::Tensor result = route("route_votes", {by_place, {}, iterations}, variant, kCouplings);
+  return votes.dim() == 4 ? result : result.unflatten_symint(0, votes.sym_sizes().slice(0, votes.dim() - 3));
 }
 
 template <bool kCouplings>
@@ -99,6 +51,41 @@ at::Tensor route_inverted(const at::Tensor& u, const at::Tensor& weight, const a
   check_shape(kName, "bias", bias, {weight.sym_size(2)});
   routing_types(kName, {gain, bias});
   return route(kName, {u, weight, iterations, {}, at::stack({gain, bias})}, kCouplings);
+}
+
+// Defines the operator `name`, whose last arguments are the fields of a RoutingVariant.
+template <class... Arguments, class Rule>
+void define_with_variant(torch::Library& library, const std::string& name, const std::string& arguments,
+                         Rule /*rule*/) {
+  const std::string schema = name + "(" + arguments +
+                             ", str squash='sabour', Tensor? bias=None, str softmax='parents', bool leaky=False, "
+                             "str agreement='dot', bool accumulate=True, bool detach=False) -> Tensor";
+  library.def(schema.c_str(), [](Arguments... first, std::string squash, const OptionalTensor& bias,
+                                 std::string softmax, bool leaky, std::string agreement, bool accumulate, bool detach) {
+    return Rule()(first..., RoutingVariant{std::move(squash), bias, std::move(softmax), leaky, std::move(agreement),
+                                           accumulate, detach});
+  });
+}
+
+template <bool kCouplings>
+void define_routing(torch::Library& library) {
+  using Tensor = const at::Tensor&;
+  using Sizes = at::IntArrayRef;
+  const auto name = [](const std::string& rule) { return kCouplings ? "_" + rule + "_couplings" : rule + "_routing"; };
+  define_with_variant<Tensor, Tensor, int64_t, const OptionalTensor&, const OptionalTensor&>(
+      library, name("dynamic"), "Tensor u, Tensor weight, int iterations=3, *, Tensor? mask=None, Tensor? logits=None",
+      [](const auto&... all) { return route_dynamic<kCouplings>(all...); });
+  define_with_variant<Tensor, Tensor, int64_t, Sizes, Sizes, Sizes, bool, Sizes>(
+      library, name("conv"),
+      "Tensor u, Tensor weight, int iterations=3, int[1] stride=1, int[1] padding=0, int[1] dilation=1, "
+      "bool transposed=False, int[1] output_padding=0, *",
+      [](const auto&... all) { return route_windows(kCouplings, all...); });
+  define_with_variant<Tensor, int64_t>(library, kCouplings ? "_vote_couplings" : "route_votes",
+                                       "Tensor votes, int iterations=3, *",
+                                       [](const auto&... all) { return route_given<kCouplings>(all...); });
+  library.def(
+      (name("inverted") + "(Tensor u, Tensor weight, Tensor gain, Tensor bias, int iterations=2) -> Tensor").c_str(),
+      &route_inverted<kCouplings>);
 }
 
 }  // namespace
@@ -114,13 +101,20 @@ at::Tensor self_couplings(const at::Tensor& u, const at::Tensor& route, const at
 }  // namespace ops
 
 at::Tensor dynamic_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
-                           const std::optional<at::Tensor>& mask, const std::optional<at::Tensor>& logits) {
-  return ops::route_dynamic<false>(u, weight, iterations, mask, logits);
+                           const std::optional<at::Tensor>& mask, const std::optional<at::Tensor>& logits,
+                           const RoutingVariant& variant) {
+  return ops::route_dynamic<false>(u, weight, iterations, mask, logits, variant);
 }
 
-at::Tensor conv_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations, int64_t stride,
-                        int64_t padding) {
-  return ops::route_windows<false>(u, weight, iterations, stride, padding);
+at::Tensor route_votes(const at::Tensor& votes, int64_t iterations, const RoutingVariant& variant) {
+  return ops::route_given<false>(votes, iterations, variant);
+}
+
+at::Tensor conv_routing(const at::Tensor& u, const at::Tensor& weight, int64_t iterations, at::IntArrayRef stride,
+                        at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
+                        at::IntArrayRef output_padding, const RoutingVariant& variant) {
+  return ops::route_windows(false, u, weight, iterations, stride, padding, dilation, transposed, output_padding,
+                            variant);
 }
 
 at::Tensor inverted_routing(const at::Tensor& u, const at::Tensor& weight, const at::Tensor& gain,
@@ -150,15 +144,8 @@ SelfRouted self_routing(const at::Tensor& u, const at::Tensor& activation, const
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
-  const auto define = [&](const std::string& rule, const std::string& arguments, auto* output, auto* couplings) {
-    const std::string signature = "(Tensor u, Tensor weight, " + arguments + ") -> Tensor";
-    library.def((rule + "_routing" + signature).c_str(), output);
-    library.def(("_" + rule + "_couplings" + signature).c_str(), couplings);
-  };
-  define("dynamic", "int iterations=3, *, Tensor? mask=None, Tensor? logits=None", &dynamic_routing,
-         &ops::route_dynamic<true>);
-  define("conv", "int iterations=3, int stride=1, int padding=0", &conv_routing, &ops::route_windows<true>);
-  define("inverted", "Tensor gain, Tensor bias, int iterations=2", &inverted_routing, &ops::route_inverted<true>);
+  ops::define_routing<false>(library);
+  ops::define_routing<true>(library);
   library.def("self_routing(Tensor u, Tensor activation, Tensor weight, Tensor route, Tensor bias) -> (Tensor, Tensor)",
               [](const at::Tensor& u, const at::Tensor& activation, const at::Tensor& weight, const at::Tensor& route,
                  const at::Tensor& bias) {

@@ -1,42 +1,57 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
-#include "ops/dynamic_routing/dynamic_routing.h"
-#include "ops/support.h"
+#include "ops/dynamic_routing/fused.h"
 
 namespace flashcaps::ops {
 
-TensorPair empty_routing_outputs(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
-                                 const OptionalTensor& /*logits*/, const OptionalTensor& /*norm*/,
-                                 at::IntArrayRef window) {
-  c10::SymInt samples = u.sym_size(0);
-  for (int axis = 1; !window.empty() && axis <= 2; ++axis)
-    samples *= (u.sym_size(axis) + 2 * window[2] - window[0]) / window[1] + 1;
-  return {u.new_empty_symint({samples, weight.sym_size(1), weight.sym_size(2)}),
-          u.new_empty_symint({iterations, samples, weight.sym_size(1), weight.sym_size(2)})};
+std::vector<int64_t> window_as_integers(const std::vector<kernels::WindowAxis>& window) {
+  std::vector<int64_t> integers;
+  for (const auto& [kernel, stride, dilation, before, after] : window)
+    integers.insert(integers.end(), {kernel, stride, dilation, before, after});
+  return integers;
 }
 
-RoutingGradients empty_routing_gradients(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                         const at::Tensor& sums, const OptionalTensor& logits,
-                                         const OptionalTensor& norm, at::IntArrayRef /*window*/) {
-  check_shape("dynamic_routing", "a gradient", grad_output, sums.sym_sizes().slice(1));
+std::vector<kernels::WindowAxis> window_of_integers(at::IntArrayRef integers) {
+  std::vector<kernels::WindowAxis> window;
+  for (; integers.size() >= 5; integers = integers.slice(5))
+    window.push_back({integers[0], integers[1], integers[2], integers[3], integers[4]});
+  return window;
+}
+
+RoutingOutputs empty_routing_outputs(const RoutingInputs& inputs) {
+  const auto [samples, parents, dims] = inputs.output_shape();
+  const c10::SymInt traced = inputs.weight.defined() ? samples : 0;
+  return {inputs.u.new_empty_symint({samples, parents, dims}),
+          inputs.u.new_empty_symint({inputs.iterations, traced, parents, dims}),
+          inputs.u.new_empty_symint(
+              {inputs.iterations, inputs.form.over_children ? traced : 0, parents, int64_t{kernels::kSoftmaxFields}})};
+}
+
+RoutingGradients empty_routing_gradients(const RoutingInputs& inputs, const at::Tensor& grad_output,
+                                         const at::Tensor& /*sums*/, const at::Tensor& /*softmax*/) {
+  check_shape("dynamic_routing", "a gradient", grad_output, inputs.output_shape());
   const auto like = [&](const OptionalTensor& input) {
-    return input ? u.new_empty_symint(input->sym_sizes()) : u.new_empty({0});
+    return input ? inputs.u.new_empty_symint(input->sym_sizes()) : inputs.u.new_empty({0});
   };
-  return {like(u), like(weight), like(logits), like(norm)};
+  // The gradients of given votes lie as those do.
+  return {inputs.weight.defined() ? like(inputs.u) : at::empty_like(inputs.u), like(inputs.logits),
+          like(if_defined(inputs.weight)), like(inputs.norm), like(inputs.bias)};
 }
 
-TensorPair dynamic_routing_forward(const at::Tensor& u, const at::Tensor& weight, int64_t iterations,
-                                   const OptionalTensor& logits, const OptionalTensor& norm, at::IntArrayRef window) {
-  static const auto op = find_operator<decltype(dynamic_routing_forward)>("flashcaps::_dynamic_routing_forward");
-  return op.call(u, weight, iterations, logits, norm, window);
+RoutingOutputs fused_routing_forward(const RoutingInputs& inputs) {
+  static const auto op =
+      find_operator<decltype(as_forward_operator<fused_routing_forward>)>("flashcaps::_dynamic_routing_forward");
+  return op.call(inputs.u, if_defined(inputs.weight), inputs.iterations, inputs.logits, inputs.norm,
+                 window_as_integers(inputs.window), inputs.bias, inputs.form.code());
 }
 
-RoutingGradients dynamic_routing_backward(const at::Tensor& grad_output, const at::Tensor& u, const at::Tensor& weight,
-                                          const at::Tensor& sums, const OptionalTensor& logits,
-                                          const OptionalTensor& norm, at::IntArrayRef window) {
-  static const auto op = find_operator<decltype(dynamic_routing_backward)>("flashcaps::_dynamic_routing_backward");
-  return op.call(grad_output, u, weight, sums, logits, norm, window);
+RoutingGradients fused_routing_backward(const RoutingInputs& inputs, const at::Tensor& grad_output,
+                                        const at::Tensor& sums, const at::Tensor& softmax) {
+  static const auto op =
+      find_operator<decltype(as_backward_operator<fused_routing_backward>)>("flashcaps::_dynamic_routing_backward");
+  return op.call(grad_output, sums, softmax, inputs.u, if_defined(inputs.weight), inputs.logits, inputs.norm,
+                 window_as_integers(inputs.window), inputs.bias, inputs.form.code());
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
@@ -44,14 +59,16 @@ TORCH_LIBRARY_FRAGMENT(flashcaps, library) {
               &vote_weight_deviation);
   library.def("_squash(Tensor s) -> Tensor", &squash);
   library.def(
-      "_dynamic_routing_forward(Tensor u, Tensor weight, int iterations, Tensor? logits=None, Tensor? norm=None, "
-      "int[] window=[]) -> (Tensor, Tensor)");
+      "_dynamic_routing_forward(Tensor u, Tensor? weight, int iterations, Tensor? logits=None, Tensor? norm=None, "
+      "int[] window=[], Tensor? bias=None, int form=0) -> (Tensor, Tensor, Tensor)");
   library.def(
-      "_dynamic_routing_backward(Tensor grad_output, Tensor u, Tensor weight, Tensor sums, Tensor? logits, Tensor? "
-      "norm, "
-      "int[] window) -> (Tensor, Tensor, Tensor, Tensor)");
-  library.impl("_dynamic_routing_forward", c10::kMeta, &empty_routing_outputs);
-  library.impl("_dynamic_routing_backward", c10::kMeta, &empty_routing_gradients);
+      "_dynamic_routing_backward(Tensor grad_output, Tensor sums, Tensor softmax, Tensor u, Tensor? weight, "
+      "Tensor? logits, Tensor? norm, int[] window, Tensor? bias, int form) -> (Tensor, Tensor, Tensor, Tensor, "
+      "Tensor)");
+}
+
+TORCH_LIBRARY_IMPL(flashcaps, Meta, library) {
+  implement_routing<empty_routing_outputs, empty_routing_gradients>(library);
 }
 
 }  // namespace flashcaps::ops

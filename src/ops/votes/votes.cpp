@@ -24,6 +24,13 @@ at::Tensor weight_for_kernels(const at::Tensor& u, const at::Tensor& weight) {
   return weight.repeat_symint({u.sym_size(1) / weight.sym_size(0), 1, 1, 1});
 }
 
+at::Tensor cast_votes(const at::Tensor& u, const at::Tensor& weight) {
+  if (u.sym_size(1) == weight.sym_size(0)) return at::einsum("nkoi,bni->bkno", {weight, u});
+  return at::einsum("tkoi,bpti->bptko", {weight, u.unflatten_symint(1, {-1, weight.sym_size(0)})})
+      .flatten(1, 2)
+      .transpose(1, 2);
+}
+
 c10::SymInt stored_vote_floats(const at::Tensor& u, const at::Tensor& weight) {
   if (kernels::sharing_pays(u.sym_size(1), weight.sym_size(0))) return 0;
   return u.sym_size(1) * weight.sym_size(1) * weight.sym_size(2);
@@ -34,16 +41,19 @@ VoteContractions::VoteContractions(const at::Tensor& u, const at::Tensor& weight
   if (weight_.sym_size(0) != u.sym_size(1)) {
     families_ = u.unflatten_symint(1, {-1, weight.sym_size(0)}).transpose(1, 2);
   } else if (!may_fuse) {
-    votes_ = at::einsum("nkoi,bni->bkno", {weight_, u}).contiguous();
+    votes_ = cast_votes(u, weight_).contiguous();
   }
+}
+
+at::Tensor VoteContractions::zero_shares() const {
+  return to_shares(votes_.defined() ? votes_.new_zeros_symint(votes_.sym_sizes().slice(0, 3))
+                                    : u_.new_zeros_symint({u_.sym_size(0), weight_.sym_size(1), u_.sym_size(1)}));
 }
 
 at::Tensor VoteContractions::sums(const at::Tensor& shares) const {
   if (!shares.defined()) {
-    const at::Tensor total = votes_.defined()
-                                 ? votes_.sum(2)
-                                 : at::einsum("tkoi,bti->bko", {weight_, families_.defined() ? families_.sum(2) : u_});
-    return total / weight_.size(1);
+    if (votes_.defined()) return votes_.sum(2) / votes_.sym_size(1);
+    return at::einsum("tkoi,bti->bko", {weight_, families_.defined() ? families_.sum(2) : u_}) / weight_.size(1);
   }
   if (families_.defined()) return at::einsum("tkoi,btki->bko", {weight_, shares.matmul(families_)});
   if (votes_.defined()) return shares.transpose(1, 2).matmul(votes_).squeeze(2);

@@ -13,6 +13,9 @@ void check_shape(const char* name, const char* argument, const at::Tensor& tenso
 // With a set of matrices for each child, unless sharing pays.
 at::Tensor weight_for_kernels(const at::Tensor& u, const at::Tensor& weight);
 
+// -> [B,K,N,O], in whatever order the product leaves them.
+at::Tensor cast_votes(const at::Tensor& u, const at::Tensor& weight);
+
 // How many floats of votes the plain form stores for a sample.
 c10::SymInt stored_vote_floats(const at::Tensor& u, const at::Tensor& weight);
 
@@ -23,6 +26,11 @@ c10::SymInt stored_vote_floats(const at::Tensor& u, const at::Tensor& weight);
 class VoteContractions {
  public:
   VoteContractions(const at::Tensor& u, const at::Tensor& weight, bool may_fuse);
+  // Of given votes, [B,K,N,O].
+  explicit VoteContractions(const at::Tensor& votes) : votes_(votes.contiguous()) {}
+
+  const at::Tensor& stored() const { return votes_; }
+  at::Tensor zero_shares() const;
 
   // Undefined shares are 1/K. -> [B,K,O]
   at::Tensor sums(const at::Tensor& shares) const;

@@ -15,27 +15,39 @@ class RecomputedVotes final : public Votes {
   void start(const SampleGroup& group) override {
     take(group);
     spread(group.u, shape_.children * shape_.in_dims, u_.get());
+    if (stretch() == nullptr) return;
+    setup_.parallel_for(blocks_, [&](int64_t begin, int64_t end) {
+      std::fill(stretch() + begin * votes_ * lanes_, stretch() + end * votes_ * lanes_, 0.0F);
+    });
   }
 
-  void sweep(const float* guide, float* sums) override {
+  void sweep(const float* guide, float* softmax, float* sums) override {
     if (guide != nullptr) spread(guide, rows_, state(0));
-    run({.guide = guide != nullptr ? state(0) : nullptr}, guide != nullptr ? 1 : uniform_, sums);
+    if (softmax != nullptr) spread_softmax(softmax);
+    run({.guide = guide != nullptr ? state(0) : nullptr, .softmax = softmax != nullptr ? softmax_.get() : nullptr},
+        guide != nullptr ? 1 : uniform_, sums);
+    if (softmax != nullptr) collect_softmax(softmax);
   }
 
-  void sweep_backward(int64_t iteration, const float* guide, const float* grad_sums, float* grad_guide) override {
-    if (iteration == 0) {
-      spread(grad_sums, rows_, state(0));
-      std::for_each(state(0), state(1), [&](float& value) { value *= uniform_; });
-      return write_gradients();
+  void sweep_backward(int64_t iteration, const float* guide, const float* softmax, const float* grad_sums,
+                      float* grad_guide) override {
+    if (iteration > 0) {
+      const int64_t term = grad_guide != nullptr ? 2 * (iteration - 1) : 0;
+      spread(grad_sums, rows_, state(term + 1));
+      spread(guide, rows_, state(term + 2));
+      if (softmax != nullptr) spread_softmax(softmax);
+      run({.guide = state(term + 2),
+           .grad_sums = state(term + 1),
+           .couplings = factors(term),
+           .grad_logits = grad_guide != nullptr ? factors(term + 1) : nullptr,
+           .stretch = stretch(),
+           .softmax = softmax != nullptr ? softmax_.get() : nullptr},
+          1, grad_guide);
     }
-    const int64_t term = 2 * (iteration - 1);
-    spread(grad_sums, rows_, state(term + 1));
-    spread(guide, rows_, state(term + 2));
-    run({.guide = state(term + 2),
-         .grad_sums = state(term + 1),
-         .couplings = factors(term),
-         .grad_logits = factors(term + 1)},
-        1, grad_guide);
+    if (grad_guide != nullptr) return;
+    spread(grad_sums, rows_, state(0));
+    std::for_each(state(0), state(1), [scale = iteration == 0 ? uniform_ : 0](float& value) { value *= scale; });
+    write_gradients();
   }
 
   // The contractions of routing.h, for one group. They need one term.
@@ -71,6 +83,29 @@ class RecomputedVotes final : public Votes {
   // [blocks,K,O,L] and [blocks,K,N,L]
   float* state(int64_t index) const { return states_.get() + index * blocks_ * block_state_; }
   float* factors(int64_t term) const { return factors_.get() + term * blocks_ * votes_ * lanes_; }
+  float* stretch() const { return stretches_ ? factors(terms_) : nullptr; }
+
+  // Each slice of the children takes a copy.
+  void spread_softmax(const float* softmax) const {
+    const int64_t size = blocks_ * fields_ * lanes_;
+    spread(softmax, fields_, softmax_.get());
+    for (int64_t slice = 1; slice < slices_; ++slice) std::copy_n(softmax_.get(), size, softmax_.get() + slice * size);
+  }
+
+  void collect_softmax(float* softmax) const {
+    const int64_t size = blocks_ * fields_ * lanes_;
+    for (float* own = softmax_.get(); own < softmax_.get() + size; own += kSoftmaxFields * lanes_) {
+      float *peaks = own + kPeak * lanes_, *totals = own + kTotal * lanes_;
+      for (int64_t slice = 1; slice < slices_; ++slice) {
+        std::transform(peaks, peaks + lanes_, peaks + slice * size, peaks,
+                       [](float a, float b) { return std::max(a, b); });
+        std::transform(totals, totals + lanes_, totals + slice * size, totals, std::plus());
+      }
+    }
+    for_pieces(fields_, [&](int64_t in_array, int64_t in_blocks, int64_t samples, int64_t count) {
+      collect_from_lanes(shape_, softmax_.get() + in_blocks, samples, count, softmax + in_array, fields_);
+    });
+  }
 
   // Pairs the pieces of an array [samples,width] with those of its blocks [blocks,width,L].
   template <class Body>
@@ -101,13 +136,16 @@ class RecomputedVotes final : public Votes {
       for (int64_t job = begin; job < end; ++job) {
         const int64_t block = job % blocks_;
         const int64_t first = job / blocks_ * slice_children_;
-        run_sweep(shape_, {.children = std::min(slice_children_, shape_.children - first),
+        run_sweep(shape_, {.form = setup_.form,
+                           .children = std::min(slice_children_, shape_.children - first),
                            .u = u_.get() + (block * shape_.children + first) * shape_.in_dims * lanes_,
                            .weight = setup_.weight + first * rows_ * shape_.in_dims,
                            .guide = moved(all.guide, block * block_state_),
                            .grad_sums = moved(all.grad_sums, block * block_state_),
                            .couplings = moved(all.couplings, (block * votes_ + first) * lanes_),
                            .grad_logits = moved(all.grad_logits, (block * votes_ + first) * lanes_),
+                           .stretch = moved(all.stretch, (block * votes_ + first) * lanes_),
+                           .softmax = moved(all.softmax, job * fields_ * lanes_),
                            .result = totals != nullptr ? partials_.get() + job * block_state_ : nullptr});
       }
     });
@@ -129,6 +167,8 @@ class RecomputedVotes final : public Votes {
                              .weight = setup_.weight,
                              .states = state(0),
                              .factors = factors(0),
+                             .stretch = stretch(),
+                             .spread_u = u_.get(),
                              .grad_u = group_.grad_u,
                              .grad_weight = setup_.grad_weight,
                              .add_to_grad_weight = !group_.is_first};
@@ -141,7 +181,9 @@ class RecomputedVotes final : public Votes {
   const VotesSetup setup_;
   const int64_t terms_;
   const RoutingShape shape_ = setup_.shape;
-  const float uniform_ = 1 / static_cast<float>(shape_.parents);
+  const float uniform_ = setup_.form.first_coupling(shape_);
+  const bool stretches_ = terms_ > 0 && setup_.stretches();
+  const int64_t fields_ = shape_.parents * kSoftmaxFields;  // Of a sample.
   const int64_t lanes_ = routing_lanes(shape_);
   const int64_t rows_ = shape_.parents * shape_.out_dims;
   const int64_t votes_ = shape_.parents * shape_.children;  // Of a sample.
@@ -154,8 +196,10 @@ class RecomputedVotes final : public Votes {
   const int64_t slices_ = ceil_div(shape_.children, slice_children_);
   const Scratch u_{most_ * shape_.children * shape_.in_dims};  // [blocks,N,I,L]
   const Scratch partials_{slices_ * most_ * rows_};
-  const Scratch states_{(terms_ + 1) * most_ * rows_};
-  const Scratch factors_{terms_ * most_ * votes_};
+  const Scratch states_{(terms_ + 2) * most_ * rows_};
+  const Scratch factors_{(terms_ + (stretches_ ? 1 : 0)) * most_ * votes_};
+  const Scratch softmax_{setup_.form.over_children ? slices_ * most_ * fields_
+                                                   : 0};  // [slices,blocks,K,kSoftmaxFields,L]
   SampleGroup group_{};
   int64_t blocks_ = 0;
 };
@@ -164,13 +208,13 @@ class RecomputedVotes final : public Votes {
 template <class Body>
 void contract(const RoutingCall& call, float* grad_u, float* grad_weight, ParallelFor parallel_for, const Body& body) {
   const RoutingShape& shape = call.shape;
-  RecomputedVotes votes({shape, call.weight, grad_weight, parallel_for}, 1);
+  RecomputedVotes votes({shape, {}, call.weight, grad_weight, parallel_for}, 1);
   for (int64_t first = 0; first < shape.batch; first += votes.most_samples()) {
     const int64_t at = first * shape.children * shape.in_dims;
     body(votes,
-         SampleGroup{.samples = std::min(votes.most_samples(), shape.batch - first),
+         SampleGroup{.first = first,
+                     .samples = std::min(votes.most_samples(), shape.batch - first),
                      .u = call.u + at,
-                     .logits = nullptr,
                      .grad_u = grad_u != nullptr ? grad_u + at : nullptr,
                      .is_first = first == 0},
          first * shape.parents * shape.children, first * shape.parents * shape.out_dims);
@@ -180,7 +224,7 @@ void contract(const RoutingCall& call, float* grad_u, float* grad_weight, Parall
 }  // namespace
 
 std::unique_ptr<Votes> recomputed_votes(const VotesSetup& setup) {
-  return std::make_unique<RecomputedVotes>(setup, setup.grad_weight != nullptr ? 2 * (setup.shape.iterations - 1) : 0);
+  return std::make_unique<RecomputedVotes>(setup, setup.grad_weight != nullptr ? setup.gradient_terms() : 0);
 }
 
 void vote_sums(const RoutingCall& call, const float* couplings, float* sums, ParallelFor parallel_for) {

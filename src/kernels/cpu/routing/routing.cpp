@@ -3,213 +3,271 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <vector>
 
-#include "kernels/cpu/routing/parents.h"
+#include "kernels/cpu/routing/layer_norm.h"
+#include "kernels/cpu/routing/squash.h"
 #include "kernels/cpu/routing/sweeps.h"
 #include "kernels/cpu/routing/votes.h"
+#include "kernels/cpu/routing/windows.h"
 
 namespace flashcaps::kernels {
 namespace {
 
 // The limits are fitted to the times of benchmarks/routing_sweep.py.
-std::unique_ptr<Votes> choose_votes(const VotesSetup& setup) {
+std::unique_ptr<Votes> choose_votes(const RoutingCall& call, const VotesSetup& setup, float* grad_votes) {
   const RoutingShape& shape = setup.shape;
+  if (call.votes) return given_votes(setup, *call.votes, grad_votes);
   if (sharing_pays(shape.children, shape.sets)) return shared_votes(setup);
   const bool fills_lanes = 4 * shape.batch >= 3 * routing_lanes(shape);
   return fills_lanes && shape.in_dims < 32 ? recomputed_votes(setup) : stored_votes(setup);
 }
 
-// Waking other threads would take longer than such work.
-ParallelFor threads_for(const RoutingShape& shape, ParallelFor parallel_for) {
-  constexpr int64_t kLeastShared = 50'000;
-  const int64_t work = shape.batch * shape.children * shape.parents * (shape.in_dims + shape.out_dims);
-  return work >= kLeastShared ? parallel_for : kOnThisThread;
+// Waking other threads would take longer than less work.
+constexpr int64_t kLeastSharedWork = 50'000;
+
+int64_t work_of(const RoutingShape& shape) {
+  return shape.batch * shape.children * shape.parents * (shape.in_dims + shape.out_dims);
 }
 
-// Calls visit(offset in the map, offset in the windows [count,k,k,values], length) for each row of those windows,
-// without its padding.
-template <class Visit>
-void for_window_rows(const ConvShape& map, int64_t first, int64_t count, const Visit& visit) {
-  for (int64_t window = first; window < first + count; ++window) {
-    const int64_t image = window / map.out_width() / map.out_height();
-    const int64_t top = window / map.out_width() % map.out_height() * map.stride - map.padding;
-    const int64_t left = window % map.out_width() * map.stride - map.padding;
-    const int64_t skipped = std::max<int64_t>(-left, 0);
-    const int64_t pixels = std::min(map.kernel, map.width - left) - skipped;
-    for (int64_t row = std::max<int64_t>(-top, 0); pixels > 0 && row < std::min(map.kernel, map.height - top); ++row) {
-      visit(((image * map.height + top + row) * map.width + left + skipped) * map.inputs,
-            (((window - first) * map.kernel + row) * map.kernel + skipped) * map.inputs, pixels * map.inputs);
-    }
-  }
-}
-
+// Routes the samples of the call from `begin` to `end`. In a forward, `grads` are all null.
 class Routing {
  public:
-  Routing(const RoutingCall& call, int64_t all_samples, float* grad_weight, ParallelFor parallel_for)
-      : call_(call),
-        iteration_step_(all_samples * call.shape.parents * call.shape.out_dims),
-        parallel_for_(threads_for(shape_, parallel_for)),
-        votes_(choose_votes({shape_, call.weight, grad_weight, parallel_for_})) {}
+  Routing(const RoutingCall& call, int64_t begin, int64_t end, const RoutingTrace& trace, const RoutingGradients& grads,
+          ParallelFor parallel_for)
+      : call_(call), begin_(begin), end_(end), trace_(trace), grads_(grads), threads_(parallel_for) {}
 
-  void forward(float* output, float* sums) const {
-    for (int64_t first = 0; first < shape_.batch; first += most_) {
-      const SampleGroup group = group_at(first);
-      votes_->start(group);
-      for (int64_t step = 0; step < shape_.iterations; ++step) {
-        float* own_sums = sums + step * iteration_step_ + first * rows_;
-        votes_->sweep(guide(step), own_sums);
-        if (step + 1 < shape_.iterations) {
-          make_guide(group, step + 1, own_sums);
-        } else {
-          for_each_parent(group, [&](int64_t at) { make_parent(own_sums + at, output + first * rows_ + at); });
-        }
-      }
+  void forward(float* output) {
+    for (int64_t first = begin_; first < end_; first += most_) {
+      start(first);
+      iterate();
+      squash(last_, nullptr, output + first * rows_);
     }
   }
 
-  void backward(const float* sums, const RoutingGradients& grads) const {
-    const Scratch grad_windows(call_.windows ? most_ * width_ : 0);
-    if (const auto& map = call_.windows)
-      std::fill_n(grads.u, map->batch * map->height * map->width * map->inputs, 0.0F);
-    if (call_.norm != nullptr) std::fill_n(grads.norm, 2 * shape_.out_dims, 0.0F);
-    for (int64_t first = 0; first < shape_.batch; first += most_) {
-      SampleGroup group = group_at(first);
-      group.grad_u = call_.windows ? grad_windows.get() : grads.u + first * width_;
-      if (call_.logits != nullptr) group.grad_logits = grads.logits + first * shape_.parents * shape_.children;
-      votes_->start(group);
-      sweep_back(group, sums + first * rows_, grads.output + first * rows_, grads.norm);
-      if (!call_.windows) continue;
-      for_window_rows(*call_.windows, first, group.samples, [&](int64_t in_map, int64_t in_windows, int64_t length) {
-        for (int64_t j = 0; j < length; ++j) grads.u[in_map + j] += group.grad_u[in_windows + j];
-      });
+  void backward() {
+    for (int64_t first = begin_; first < end_; first += most_) {
+      start(first);
+      if (call_.votes) {
+        iterate();
+      } else {
+        for (int64_t step = 0; step < last_; ++step) make_guide_after(step);
+      }
+      sweep_back();
+      if (call_.windows) scatter_windows(*call_.windows, group_.grad_u, first, group_.samples, grads_.u);
     }
   }
 
  private:
-  SampleGroup group_at(int64_t first) const {
-    SampleGroup group{.samples = std::min(most_, shape_.batch - first),
-                      .u = call_.windows ? windows_.get() : call_.u + first * width_,
-                      .logits = call_.logits ? call_.logits + first * shape_.parents * shape_.children : nullptr,
-                      .is_first = first == 0};
-    if (!call_.windows) return group;
-    parallel_for_(group.samples, [&](int64_t begin, int64_t end) {
-      float* to = windows_.get() + begin * width_;
-      if (call_.windows->padding > 0) std::fill_n(to, (end - begin) * width_, 0.0F);
-      for_window_rows(*call_.windows, first + begin, end - begin, [&](int64_t in_map, int64_t at, int64_t length) {
-        std::copy_n(call_.u + in_map, length, to + at);
+  void start(int64_t first) {
+    const auto own = [&](auto* array, int64_t size) { return array != nullptr ? array + first * size : nullptr; };
+    group_ = {.first = first,
+              .samples = std::min(most_, end_ - first),
+              .u = call_.windows ? windows_.get() : own(call_.u, width_),
+              .logits = own(call_.logits, shape_.parents * shape_.children),
+              .grad_u = call_.windows ? grad_windows_.get() : own(grads_.u, width_),
+              .grad_logits = own(grads_.logits, shape_.parents * shape_.children),
+              .is_first = first == begin_};
+    if (call_.windows) {
+      parallel_for_(group_.samples, [&](int64_t begin, int64_t end) {
+        gather_windows(*call_.windows, call_.u, first + begin, end - begin, windows_.get() + begin * width_);
       });
-    });
-    return group;
-  }
-
-  // Calls body(offset in a [samples,K,O] array).
-  template <class Body>
-  void for_each_parent(const SampleGroup& group, const Body& body) const {
-    constexpr int64_t kLeastShared = 4096;
-    const auto take = [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin * rows_; at < end * rows_; at += shape_.out_dims) body(at);
-    };
-    group.samples* rows_ < kLeastShared ? take(0, group.samples) : parallel_for_(group.samples, take);
-  }
-
-  void make_parent(const float* sum, float* parent) const {
-    call_.norm != nullptr ? LayerNorm(sum, shape_.out_dims, call_.norm).forward(parent)
-                          : Squash(sum, shape_.out_dims).forward(parent);
-  }
-
-  float* guide(int64_t step) const { return step == 0 ? nullptr : guides_.get() + (step - 1) * most_ * rows_; }
-
-  // In dynamic routing a guide is the sum of all earlier parents, and in inverted routing the last one, scaled.
-  void make_guide(const SampleGroup& group, int64_t step, const float* earlier_sums) const {
-    const float* earlier = call_.norm == nullptr ? guide(step - 1) : nullptr;
-    for_each_parent(group, [&](int64_t at) {
-      float* to = guide(step) + at;
-      make_parent(earlier_sums + at, to);
-      for (int64_t o = 0; o < shape_.out_dims; ++o) to[o] = guide_scale_ * to[o] + (earlier ? earlier[at + o] : 0);
-    });
-  }
-
-  void sweep_back(const SampleGroup& group, const float* sums, const float* grad_output, float* grad_norm) const {
-    const int64_t size = group.samples * rows_;
-    const int64_t norm_size = call_.norm != nullptr ? 2 * shape_.out_dims : 0;
-    const auto sums_of = [&](int64_t step) { return sums + step * iteration_step_; };
-    for (int64_t step = 1; step < shape_.iterations; ++step) make_guide(group, step, sums_of(step - 1));
-    const Scratch all_grad_sums(shape_.iterations * size);
-    const Scratch grad_guide(size);
-    std::vector<float> grad_parents(grad_output, grad_output + size);
-    std::vector<float> grad_norms(group.samples * norm_size);  // Of each sample, so that no two threads add to one.
-    for (int64_t step = shape_.iterations - 1; step >= 0; --step) {
-      float* grad_sums = all_grad_sums.get() + step * size;
-      const bool is_last = step + 1 == shape_.iterations;
-      const bool accumulates = call_.norm == nullptr && step + 2 < shape_.iterations;
-      for_each_parent(group, [&](int64_t at) {
-        float* grad = &grad_parents[at];
-        for (int64_t o = 0; !is_last && o < shape_.out_dims; ++o)
-          grad[o] = guide_scale_ * grad_guide.get()[at + o] + (accumulates ? grad[o] : 0);
-        if (call_.norm == nullptr) return Squash(sums_of(step) + at, shape_.out_dims).backward(grad, grad_sums + at);
-        LayerNorm(sums_of(step) + at, shape_.out_dims, call_.norm)
-            .backward(grad, grad_sums + at, &grad_norms[at / rows_ * norm_size]);
-      });
-      votes_->sweep_backward(step, guide(step), grad_sums, grad_guide.get());
     }
-    for (int64_t at = 0; at < std::ssize(grad_norms); ++at) grad_norm[at % norm_size] += grad_norms[at];
+    votes_->start(group_);
+  }
+
+  // The group's arrays of an iteration, as Votes takes them.
+  float* guide(int64_t step) const { return step == 0 ? nullptr : guides_.get() + (step - 1) * most_ * rows_; }
+  float* sums(int64_t step) const {
+    return call_.votes ? own_sums_.get() + step * most_ * rows_
+                       : trace_.sums + (step * call_.shape.batch + group_.first) * rows_;
+  }
+  float* softmax(int64_t step) const {
+    if (!form_.over_children || call_.votes || (step == 0 && call_.logits == nullptr)) return nullptr;
+    return trace_.softmax + (step * call_.shape.batch + group_.first) * shape_.parents * kSoftmaxFields;
+  }
+  int64_t group_parents() const { return group_.samples * shape_.parents; }
+
+  // Calls body(offset in an array [samples,K,O], floats) for some whole samples at a time.
+  template <class Body>
+  void for_samples(const Body& body) const {
+    constexpr int64_t kLeastShared = 16384;
+    if (group_.samples * rows_ < kLeastShared) return body(0, group_.samples * rows_);
+    parallel_for_(group_.samples, [&](int64_t begin, int64_t end) { body(begin * rows_, (end - begin) * rows_); });
+  }
+
+  void iterate() const {
+    for (int64_t step = 0; step <= last_; ++step) {
+      softmax(step) != nullptr ? sweep_over_children(step) : votes_->sweep(guide(step), nullptr, sums(step));
+      for (float* own = sums(step); call_.bias != nullptr && own < sums(step) + group_.samples * rows_; own += rows_)
+        std::transform(own, own + rows_, call_.bias, own, std::plus());
+      if (step < last_) make_guide_after(step);
+    }
+  }
+
+  // The largest logit is known only after the sweep, and nearly always zero does as well for a shift. Where it does
+  // not, the sweep is repeated.
+  void sweep_over_children(int64_t step) const {
+    constexpr float kMostMisjudged = 20;
+    float* const first = softmax(step);
+    float* const end = first + group_parents() * kSoftmaxFields;
+    const auto sweep = [&] {
+      for (float* own = first; own < end; own += kSoftmaxFields)
+        own[kPeak] = form_.leaky ? 0 : -INFINITY, own[kTotal] = 0;
+      votes_->sweep(guide(step), first, sums(step));
+    };
+    std::fill(first, end, 0.0F);
+    sweep();
+    bool is_misjudged = false;
+    for (float* own = first; own < end; own += kSoftmaxFields) {
+      if (std::abs(own[kPeak]) > kMostMisjudged) own[kShift] = own[kPeak], is_misjudged = true;
+    }
+    if (is_misjudged) sweep();
+    float* sum = sums(step);
+    for (float* own = first; own < end; own += kSoftmaxFields, sum += dims_) {
+      own[kScale] = 1 / (own[kTotal] + (form_.leaky ? std::exp(-own[kShift]) : 0));
+      std::for_each(sum, sum + dims_, [scale = own[kScale]](float& value) { value *= scale; });
+    }
+  }
+
+  Squashing squashing(int64_t step, int64_t at, int64_t floats) const {
+    return {form_.squash, form_.cosine && step < last_, floats / dims_, dims_, sums(step) + at};
+  }
+  // Inverted routing scales its agreements.
+  float norm_scale(int64_t step) const { return step < last_ ? 1 / std::sqrt(static_cast<float>(dims_)) : 1; }
+
+  // The last iteration's parents, or another's part in the guides.
+  void squash(int64_t step, const float* earlier, float* parents) const {
+    for_samples([&](int64_t first, int64_t floats) {
+      if (call_.norm == nullptr)
+        return squash_forward(squashing(step, first, floats), earlier ? earlier + first : nullptr, parents + first);
+      for (int64_t at = first; at < first + floats; at += dims_)
+        LayerNorm(sums(step) + at, dims_, call_.norm, norm_scale(step)).forward(parents + at);
+    });
+  }
+
+  void make_guide_after(int64_t step) const { squash(step, form_.accumulate ? guide(step) : nullptr, guide(step + 1)); }
+
+  void sweep_back() const {
+    const int64_t size = group_.samples * rows_;
+    float* const grad_guide = grad_vectors_.get();
+    float* const grad_parents = grad_guide + size;  // Of all later guides, if they accumulate.
+    const int64_t norm_size = call_.norm != nullptr ? 2 * dims_ : 0;
+    std::vector<float> grad_norms(group_.samples * norm_size);  // Of each sample, so that no two threads add to one.
+    const int64_t final_step = form_.detach ? last_ : 0;
+    for (int64_t step = last_; step >= final_step; --step) {
+      float* const grad_sums = grad_parents + (step + 1) * size;
+      const bool accumulates = form_.accumulate && step + 1 < last_;
+      const float* grad = step == last_ ? grads_.output + group_.first * rows_ : grad_parents;
+      for_samples([&](int64_t first, int64_t floats) {
+        float* to = grad_parents + first;
+        if (accumulates) std::transform(to, to + floats, grad_guide + first, to, std::plus());
+        if (!accumulates && step < last_) std::copy_n(grad_guide + first, floats, to);
+        if (call_.norm == nullptr)
+          return squash_backward(squashing(step, first, floats), grad + first, grad_sums + first);
+        for (int64_t at = first; at < first + floats; at += dims_) {
+          LayerNorm(sums(step) + at, dims_, call_.norm, norm_scale(step))
+              .backward(grad + at, grad_sums + at, &grad_norms[at / rows_ * norm_size]);
+        }
+      });
+      for (int64_t at = 0; call_.bias != nullptr && at < size; at += rows_)
+        std::transform(grads_.bias, grads_.bias + rows_, grad_sums + at, grads_.bias, std::plus());
+      const std::vector<float> fields = softmax_with_gradients(step, grad_sums);
+      votes_->sweep_backward(step, guide(step), fields.empty() ? nullptr : fields.data(), grad_sums,
+                             step > final_step ? grad_guide : nullptr);
+    }
+    for (int64_t at = 0; at < std::ssize(grad_norms); ++at) grads_.norm[at % norm_size] += grad_norms[at];
+  }
+
+  // Σ coupling × (vote · grad_sums) is the sum of votes times grad_sums, so it needs no sweep.
+  std::vector<float> softmax_with_gradients(int64_t step, const float* grad_sums) const {
+    if (softmax(step) == nullptr) return {};
+    std::vector<float> fields(softmax(step), softmax(step) + group_parents() * kSoftmaxFields);
+    for (int64_t parent = 0; parent < group_parents(); ++parent) {
+      const float *sum = sums(step) + parent * dims_, *grad = grad_sums + parent * dims_;
+      const float* bias = call_.bias != nullptr ? call_.bias + parent % shape_.parents * dims_ : nullptr;
+      fields[parent * kSoftmaxFields + kMeanGradient] = static_cast<float>(
+          sum_over(dims_, [&](int64_t o) { return (sum[o] - (bias != nullptr ? bias[o] : 0)) * grad[o]; }));
+    }
+    return fields;
   }
 
   const RoutingCall& call_;
-  const RoutingShape shape_ = call_.shape;
-  const int64_t iteration_step_;  // In the sums.
-  const ParallelFor parallel_for_;
-  const std::unique_ptr<Votes> votes_;
+  const int64_t begin_, end_;
+  const RoutingTrace trace_;
+  const RoutingGradients grads_;
+  const ParallelFor threads_;
+  const RoutingForm form_ = call_.form;
+  const RoutingShape shape_ = call_.shape.with_batch(end_ - begin_);
+  const ParallelFor parallel_for_ = work_of(shape_) >= kLeastSharedWork ? threads_ : kOnThisThread;
+  const std::unique_ptr<Votes> votes_ =
+      choose_votes(call_, {shape_, form_, call_.weight, grads_.weight, parallel_for_}, grads_.votes);
   const int64_t most_ = votes_->most_samples();
-  const int64_t rows_ = shape_.parents * shape_.out_dims;
+  const int64_t last_ = shape_.iterations - 1;
+  const int64_t dims_ = shape_.out_dims;
+  const int64_t rows_ = shape_.parents * dims_;
   const int64_t width_ = shape_.children * shape_.in_dims;
-  const float guide_scale_ = call_.norm != nullptr ? 1 / std::sqrt(static_cast<float>(shape_.out_dims)) : 1;
-  const Scratch guides_{(shape_.iterations - 1) * most_ * rows_};
-  const Scratch windows_{call_.windows ? most_ * width_
-                                       : 0};  // Of one group, so their memory does not grow with the map.
+  const Scratch guides_{last_ * most_ * rows_};
+  const Scratch own_sums_{call_.votes ? shape_.iterations * most_ * rows_ : 0};
+  const Scratch grad_vectors_{grads_.output != nullptr ? (shape_.iterations + 2) * most_ * rows_ : 0};
+  // Of one group, so their memory does not grow with the map.
+  const Scratch windows_{call_.windows ? most_ * width_ : 0};
+  const Scratch grad_windows_{call_.windows && grads_.output != nullptr ? most_ * width_ : 0};
+  SampleGroup group_{};
 };
 
-// Calls body(routing of some samples, the first of them). Shared matrices are small, so
-// that each part of the batch can have a gradient of its own.
-template <class Body>
-void route_in_parts(const RoutingCall& call, float* grad_weight, ParallelFor parallel_for, const Body& body) {
-  constexpr int64_t kMostParts = 8;
+// Shared matrices are small, so that each part of the batch can have a gradient of its own. Given votes have none.
+int64_t count_parts(const RoutingCall& call) {
+  constexpr int64_t kMostOfShared = 8, kMostOfGiven = 256;
   const RoutingShape& shape = call.shape;
-  const int64_t weights = shape.sets * shape.parents * shape.out_dims * shape.in_dims;
+  if (call.votes)
+    return std::clamp(work_of(shape) / (kLeastSharedWork / 4), int64_t{1}, std::min(shape.batch, kMostOfGiven));
+  if (!sharing_pays(shape.children, shape.sets) || call.norm != nullptr) return 1;
   const int64_t least_samples = std::max<int64_t>(8, 1024 * shape.sets / shape.children);
-  const bool splits = sharing_pays(shape.children, shape.sets) && call.norm == nullptr;
-  const auto parts = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(splits ? std::clamp<int64_t>(shape.batch / least_samples, 1, kMostParts) : 1));
-  for_parts(parts, grad_weight, weights, parallel_for, [&](int64_t part, ParallelFor threads, float* own_grad_weight) {
-    const int64_t first = shape.batch * part / parts;
-    RoutingCall own = call;
-    own.shape.batch = shape.batch * (part + 1) / parts - first;
-    own.u += first * shape.children * shape.in_dims;
-    if (own.logits != nullptr) own.logits += first * shape.parents * shape.children;
-    body(Routing(own, shape.batch, own_grad_weight, threads), first);
-  });
+  return static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::clamp(shape.batch / least_samples, int64_t{1}, kMostOfShared)));
+}
+
+// Calls body(routing) for each part of the batch.
+template <class Body>
+void route_in_parts(const RoutingCall& call, const RoutingTrace& trace, const RoutingGradients& grads,
+                    ParallelFor parallel_for, const Body& body) {
+  const RoutingShape& shape = call.shape;
+  const int64_t parts = count_parts(call), rows = shape.parents * shape.out_dims;
+  std::vector<float> grad_biases(grads.bias != nullptr ? parts * rows : 0);
+  const auto route = [&](int64_t part, ParallelFor threads, float* grad_weight) {
+    RoutingGradients own = grads;
+    own.weight = grad_weight;
+    if (grads.bias != nullptr) own.bias = &grad_biases[part * rows];
+    body(Routing(call, shape.batch * part / parts, shape.batch * (part + 1) / parts, trace, own, threads));
+  };
+  if (call.votes) {
+    parallel_for(parts, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) route(part, kOnThisThread, nullptr);
+    });
+  } else {
+    for_parts(parts, grads.weight, shape.sets * rows * shape.in_dims, parallel_for, route);
+  }
+  for (auto own = grad_biases.begin(); own != grad_biases.end(); own += rows)
+    std::transform(own, own + rows, grads.bias, grads.bias, std::plus());
 }
 
 }  // namespace
 
-void routing_forward(const RoutingCall& call, float* output, float* sums, ParallelFor parallel_for) {
-  const int64_t rows = call.shape.parents * call.shape.out_dims;
-  route_in_parts(call, nullptr, parallel_for, [&](const Routing& routing, int64_t first) {
-    routing.forward(output + first * rows, sums + first * rows);
-  });
+void routing_forward(const RoutingCall& call, float* output, const RoutingTrace& trace, ParallelFor parallel_for) {
+  route_in_parts(call, trace, {}, parallel_for, [&](Routing&& routing) { routing.forward(output); });
 }
 
-void routing_backward(const RoutingCall& call, const float* sums, const RoutingGradients& grads,
+void routing_backward(const RoutingCall& call, const RoutingTrace& trace, const RoutingGradients& grads,
                       ParallelFor parallel_for) {
   const RoutingShape& shape = call.shape;
-  route_in_parts(call, grads.weight, parallel_for, [&](const Routing& routing, int64_t first) {
-    RoutingGradients own = grads;
-    own.output += first * shape.parents * shape.out_dims;
-    own.u += first * shape.children * shape.in_dims;
-    if (call.logits != nullptr) own.logits += first * shape.parents * shape.children;
-    routing.backward(sums + first * shape.parents * shape.out_dims, own);
-  });
+  if (const auto& map = call.windows)
+    std::fill_n(grads.u, map->images * map->sizes[0] * map->sizes[1] * map->sizes[2] * map->values, 0.0F);
+  if (call.logits != nullptr) std::fill_n(grads.logits, shape.batch * shape.parents * shape.children, 0.0F);
+  if (call.norm != nullptr) std::fill_n(grads.norm, 2 * shape.out_dims, 0.0F);
+  if (call.bias != nullptr) std::fill_n(grads.bias, shape.parents * shape.out_dims, 0.0F);
+  route_in_parts(call, trace, grads, parallel_for, [](Routing&& routing) { routing.backward(); });
 }
 
 }  // namespace flashcaps::kernels

@@ -65,16 +65,19 @@ class SharedVotes final : public Votes {
     });
   }
 
-  void sweep(const float* guide, float* sums) override {
+  void sweep(const float* guide, float* softmax, float* sums) override {
     const bool is_uniform = guide == nullptr && group_.logits == nullptr;
     if (!is_uniform) {
       make_queries(guide, nullptr);
-      for_families([&](int64_t b, int64_t t, float* scores) HWY_ATTR { attend(b, t, scores); });
+      for_families([&](int64_t b, int64_t t, float* scores) HWY_ATTR { attend(b, t, guide, softmax, scores); });
     }
+    for (int64_t family = 0; softmax != nullptr && family < group_.samples * sets_; ++family)
+      join_softmax(softmax_.get() + family * fields_, parents_, softmax + family / sets_ * fields_);
     to_parents(is_uniform ? nullptr : gathered_.get(), sums);
   }
 
-  void sweep_backward(int64_t iteration, const float* guide, const float* grad_sums, float* grad_guide) override {
+  void sweep_backward(int64_t /*iteration*/, const float* guide, const float* softmax, const float* grad_sums,
+                      float* grad_guide) override {
     const bool is_uniform = guide == nullptr && group_.logits == nullptr;
     if (is_uniform) {
       add_grad_weight(grad_sums, {totals_.get(), row_step_}, 0);
@@ -90,11 +93,11 @@ class SharedVotes final : public Votes {
       });
     } else {
       make_queries(guide, grad_sums);
-      for_families([&](int64_t b, int64_t t, float* scores) HWY_ATTR { attend(b, t, scores); });
+      for_families([&](int64_t b, int64_t t, float* scores) HWY_ATTR { attend(b, t, guide, softmax, scores); });
       add_grad_weight(grad_sums, {gathered_.get(), sample_step_}, row_step_);
       has_gradients_ = true;
     }
-    if (iteration == 0) return write_gradients(is_uniform);
+    if (grad_guide == nullptr) return write_gradients(is_uniform);
     const float* grad_queries = gathered_.get() + parents_ * row_step_;
     add_grad_weight(guide, {grad_queries, sample_step_}, row_step_);
     to_parents(grad_queries, grad_guide);
@@ -113,11 +116,11 @@ class SharedVotes final : public Votes {
     return transposed_.get() + ((b * sets_ + t) * round_up(members_, piece_) + first) * in_;
   }
 
-  // body(sample, set, room for [2K,piece])
+  // body(sample, set, room for [2K,piece] and then for a softmax in lanes)
   template <class Body>
   void for_families(const Body& body) const {
     setup_.parallel_for(group_.samples * sets_, [&](int64_t begin, int64_t end) HWY_ATTR {
-      const Scratch scores(halves_ * parents_ * piece_);
+      const Scratch scores(halves_ * parents_ * piece_ + fields_ * kVectorLanes);
       for (int64_t job = begin; job < end; ++job) body(job / sets_, job % sets_, scores.get());
     });
   }
@@ -178,7 +181,10 @@ class SharedVotes final : public Votes {
     }
   }
 
-  HWY_NOINLINE void attend(int64_t b, int64_t t, float* scores) const {
+  HWY_NOINLINE void attend(int64_t b, int64_t t, const float* guide, const float* softmax, float* scores) const {
+    const bool has_logits = group_.logits != nullptr && (guide == nullptr || form_.accumulate);
+    float* fields = scores + halves_ * parents_ * piece_;
+    if (softmax != nullptr) spread_fields(softmax + b * fields_, parents_, fields);
     const float* queries = queries_.get() + b * sample_step_ + t * in_;
     float* grad_scores = scores + parents_ * piece_;
     for (int64_t first = 0; first < members_; first += piece_) {
@@ -191,13 +197,15 @@ class SharedVotes final : public Votes {
                       {transposed(b, t, first), piece_},
                       scores,
                       piece_});
-      if (group_.logits != nullptr)
+      if (has_logits)
         for_logits(b, t, first, count, [&](int64_t from, int64_t to) { scores[to] += group_.logits[from]; });
-      for_blocks<2>(vectors, [&](int64_t vector, auto size) FLASHCAPS_INLINE_LAMBDA {
+      const auto couple_vectors = [&](int64_t vector, auto size) FLASHCAPS_INLINE_LAMBDA {
         const int64_t at = vector * kVectorLanes;
-        softmax<Pack<size()>>(scores + at, parents_, piece_);
-        if (halves_ == 2) softmax_backward<Pack<size()>>(scores + at, grad_scores + at, parents_, piece_);
-      });
+        halves_ == 1 ? couple<Pack<size()>>(form_, scores + at, parents_, piece_, fields)
+                     : couple_backward<Pack<size()>>(form_, scores + at, grad_scores + at, parents_, piece_, fields);
+      };
+      if (softmax != nullptr) exclude_lanes(scores, parents_, piece_, count, vectors * kVectorLanes);
+      softmax != nullptr ? for_blocks<1>(vectors, couple_vectors) : for_blocks<2>(vectors, couple_vectors);
       multiply_small({halves_ * parents_,
                       in_,
                       count,
@@ -216,12 +224,13 @@ class SharedVotes final : public Votes {
                       grads,
                       in_,
                       has_gradients_});
+      if (form_.detach) continue;
       multiply_small({count, in_, parents_, {grad_scores, 1, piece_}, {queries, row_step_}, grads, in_, true});
-      if (group_.logits == nullptr) continue;
-      for_logits(b, t, first, count, [&](int64_t to, int64_t from) {
-        group_.grad_logits[to] = grad_scores[from] + (has_gradients_ ? group_.grad_logits[to] : 0);
-      });
+      if (has_logits)
+        for_logits(b, t, first, count, [&](int64_t to, int64_t from) { group_.grad_logits[to] += grad_scores[from]; });
     }
+    if (softmax != nullptr && halves_ == 1)
+      collect_fields(fields, parents_, softmax_.get() + (b * sets_ + t) * fields_);
   }
 
   // vectors [samples,K,O]. `gathered` is [samples,T × I] for the first parent, and `parent_step` further for each next.
@@ -268,8 +277,10 @@ class SharedVotes final : public Votes {
   const VotesSetup setup_;
   const RoutingShape shape_ = setup_.shape;
   const int64_t sets_ = shape_.sets, parents_ = shape_.parents, in_ = shape_.in_dims, out_ = shape_.out_dims;
-  const float uniform_ = 1 / static_cast<float>(parents_);
-  const int64_t members_ = shape_.children / sets_;  // Of a family.
+  const RoutingForm form_ = setup_.form;
+  const float uniform_ = form_.first_coupling(shape_);
+  const int64_t fields_ = parents_ * kSoftmaxFields;  // Of a sample.
+  const int64_t members_ = shape_.children / sets_;   // Of a family.
   const int64_t halves_ = setup_.grad_weight != nullptr ? 2 : 1;
   // The members that are attended to at once.
   const int64_t piece_ = round_up(ceil_div(members_, ceil_div(members_, 80)), kVectorLanes);
@@ -283,15 +294,16 @@ class SharedVotes final : public Votes {
   const Scratch to_queries_{rows_ * row_step_};                       // [K,O,T × I]
   const Scratch grad_to_queries_{(halves_ - 1) * rows_ * row_step_};  // The same.
   const Scratch to_parents_{rows_ * width_};                          // [K,T × I,O]
-  const Scratch totals_{most_ * row_step_};                           // [samples,T × I]: the children's sum over K
-  const Scratch queries_{most_ * sample_step_};                       // [samples,K or 2K,T × I]
-  const Scratch gathered_{most_ * sample_step_};                      // The same.
+  const Scratch totals_{most_ * row_step_};       // [samples,T × I]: the children's uniformly coupled sum
+  const Scratch queries_{most_ * sample_step_};   // [samples,K or 2K,T × I]
+  const Scratch gathered_{most_ * sample_step_};  // The same.
   const Scratch packed_{sets_ > 1 ? most_ * members_ * width_ : 0};
   const Scratch grad_packed_{sets_ > 1 ? (halves_ - 1) * most_ * members_ * width_ : 0};
   const Scratch transposed_{most_ * round_up(members_, piece_) * width_};
+  const Scratch softmax_{form_.over_children ? most_ * sets_ * fields_ : 0};  // Of each family.
   SampleGroup group_{};
   int64_t samples_done_ = 0;
-  bool has_gradients_ = false;  // Of this group's children and logits, from a later iteration.
+  bool has_gradients_ = false;  // Of this group's children, from a later iteration.
   bool has_grad_weight_ = false;
 };
 

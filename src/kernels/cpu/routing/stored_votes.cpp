@@ -74,30 +74,38 @@ class StoredVotes final : public Votes {
           multiply_lanes(group.samples, count, in_, {children.get(), in_}, {weights.get(), 1, in_},
                          {votes(block, 0) + first * kLanes, sample_step_}, false);
         }
+        for (int64_t b = 0; form_.cosine && b < group.samples; ++b) measure_votes(block, b);
       }
     });
   }
 
-  void sweep(const float* guide, float* sums) override {
-    add_up(sums, [&](int64_t block, int64_t b, float* shares) HWY_ATTR {
+  void sweep(const float* guide, float* softmax, float* sums) override {
+    add_up(sums, softmax, [&](int64_t block, int64_t b, float* shares, float* fields) HWY_ATTR {
       if (guide == nullptr) return static_cast<void>(std::fill_n(shares, parents_ * kLanes, uniform_));
-      agree(block, b, guide, shares);
-      softmax<Lanes>(shares, parents_);
+      find_logits(block, b, guide, shares);
+      couple<Lanes>(form_, shares, parents_, kLanes, fields);
     });
+    for (int64_t job = 0; softmax != nullptr && job < group_.samples * slices_; ++job)
+      join_softmax(softmax_.get() + job * fields_, parents_, softmax + job / slices_ * fields_);
   }
 
-  void sweep_backward(int64_t iteration, const float* guide, const float* grad_sums, float* grad_guide) override {
-    if (iteration == 0) return write_gradients(grad_sums);
+  void sweep_backward(int64_t iteration, const float* guide, const float* softmax, const float* grad_sums,
+                      float* grad_guide) override {
+    if (iteration == 0) return write_gradients(grad_sums, uniform_);
     const int64_t term = std::ssize(terms_);
     terms_.insert(terms_.end(), {grad_sums, guide});
-    add_up(grad_guide, [&](int64_t block, int64_t b, float* shares) HWY_ATTR {
+    add_up(grad_guide, softmax, [&](int64_t block, int64_t b, float* shares, float* fields) HWY_ATTR {
       float* couplings = factors(block, b, term);
-      agree(block, b, guide, couplings);
-      softmax<Lanes>(couplings, parents_);
+      find_logits(block, b, guide, couplings);
+      float* logits = stretches_ ? factors(block, b, term + 1) : nullptr;
+      if (stretches_) std::copy_n(couplings, parents_ * kLanes, logits);
       agree(block, b, grad_sums, shares);
-      softmax_backward<Lanes>(couplings, shares, parents_);
-      std::copy_n(shares, parents_ * kLanes, factors(block, b, term + 1));
+      couple_backward<Lanes>(form_, couplings, shares, parents_, kLanes, fields);
+      for (int64_t at = 0; stretches_ && at < parents_ * kLanes; at += kLanes)
+        cosine_backward<Lanes>(logits + at, scales(block, b) + at, shares + at, stretch(block, b) + at);
+      if (grad_guide != nullptr) std::copy_n(shares, parents_ * kLanes, factors(block, b, term + 1));
     });
+    if (grad_guide == nullptr) write_gradients(grad_sums, 0);
   }
 
  private:
@@ -106,7 +114,21 @@ class StoredVotes final : public Votes {
   float* votes(int64_t block, int64_t b) const { return votes_.get() + (block * most_ + b) * sample_step_ * kLanes; }
   // [K,L]
   float* factors(int64_t block, int64_t b, int64_t term) const {
-    return factors_.get() + ((block * most_ + b) * most_terms_ + term) * parents_ * kLanes;
+    return factors_.get() + ((block * most_ + b) * planes_ + term) * parents_ * kLanes;
+  }
+  // The same, with cosine agreement.
+  float* scales(int64_t block, int64_t b) const { return factors(block, b, most_terms_); }
+  float* stretch(int64_t block, int64_t b) const { return factors(block, b, most_terms_ + 1); }
+
+  HWY_NOINLINE void measure_votes(int64_t block, int64_t b) const {
+    const float* vote = votes(block, b);
+    for (int64_t at = 0; at < parents_ * kLanes; at += kLanes) {
+      Lanes square = Lanes::all(0);
+      for (int64_t o = 0; o < out_; ++o, vote += kLanes)
+        square = square.plus_product(Lanes::load(vote), Lanes::load(vote));
+      scale_of_vote(square).store(scales(block, b) + at);
+      Lanes::all(0).store(stretch(block, b) + at);
+    }
   }
 
   // -> [samples,I,L]
@@ -144,17 +166,27 @@ class StoredVotes final : public Votes {
     });
   }
 
-  // totals [samples,K,O] = Σ share × vote, where find_shares(block, sample, to) writes [K,L].
+  HWY_INLINE void find_logits(int64_t block, int64_t b, const float* guide, float* to) const {
+    agree(block, b, guide, to);
+    for (int64_t at = 0; form_.cosine && at < parents_ * kLanes; at += kLanes)
+      (Lanes::load(to + at) * Lanes::load(scales(block, b) + at)).store(to + at);
+    if (form_.over_children) exclude_lanes(to, parents_, kLanes, children_in(block), kLanes);
+  }
+
+  // Any totals [samples,K,O] = Σ share × vote, where find_shares(block, sample, to, softmax in lanes) writes [K,L].
   template <class FindShares>
-  void add_up(float* totals, const FindShares& find_shares) const {
+  void add_up(float* totals, const float* softmax, const FindShares& find_shares) const {
     setup_.parallel_for(group_.samples * slices_, [&](int64_t begin, int64_t end) HWY_ATTR {
       const Scratch shares(parents_ * kLanes);
       const Scratch sums(rows_ * kLanes);
+      const Scratch fields(softmax != nullptr ? fields_ * kLanes : 0);
       for (int64_t job = begin; job < end; ++job) {
         const int64_t b = job / slices_;
         std::fill_n(sums.get(), rows_ * kLanes, 0.0F);
+        if (softmax != nullptr) spread_fields(softmax + b * fields_, parents_, fields.get());
         for (int64_t block = job % slices_; block < blocks_; block += slices_) {
-          find_shares(block, b, shares.get());
+          find_shares(block, b, shares.get(), fields.get());
+          if (totals == nullptr) continue;
           const float* vote = votes(block, b);
           float* sum = sums.get();
           for (int64_t k = 0; k < parents_; ++k) {
@@ -163,10 +195,12 @@ class StoredVotes final : public Votes {
               Lanes::load(sum).plus_product(share, Lanes::load(vote)).store(sum);
           }
         }
+        if (softmax != nullptr) collect_fields(fields.get(), parents_, softmax_.get() + job * fields_);
         for (int64_t row = 0; row < rows_; ++row)
           partials_.get()[job * rows_ + row] = hn::ReduceSum(Floats(), hn::Load(Floats(), sums.get() + row * kLanes));
       }
     });
+    if (totals == nullptr) return;
     std::fill_n(totals, group_.samples * rows_, 0.0F);
     for (int64_t job = 0; job < group_.samples * slices_; ++job) {
       float* total = totals + job / slices_ * rows_;
@@ -174,8 +208,8 @@ class StoredVotes final : public Votes {
     }
   }
 
-  // Replaces the votes by their gradients.
-  HWY_NOINLINE void form_grad_votes(int64_t block, int64_t b, const float* first_grad_sums) const {
+  // Replaces the votes by their gradients, in which all have the term common_factor × grad_sums.
+  HWY_NOINLINE void form_grad_votes(int64_t block, int64_t b, const float* grad_sums, float common_factor) const {
     float* grads = votes(block, b);
     for (int64_t k = 0; k < parents_; ++k) {
       for_blocks<4>(out_, [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
@@ -183,25 +217,28 @@ class StoredVotes final : public Votes {
         const auto spread = [&](const float* vectors) FLASHCAPS_INLINE_LAMBDA {
           return Pack<size()>::from([&](int o) FLASHCAPS_INLINE_LAMBDA { return hn::Set(Floats(), vectors[at + o]); });
         };
-        auto sums = spread(first_grad_sums) * Pack<size()>::all(uniform_);
-        for (int64_t term = 0; term < most_terms_; ++term) {
-          const auto factor = hn::Load(Floats(), factors(block, b, term) + k * kLanes);
-          sums = sums.plus_product(spread(terms_[term]),
-                                   Pack<size()>::from([&](int) FLASHCAPS_INLINE_LAMBDA { return factor; }));
-        }
-        sums.store(grads + (k * out_ + first) * kLanes);
+        const auto repeat = [&](const float* shares) FLASHCAPS_INLINE_LAMBDA {
+          return Pack<size()>::from([&](int)
+                                        FLASHCAPS_INLINE_LAMBDA { return hn::Load(Floats(), shares + k * kLanes); });
+        };
+        float* own = grads + (k * out_ + first) * kLanes;
+        auto sums = spread(grad_sums) * Pack<size()>::all(common_factor);
+        for (int64_t term = 0; term < most_terms_; ++term)
+          sums = sums.plus_product(spread(terms_[term]), repeat(factors(block, b, term)));
+        if (stretches_) sums = sums.plus_product(Pack<size()>::load(own), repeat(stretch(block, b)));
+        sums.store(own);
       });
     }
   }
 
-  void write_gradients(const float* first_grad_sums) const {
+  void write_gradients(const float* grad_sums, float common_factor) const {
     setup_.parallel_for(blocks_, [&](int64_t begin, int64_t end) HWY_ATTR {
       const Scratch children(group_.samples * in_ * kLanes);
       const Scratch grad_children(group_.samples * in_ * kLanes);
       const Scratch weights(piece_ * in_ * kLanes);
       for (int64_t block = begin; block < end; ++block) {
         load_children(block, children.get());
-        for (int64_t b = 0; b < group_.samples; ++b) form_grad_votes(block, b, first_grad_sums);
+        for (int64_t b = 0; b < group_.samples; ++b) form_grad_votes(block, b, grad_sums, common_factor);
         for (int64_t first = 0; first < rows_; first += piece_) {
           const LaneMatrix grad_votes{votes(block, 0) + first * kLanes, sample_step_};
           const int64_t count = load_weights(block, first, weights.get());
@@ -225,7 +262,9 @@ class StoredVotes final : public Votes {
   const VotesSetup setup_;
   const RoutingShape shape_ = setup_.shape;
   const int64_t parents_ = shape_.parents, in_ = shape_.in_dims, out_ = shape_.out_dims;
-  const float uniform_ = 1 / static_cast<float>(parents_);
+  const RoutingForm form_ = setup_.form;
+  const float uniform_ = form_.first_coupling(shape_);
+  const int64_t fields_ = parents_ * kSoftmaxFields;  // Of a sample.
   const int64_t rows_ = parents_ * out_;
   const int64_t sample_step_ =
       rows_ | 2;  // Not a power of two, at which samples would compete for the same cache sets.
@@ -237,14 +276,15 @@ class StoredVotes final : public Votes {
   const int64_t most_ = ceil_div(shape_.batch, groups_);
   // The blocks are cut by shape alone and the slices added in order, so the thread count cannot change a result.
   const int64_t slices_ = std::clamp<int64_t>(blocks_ / 16, 1, ceil_div(8, most_));
-  const int64_t most_terms_ = setup_.grad_weight != nullptr ? 2 * (shape_.iterations - 1) : 0;
+  const int64_t most_terms_ = setup_.grad_weight != nullptr ? setup_.gradient_terms() : 0;
+  const bool stretches_ = most_terms_ > 0 && setup_.stretches();
+  const int64_t planes_ = most_terms_ + (form_.cosine ? 2 : 0);
   const Scratch votes_{blocks_ * most_ * sample_step_ * kLanes};
-  const Scratch factors_{blocks_ * most_ * most_terms_ * parents_ * kLanes};
+  const Scratch factors_{blocks_ * most_ * planes_ * parents_ * kLanes};
   const Scratch partials_{most_ * slices_ * rows_};
+  const Scratch softmax_{form_.over_children ? most_ * slices_ * fields_ : 0};
   SampleGroup group_{};
-  // Beyond the first iteration, a vote's gradient is Σ factor × term: couplings × grad_sums, and the logits' gradients
-  // × guide.
-  std::vector<const float*> terms_;
+  std::vector<const float*> terms_;  // Their vectors.
 };
 
 }  // namespace

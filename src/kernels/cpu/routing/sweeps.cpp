@@ -26,22 +26,16 @@ class Sweep {
       const int64_t count = std::min(together_, sweep_.children - first);
       if (sweep_.guide == nullptr) {
         sweep_.couplings != nullptr ? add_new_votes<true>(first, count) : add_new_votes<false>(first, count);
+      } else if (sweep_.grad_sums != nullptr) {
+        run_backward(first, count);
       } else if (sweep_.result == nullptr) {
-        agree<false, false>(first, count);
+        agree<false, false, false>(first, count);
         write(share(0, 0), first, count, sweep_.couplings);
-      } else if (sweep_.grad_sums == nullptr) {
-        agree<true, false>(first, count);
-        for (int64_t slot = 0; slot < count; ++slot) softmax<Block>(share(slot, 0), parents);
-        add_held_votes(share(0, 0), count);
       } else {
-        agree<true, true>(first, count);
-        for (int64_t slot = 0; slot < count; ++slot) {
-          softmax<Block>(share(slot, 0), parents);
-          softmax_backward<Block>(share(slot, 0), grad_share(slot, 0), parents);
-        }
-        write(share(0, 0), first, count, sweep_.couplings);
-        write(grad_share(0, 0), first, count, sweep_.grad_logits);
-        add_held_votes(grad_share(0, 0), count);
+        sweep_.form.cosine ? agree<true, false, true>(first, count) : agree<true, false, false>(first, count);
+        for (int64_t slot = 0; slot < count; ++slot)
+          couple<Block>(sweep_.form, share(slot, 0), parents, kLanes, sweep_.softmax);
+        add_held_votes(share(0, 0), count);
       }
     }
   }
@@ -57,10 +51,29 @@ class Sweep {
   // First a logit, then a coupling.
   float* share(int64_t slot, int64_t k) const { return shares_.get() + slot * slot_step_ + k * kLanes; }
   float* grad_share(int64_t slot, int64_t k) const { return share(together_ + slot, k); }
+  // With cosine agreement, in a backward.
+  float* kept_logit(int64_t slot, int64_t k) const { return share(2 * together_ + slot, k); }
+  float* vote_scale(int64_t slot, int64_t k) const { return share(3 * together_ + slot, k); }
   // [O,L]
   float* held_vote(int64_t slot, int64_t k) const { return held_.get() + (k * together_ + slot) * out() * kLanes; }
   // Into the sweep's couplings.
   int64_t offset(int64_t n, int64_t k) const { return (k * shape_.children + n) * kLanes; }
+
+  void run_backward(int64_t first, int64_t count) const {
+    sweep_.form.cosine ? agree<true, true, true>(first, count) : agree<true, true, false>(first, count);
+    for (int64_t slot = 0; slot < count; ++slot)
+      couple_backward<Block>(sweep_.form, share(slot, 0), grad_share(slot, 0), shape_.parents, kLanes, sweep_.softmax);
+    write(share(0, 0), first, count, sweep_.couplings);
+    if (sweep_.result == nullptr) return;
+    for (int64_t k = 0; sweep_.stretch != nullptr && k < shape_.parents; ++k) {
+      for (int64_t slot = 0; slot < count; ++slot) {
+        cosine_backward<Block>(kept_logit(slot, k), vote_scale(slot, k), grad_share(slot, k),
+                               sweep_.stretch + offset(first + slot, k));
+      }
+    }
+    write(grad_share(0, 0), first, count, sweep_.grad_logits);
+    add_held_votes(grad_share(0, 0), count);
+  }
 
   void write(const float* shares, int64_t first_child, int64_t count, float* to) const {
     for (int64_t k = 0; k < shape_.parents; ++k) {
@@ -81,11 +94,12 @@ class Sweep {
       if (k < in()) prefetch_to_l2(child(n + together_) + k * kLanes + j);
       if (sweep_.couplings != nullptr) prefetch_to_l2(sweep_.couplings + offset(n + together_, k) + j);
       if (sweep_.grad_logits != nullptr) prefetch_to_l2(sweep_.grad_logits + offset(n + together_, k) + j);
+      if (sweep_.stretch != nullptr) prefetch_to_l2(sweep_.stretch + offset(n + together_, k) + j);
     }
   }
 
   // Each vote's products with the guide, and in the backward with grad_sums.
-  template <bool kHold, bool kBackward>
+  template <bool kHold, bool kBackward, bool kCosine>
   HWY_NOINLINE void agree(int64_t first_child, int64_t count) const {
     for (int64_t k = 0; k < shape_.parents; ++k) {
       const float* guide = sweep_.guide + k * out() * kLanes;
@@ -98,6 +112,7 @@ class Sweep {
         float* held = held_vote(slot, k);
         Block logit = Block::all(0);
         Block grad = Block::all(0);
+        Block square = Block::all(0);
         prefetch_weight(n, k, 0, out());
         for_blocks<Sizes::kRows>(out(), [&](int64_t first, auto size) FLASHCAPS_INLINE_LAMBDA {
           Block votes[size()];
@@ -106,9 +121,15 @@ class Sweep {
           for (int r = 0; r < size(); ++r) {
             logit = logit.plus_product(votes[r], Block::load(guide + (first + r) * kLanes));
             if constexpr (kBackward) grad = grad.plus_product(votes[r], Block::load(grad_sums + (first + r) * kLanes));
+            if constexpr (kCosine) square = square.plus_product(votes[r], votes[r]);
             if constexpr (kHold) votes[r].store(held + (first + r) * kLanes);
           }
         });
+        if constexpr (kCosine) {
+          const Block scale = scale_of_vote(square);
+          logit = logit * scale;
+          if constexpr (kBackward) logit.store(kept_logit(slot, k)), scale.store(vote_scale(slot, k));
+        }
         logit.store(share(slot, k));
         if constexpr (kBackward) grad.store(grad_share(slot, k));
       }
@@ -163,11 +184,11 @@ class Sweep {
   static constexpr int64_t kHeldFloats = 32 << 10;
   const RoutingShape shape_;
   const RoutingSweep sweep_;
-  const bool holds_votes_ = sweep_.guide != nullptr && sweep_.result != nullptr;
+  const bool holds_votes_ = sweep_.guide != nullptr && (sweep_.result != nullptr || sweep_.grad_sums != nullptr);
   const int64_t child_votes_ = shape_.parents * out() * kLanes;
   const int64_t together_ = holds_votes_ ? std::clamp<int64_t>(kHeldFloats / child_votes_, 2, kTogether) : kTogether;
   const int64_t slot_step_ = (shape_.parents | 1) * kLanes;
-  const Scratch shares_{2 * together_ * slot_step_};
+  const Scratch shares_{(sweep_.form.cosine ? 4 : 2) * together_ * slot_step_};
   const Scratch held_{holds_votes_ ? together_ * child_votes_ : 0};
 };
 

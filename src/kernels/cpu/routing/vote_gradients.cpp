@@ -102,8 +102,18 @@ class VoteGradientPass {
         const float* factors = pass_.factors + ((block * shape_.parents + k) * shape_.children + n) * kLanes;
         const float* state = states_.get() + (block * out() + first) * kLanes;
         Block grads[size()];
-        FLASHCAPS_UNROLL
-        for (int r = 0; r < size(); ++r) grads[r] = Block::load(state + r * kLanes);
+        if (pass_.stretch == nullptr) {
+          FLASHCAPS_UNROLL
+          for (int r = 0; r < size(); ++r) grads[r] = Block::load(state + r * kLanes);
+        } else {
+          const float* own = pass_.stretch + (factors - pass_.factors);
+          for (int64_t j = 0; first == 0 && j < kLanes; j += kLineFloats) prefetch_to_l2(own + to_next + j);
+          products<Sizes::kFixedIn>(grads, in(), pass_.weight + ((n * shape_.parents + k) * out() + first) * in(), in(),
+                                    1, pass_.spread_u + (block * shape_.children + n) * in() * kLanes, kLanes);
+          FLASHCAPS_UNROLL
+          for (int r = 0; r < size(); ++r)
+            grads[r] = Block::load(state + r * kLanes).plus_product(Block::load(own), grads[r]);
+        }
         for (int64_t term = 0; term < pass_.terms; ++term, factors += factor_step) {
           for (int64_t j = 0; first == 0 && j < kLanes; j += kLineFloats) prefetch_to_l2(factors + to_next + j);
           const Block factor = Block::load(factors);
