@@ -22,6 +22,11 @@ def test_ends_with_a_good_score(tmp_path, name):
     assert float(run_example(tmp_path, name).split()[-1]) > 0.65
 
 
+@pytest.mark.parametrize("name", ["segcaps.py", "volumes.py"])
+def test_segments_better_than_the_background_alone(tmp_path, name):
+    assert float(run_example(tmp_path, name).split()[-1]) > 0.95
+
+
 def test_own_routing_learns(tmp_path):
     settings = ["--set", "routing=Consensus", "--epochs", 3, "--lr", 0.003, *NARROW]
     run_example(tmp_path, "own_routing.py", "train", "--data", SAMPLE, "--out", "run", *settings)
