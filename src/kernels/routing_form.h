@@ -34,6 +34,13 @@ struct RoutingForm {
     return 1 / static_cast<float>((over_children ? shape.children : shape.parents) + (leaky ? 1 : 0));
   }
 
+  // Of given votes, a forward keeps so many numbers for each: the later iterations' couplings, and for a cosine their
+  // logits and the vote's length; or only the last couplings, if they are detached.
+  int64_t kept_shares(int64_t iterations) const {
+    if (iterations == 1 || detach) return iterations == 1 ? 0 : 1;
+    return cosine ? 2 * iterations - 1 : iterations - 1;
+  }
+
   // As one argument of an operator. The default is 0.
   int64_t code() const {
     return static_cast<int64_t>(squash) << 5 | over_children << 4 | leaky << 3 | cosine << 2 | !accumulate << 1 |

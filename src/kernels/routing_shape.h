@@ -22,6 +22,9 @@ struct RoutingShape {
 // Whether enough children share a matrix that it is quicker to form no vote. The sizes may be symbolic.
 constexpr bool sharing_pays(const auto& children, const auto& sets) { return sets > 0 && children >= 4 * sets; }
 
+// Whether given votes are so many that their sums are quicker kept for the backward than added again.
+constexpr bool keeping_sums_pays(const auto& children) { return children >= 16; }
+
 // Keeps the gradient of squash finite at the zero vector.
 inline constexpr double kSquashEpsilon = 1e-8;
 inline constexpr double kLayerNormEpsilon = 1e-5;

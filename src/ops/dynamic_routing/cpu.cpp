@@ -51,7 +51,8 @@ RoutingOutputs routing_forward_cpu(const RoutingInputs& given) {
   RoutingInputs inputs = given;
   if (!inputs.weight.defined() && inputs.u.stride(-1) != 1) inputs.u = inputs.u.contiguous();
   const auto [output, sums, softmax] = empty_routing_outputs(inputs);
-  if (softmax.numel() > 0) softmax[0].zero_();  // It is written only if there are first logits.
+  if (inputs.weight.defined() && inputs.form.over_children)
+    softmax.zero_();  // The first iteration may not write its own.
   kernels::routing_forward(*ContiguousCall(inputs), unless_empty(output), {unless_empty(sums), unless_empty(softmax)},
                            parallel_for);
   return {output, sums, softmax};

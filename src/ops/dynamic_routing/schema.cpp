@@ -21,11 +21,15 @@ std::vector<kernels::WindowAxis> window_of_integers(at::IntArrayRef integers) {
 
 RoutingOutputs empty_routing_outputs(const RoutingInputs& inputs) {
   const auto [samples, parents, dims] = inputs.output_shape();
-  const c10::SymInt traced = inputs.weight.defined() ? samples : 0;
-  return {inputs.u.new_empty_symint({samples, parents, dims}),
-          inputs.u.new_empty_symint({inputs.iterations, traced, parents, dims}),
-          inputs.u.new_empty_symint(
-              {inputs.iterations, inputs.form.over_children ? traced : 0, parents, int64_t{kernels::kSoftmaxFields}})};
+  const at::Tensor& u = inputs.u;
+  const bool has_votes = !inputs.weight.defined();
+  const bool keeps_sums = !has_votes || kernels::keeping_sums_pays(u.sym_size(3));
+  const c10::SymInt of_softmax = has_votes ? inputs.form.kept_shares(inputs.iterations) * u.sym_size(3)
+                                 : inputs.form.over_children ? inputs.iterations * kernels::kSoftmaxFields
+                                                             : 0;
+  return {u.new_empty_symint({samples, parents, dims}),
+          u.new_empty_symint({inputs.iterations, keeps_sums ? samples : 0, parents, dims}),
+          u.new_empty_symint({samples * parents * of_softmax})};
 }
 
 RoutingGradients empty_routing_gradients(const RoutingInputs& inputs, const at::Tensor& grad_output,

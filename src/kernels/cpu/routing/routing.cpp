@@ -16,9 +16,10 @@ namespace flashcaps::kernels {
 namespace {
 
 // The limits are fitted to the times of benchmarks/routing_sweep.py.
-std::unique_ptr<Votes> choose_votes(const RoutingCall& call, const VotesSetup& setup, float* grad_votes) {
+std::unique_ptr<Votes> choose_votes(const RoutingCall& call, const VotesSetup& setup, const RoutingTrace& trace,
+                                    float* grad_votes) {
   const RoutingShape& shape = setup.shape;
-  if (call.votes) return given_votes(setup, *call.votes, grad_votes);
+  if (call.votes) return given_votes(setup, *call.votes, trace.softmax, grad_votes);
   if (sharing_pays(shape.children, shape.sets)) return shared_votes(setup);
   const bool fills_lanes = 4 * shape.batch >= 3 * routing_lanes(shape);
   return fills_lanes && shape.in_dims < 32 ? recomputed_votes(setup) : stored_votes(setup);
@@ -41,7 +42,7 @@ class Routing {
   void forward(float* output) {
     for (int64_t first = begin_; first < end_; first += most_) {
       start(first);
-      iterate();
+      iterate(0);
       squash(last_, nullptr, output + first * rows_);
     }
   }
@@ -49,8 +50,8 @@ class Routing {
   void backward() {
     for (int64_t first = begin_; first < end_; first += most_) {
       start(first);
-      if (call_.votes) {
-        iterate();
+      if (trace_.sums == nullptr) {
+        iterate(form_.detach ? last_ : 0);
       } else {
         for (int64_t step = 0; step < last_; ++step) make_guide_after(step);
       }
@@ -80,8 +81,8 @@ class Routing {
   // The group's arrays of an iteration, as Votes takes them.
   float* guide(int64_t step) const { return step == 0 ? nullptr : guides_.get() + (step - 1) * most_ * rows_; }
   float* sums(int64_t step) const {
-    return call_.votes ? own_sums_.get() + step * most_ * rows_
-                       : trace_.sums + (step * call_.shape.batch + group_.first) * rows_;
+    return trace_.sums == nullptr ? own_sums_.get() + step * most_ * rows_
+                                  : trace_.sums + (step * call_.shape.batch + group_.first) * rows_;
   }
   float* softmax(int64_t step) const {
     if (!form_.over_children || call_.votes || (step == 0 && call_.logits == nullptr)) return nullptr;
@@ -97,8 +98,8 @@ class Routing {
     parallel_for_(group_.samples, [&](int64_t begin, int64_t end) { body(begin * rows_, (end - begin) * rows_); });
   }
 
-  void iterate() const {
-    for (int64_t step = 0; step <= last_; ++step) {
+  void iterate(int64_t first_step) const {
+    for (int64_t step = first_step; step <= last_; ++step) {
       softmax(step) != nullptr ? sweep_over_children(step) : votes_->sweep(guide(step), nullptr, sums(step));
       for (float* own = sums(step); call_.bias != nullptr && own < sums(step) + group_.samples * rows_; own += rows_)
         std::transform(own, own + rows_, call_.bias, own, std::plus());
@@ -202,14 +203,14 @@ class Routing {
   const RoutingShape shape_ = call_.shape.with_batch(end_ - begin_);
   const ParallelFor parallel_for_ = work_of(shape_) >= kLeastSharedWork ? threads_ : kOnThisThread;
   const std::unique_ptr<Votes> votes_ =
-      choose_votes(call_, {shape_, form_, call_.weight, grads_.weight, parallel_for_}, grads_.votes);
+      choose_votes(call_, {shape_, form_, call_.weight, grads_.weight, parallel_for_}, trace_, grads_.votes);
   const int64_t most_ = votes_->most_samples();
   const int64_t last_ = shape_.iterations - 1;
   const int64_t dims_ = shape_.out_dims;
   const int64_t rows_ = shape_.parents * dims_;
   const int64_t width_ = shape_.children * shape_.in_dims;
   const Scratch guides_{last_ * most_ * rows_};
-  const Scratch own_sums_{call_.votes ? shape_.iterations * most_ * rows_ : 0};
+  const Scratch own_sums_{trace_.sums == nullptr ? shape_.iterations * most_ * rows_ : 0};
   const Scratch grad_vectors_{grads_.output != nullptr ? (shape_.iterations + 2) * most_ * rows_ : 0};
   // Of one group, so their memory does not grow with the map.
   const Scratch windows_{call_.windows ? most_ * width_ : 0};

@@ -39,11 +39,11 @@ struct RoutingCall {
   std::optional<GivenVotes> votes;
 };
 
-// What a forward leaves for the backward, which needs nothing else but the inputs. Given votes need none: they are
-// routed again, while they are in the cache.
+// What a forward leaves for the backward, which needs nothing else but the inputs.
 struct RoutingTrace {
-  float* sums = nullptr;     // [R,B,K,O], with the bias
-  float* softmax = nullptr;  // [R,B,K,kSoftmaxFields], if that is over the children
+  float* sums = nullptr;  // [R,B,K,O], with the bias; of given votes only if keeping_sums_pays()
+  // [R,B,K,kSoftmaxFields], if that is over the children. Of given votes, B × K × N × kept_shares() numbers.
+  float* softmax = nullptr;
 };
 
 // In the shapes of what they are gradients of. Only `output` is read.

@@ -24,14 +24,15 @@ struct FirstLanes {
   HWY_INLINE void store(const Pack<1>& value, float* at) const { hn::StoreN(value.parts[0], Floats(), at, count); }
 };
 
-// The same for half of the lanes, which is quicker than a mask.
-struct HalfVector {
-  HWY_INLINE Pack<1> load(const float* at) const { return {{hn::ZeroExtendVector(Floats(), hn::LoadU(kHalf, at))}}; }
-  HWY_INLINE void store(const Pack<1>& value, float* at) const {
-    hn::StoreU(hn::LowerHalf(kHalf, value.parts[0]), kHalf, at);
+// The same for a half or a quarter of the lanes, which is quicker than a mask.
+template <class Tag>
+struct LowerLanes {
+  HWY_INLINE Pack<1> load(const float* at) const {
+    return {{hn::ZeroExtendResizeBitCast(Floats(), Tag(), hn::LoadU(Tag(), at))}};
   }
-
-  static constexpr hn::Half<Floats> kHalf{};
+  HWY_INLINE void store(const Pack<1>& value, float* at) const {
+    hn::StoreU(hn::ResizeBitCast(Tag(), value.parts[0]), Tag(), at);
+  }
 };
 
 // Calls body(first dimension, piece) for each vector's worth of a capsule. The piece loads and stores it.
@@ -39,7 +40,8 @@ template <class Body>
 HWY_INLINE void for_dims(int64_t dims, const Body& body) {
   int64_t first = 0;
   for (; first + kVectorLanes <= dims; first += kVectorLanes) body(first, WholeVector());
-  if (dims - first == kVectorLanes / 2) return body(first, HalfVector());
+  if (dims - first == kVectorLanes / 2) return body(first, LowerLanes<hn::Half<Floats>>());
+  if (kVectorLanes == 16 && dims - first == 4) return body(first, LowerLanes<hn::CappedTag<float, 4>>());
   if (first < dims) body(first, FirstLanes{static_cast<size_t>(dims - first) % kVectorLanes});
 }
 
@@ -54,16 +56,24 @@ HWY_INLINE hn::Vec<Floats> sum_each(const Pack<1>* rows) {
   }
 }
 
-// In lane i, the dot product of the capsules at left(i) and right(i).
-template <class Left, class Right>
-HWY_INLINE Pack<1> dot_products(int64_t dims, const Left& left, const Right& right) {
+// Keeps the compiler from taking a pointer's sum apart, and adding it up again for each lane.
+HWY_INLINE const float* as_one_address(const float* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// In lane i, the dot product of the capsules at left + left_offset(i) and right + right_offset(i).
+template <class LeftOffset, class RightOffset>
+HWY_INLINE Pack<1> dot_products(int64_t dims, const float* left, const LeftOffset& left_offset, const float* right,
+                                const RightOffset& right_offset) {
   Pack<1> sums[kVectorLanes];
   FLASHCAPS_UNROLL
   for (Pack<1>& sum : sums) sum = Pack<1>::all(0);
   for_dims(dims, [&](int64_t o, auto piece) FLASHCAPS_INLINE_LAMBDA {
+    const float *lefts = as_one_address(left + o), *rights = as_one_address(right + o);
     FLASHCAPS_UNROLL
     for (int i = 0; i < kVectorLanes; ++i)
-      sums[i] = sums[i].plus_product(piece.load(left(i) + o), piece.load(right(i) + o));
+      sums[i] = sums[i].plus_product(piece.load(lefts + left_offset(i)), piece.load(rights + right_offset(i)));
   });
   return {{sum_each<kVectorLanes>(sums)}};
 }

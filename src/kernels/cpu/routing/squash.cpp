@@ -56,10 +56,11 @@ HWY_INLINE void for_parents(const Squashing& squashing, const Body& body) {
   for (int64_t first = 0; first < squashing.count; first += kVectorLanes) {
     const int64_t count = std::min(kVectorLanes, squashing.count - first);
     const auto dot = [&](const float* array) FLASHCAPS_INLINE_LAMBDA {
-      const auto row = [&](int64_t i) FLASHCAPS_INLINE_LAMBDA { return (first + std::min(i, count - 1)) * dims; };
-      return dot_products(
-          dims, [&](int i) FLASHCAPS_INLINE_LAMBDA { return squashing.sums + row(i); },
-          [&](int i) FLASHCAPS_INLINE_LAMBDA { return array + row(i); });
+      const auto whole = [&](int64_t i) FLASHCAPS_INLINE_LAMBDA { return i * dims; };
+      const auto some = [&](int64_t i) FLASHCAPS_INLINE_LAMBDA { return std::min(i, count - 1) * dims; };
+      const float *left = squashing.sums + first * dims, *right = array + first * dims;
+      return count == kVectorLanes ? dot_products(dims, left, whole, right, whole)
+                                   : dot_products(dims, left, some, right, some);
     };
     body(first * dims, count, gain_of(squashing, dot(squashing.sums)), dot);
   }
@@ -67,7 +68,7 @@ HWY_INLINE void for_parents(const Squashing& squashing, const Body& body) {
 
 }  // namespace
 
-void squash_parents(const Squashing& squashing, const float* earlier, float* parents) {
+void squash_parents(const Squashing squashing, const float* earlier, float* parents) {
   for_parents(squashing, [&](int64_t at, int64_t count, const Gain& gain, const auto&) FLASHCAPS_INLINE_LAMBDA {
     float factors[kVectorLanes];
     gain.factor.store(factors);
@@ -80,7 +81,7 @@ void squash_parents(const Squashing& squashing, const float* earlier, float* par
   });
 }
 
-void squash_gradients(const Squashing& squashing, const float* grad_parents, float* grad_sums) {
+void squash_gradients(const Squashing squashing, const float* grad_parents, float* grad_sums) {
   for_parents(squashing, [&](int64_t at, int64_t count, const Gain& gain, const auto& dot) FLASHCAPS_INLINE_LAMBDA {
     float factors[kVectorLanes], along[kVectorLanes];
     gain.factor.store(factors);

@@ -67,8 +67,9 @@ std::unique_ptr<Votes> shared_votes(const VotesSetup& setup);
 std::unique_ptr<Votes> recomputed_votes(const VotesSetup& setup);
 // A group's votes are computed once, for few samples or wide capsules, where they are small beside the weights.
 std::unique_ptr<Votes> stored_votes(const VotesSetup& setup);
-// The caller's votes, on one thread. It holds all of a group's logits, so it takes no `softmax`, and a backward must
-// first repeat the forward's sweeps. `grads` lie as the votes do, and are null in a forward.
-std::unique_ptr<Votes> given_votes(const VotesSetup& setup, const GivenVotes& votes, float* grads);
+// The caller's votes, on one thread. It holds all of a group's logits, so its sweeps take no `softmax`. A forward
+// writes `kept`, and with that a backward's sweep() adds the votes up again without reading its guide. `grads` lie as
+// the votes do, and are null in a forward.
+std::unique_ptr<Votes> given_votes(const VotesSetup& setup, const GivenVotes& votes, float* kept, float* grads);
 
 }  // namespace flashcaps::kernels
