@@ -1,9 +1,10 @@
 """Times whole commands and calls on photographs.
 
     python benchmarks/interfaces.py SOURCES script          train and eval on 500, against script.py
-    python benchmarks/interfaces.py SOURCES COUNT [--large] [--kept]
+    python benchmarks/interfaces.py SOURCES COUNT [--large] [--kept] [--predictor PROGRAM]
 
 The second form starts each row from an empty cache, unless `--kept`. `--large` enlarges the files to 12 megapixels.
+PROGRAM is the build's `benchmarks/flashcaps_predictor`, which adds a row for C++.
 photograph_sets.py says what SOURCES holds.
 """
 
@@ -46,7 +47,9 @@ def against_the_script(sources: Path, work: Path) -> None:
     print(f"| {theirs:.1f} s | {(own := seconds_of(ours, work / 'cache')):.1f} s | {theirs / own:.1f} |")
 
 
-def each_interface(sources: Path, work: Path, count: int, is_large: bool, is_kept: bool) -> None:
+def each_interface(
+    sources: Path, work: Path, count: int, is_large: bool, is_kept: bool, predictor: Path | None
+) -> None:
     photographs, run = read_set(sources, "waste"), work / "run"
     flashcaps("train", "--data", as_folders(draw(photographs, 0, 200), work / "train"), "--out", run)
     listed = photographs if count > len(photographs) else draw(photographs, 1)
@@ -68,6 +71,8 @@ def each_interface(sources: Path, work: Path, count: int, is_large: bool, is_kep
         model.predict(data)  # The first call rounds the weights.
     for name, row in rows.items():
         print(f"| `{name}` | {seconds_of(row, None if is_kept else work / 'cache'):.3f} s |", flush=True)
+    if predictor:
+        print(f"| `Predictor` | {float(subprocess.check_output([predictor, run, data])):.3f} s |")
 
 
 def main() -> None:
@@ -76,12 +81,13 @@ def main() -> None:
     parser.add_argument("what")
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--kept", action="store_true")
+    parser.add_argument("--predictor", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         if given.what == "script":
             against_the_script(given.sources, Path(work))
         else:
-            each_interface(given.sources, Path(work), int(given.what), given.large, given.kept)
+            each_interface(given.sources, Path(work), int(given.what), given.large, given.kept, given.predictor)
 
 
 if __name__ == "__main__":

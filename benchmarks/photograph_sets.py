@@ -4,9 +4,11 @@ SOURCES is a folder that holds a checkout of each repository that docs/results.m
 """
 
 import json
+import os
 import random
 import subprocess
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -96,13 +98,17 @@ def as_folders(photographs: list[Photograph], folder: Path) -> Path:
 
 def write_crops(photographs: list[Photograph], folder: Path, count: int, size: tuple[int, int] | None = None) -> Path:
     """So many different files, as CLASS/CROP/N.jpg, enlarged to any `size`."""
-    for at in range(count):
+
+    def write(at: int) -> None:
         crop, number = divmod(at, len(photographs))
         file = folder / photographs[number].label / f"crop{crop}" / f"{number}.jpg"
         file.parent.mkdir(parents=True, exist_ok=True)
         with Image.open(photographs[number].file) as image:
             cropped = image.crop((8 * crop, 0, *image.size))
         (cropped.resize(size) if size else cropped).save(file)
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(write, range(count)))
     return folder
 
 
