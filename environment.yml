@@ -29,6 +29,7 @@ dependencies:
   - libtiff=4
   - libarchive=3
   - libmatio=1.5
+  - libsndfile=1
   - hdf5=1.14
   - libcurl=8
   - openssl=3

@@ -12,7 +12,7 @@ if(SKBUILD)
   install(FILES ${FLASHCAPS_PACKAGE_DIR}/_build.py DESTINATION ${library_dir})
   install(DIRECTORY ${FLASHCAPS_PACKAGE_DIR}/check/borrowed DESTINATION ${library_dir}/check PATTERN __pycache__ EXCLUDE)
   install(FILES python/flashcaps_launcher.py DESTINATION .)
-  install(FILES examples/onnx_predict.py DESTINATION ${library_dir}/examples)  # `export --check` runs it.
+  install(FILES examples/onnx_predict.py examples/onnx_signal.py DESTINATION ${library_dir}/examples)  # `export --check` runs them.
   if(FLASHCAPS_LICENCES)
     install(DIRECTORY ${FLASHCAPS_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
   endif()

@@ -28,6 +28,7 @@ find_c_library(archive HEADERS archive.h)
 find_c_library(curl HEADERS curl/curl.h)
 find_c_library(crypto HEADERS openssl/evp.h)
 find_c_library(matio HEADERS matio.h)
+find_c_library(sndfile HEADERS sndfile.h)
 find_c_library(hdf5 NAMES hdf5_serial HEADERS hdf5.h SUFFIXES hdf5/serial)
 
 # fmt is compiled in, since PyTorch's wheel brings headers of its own version, and no library to go with them.

@@ -14,6 +14,7 @@ dependencies:
   - lerc ==4.0.0 h27087fc_0 # Later builds need a newer C++ library.
   - libarchive 3.* lgpl*
   - libmatio=1.5
+  - libsndfile=1
   - hdf5 1.14.* nompi*
   - libcurl=8.20 # Later builds need ICU, which is a third of the wheel's size.
   - openssl=3

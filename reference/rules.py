@@ -85,7 +85,7 @@ def route_votes(
     accumulate: bool = True,
     detach: bool = False,
 ) -> Tensor:
-    """Dynamic routing in each of the forms that public code has. votes [B,K,N,O], bias [K,O] -> [B,K,O].
+    """Dynamic routing in the usual forms that public code has. votes [B,K,N,O], bias [K,O] -> [B,K,O].
 
     The keywords are those of `flashcaps.route_votes`, and `logits` [B,K,N] replace the first zeros.
     """

@@ -19,7 +19,7 @@ BUILD = ROOT / "build" / "fuzz"
 SOURCES = [
     "tests/fuzz/parsers.cpp",
     *(f"src/io/{name}.cpp" for name in ("array", "cifar", "csv", "idx", "npy", "pickle", "safetensors_format")),
-    *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster", "table_text")),
+    *(f"src/io/{name}.cpp" for name in ("bmp", "packed", "pnm", "raster", "table_text", "ts")),
     *(
         f"src/data/{name}.cpp"
         for name in ("id_names", "image_axes", "labels", "layouts/columns", "reader/table", "hints")
@@ -53,6 +53,7 @@ def seeds() -> dict[str, list[bytes]]:
         "npy": [npy_bytes(x) for x in (images, images.reshape(2, 2, 2, 3).T.astype(">f2"), np.array(["é", "b"]))],
         "pickle": [pickle.dumps(batch, protocol) for protocol in (2, 3, 4, 5)],
         "safetensors": [safetensors.numpy.save({"a": images, "b": images / 2}, {"key": "value"})],
+        "ts": [b"# a\n@classLabel true a b\n@data\n1,2,?:3,4e1,5:a\n1:2:b\n"],
         "cifar": [bytes(3073), bytes(2 * 3074)],
         "csv": [
             b'Title\r\npath;label;split;group\r\n"a ""b"".png";1.0;train;p\r\n',

@@ -47,14 +47,14 @@ target_include_directories(flashcaps SYSTEM PRIVATE ${INJA_INCLUDE_DIR})
 target_link_libraries(flashcaps
   PUBLIC flashcaps_ops $<BUILD_INTERFACE:fmt::fmt-header-only> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   PRIVATE dep::vips dep::glib dep::gobject dep::heif dep::tiff dep::xxhash dep::z dep::archive dep::curl dep::crypto
-          dep::matio dep::hdf5 dep::pcre2-8 ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
+          dep::matio dep::sndfile dep::hdf5 dep::pcre2-8 ${CMAKE_DL_LIBS} OpenMP::OpenMP_CXX)
 # No hot loop is in this library, and it compiles much faster so.
 target_compile_options(flashcaps PRIVATE -O1)
 
 # Shipped files lie beside the library, which is where it looks for them. A deleted recipe must not linger there.
 file(REMOVE_RECURSE ${FLASHCAPS_PACKAGE_DIR}/recipes)
 file(GLOB shipped_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-  ${PROJECT_SOURCE_DIR}/weights/* ${PROJECT_SOURCE_DIR}/recipes/* ${PROJECT_SOURCE_DIR}/examples/onnx_predict.py)
+  ${PROJECT_SOURCE_DIR}/weights/* ${PROJECT_SOURCE_DIR}/recipes/* ${PROJECT_SOURCE_DIR}/examples/onnx_*.py)
 foreach(name ${shipped_files})
   configure_file(${PROJECT_SOURCE_DIR}/${name} ${FLASHCAPS_PACKAGE_DIR}/${name} COPYONLY)
 endforeach()

@@ -75,6 +75,7 @@ class Model:
     table of paths or a Hugging Face data set. Colour arrays are RGB. Images are prepared as in training.
     Integers of 8 bits run to 255, and floats to 1 or, if they pass 2, to 255. The order of the axes is recognised from
     the shape, or given as `axes`, such as "nchw" or "hwc". An image that cannot be read is an error.
+    A model of signals takes arrays of one signal or of many in their own units, and the paths of their files.
 
     Attributes:
         classes: The class names. There are none if it was trained without labels. For numbers they name the

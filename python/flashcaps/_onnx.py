@@ -87,6 +87,8 @@ def export_onnx(path: Path, in_int8: bool = False) -> bytes:
         part.ClearField("metadata_props")
     preprocessing = json.loads(model.preprocessing)
     about = {"model": model.name, "classes": model.classes, "preprocessing": preprocessing}
+    if model.rate > 0:
+        about["rate"] = model.rate
     if model.task in ("numbers", "masks", "anomalies"):
         about |= {"task": model.task, "tile": model.tile}
     elif proto.graph.output[-1].name == "maps":

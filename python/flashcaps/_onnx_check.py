@@ -12,7 +12,7 @@ from flashcaps._libraries import native
 from flashcaps._model import Model, load
 from flashcaps._results import Prediction
 
-EXAMPLE = Path(__file__).with_name("examples") / "onnx_predict.py"
+EXAMPLES = Path(__file__).with_name("examples")
 COMPARED = {"numbers": "values", "masks": "shares", "anomalies": "anomaly scores"}
 
 
@@ -38,9 +38,10 @@ def check_onnx(path: Path, exported: bytes, data: Path) -> str:
     """Returns JSON. Without a calibration, it compares the scores."""
     if any(importlib.util.find_spec(name) is None for name in ("onnxruntime", "PIL")):
         raise ImportError("--check needs ONNX Runtime and Pillow: pip install onnxruntime pillow")
-    example = runpy.run_path(str(EXAMPLE))
-    session = example["onnxruntime"].InferenceSession(exported)
     model = load(path, device="cpu")
+    takes_signals = model._loaded.input_shape[1] == 1
+    example = runpy.run_path(str(EXAMPLES / ("onnx_signal.py" if takes_signals else "onnx_predict.py")))
+    session = example["onnxruntime"].InferenceSession(exported)
     if model._loaded.tile > 0:
         raise ValueError("--check feeds whole images, and this model takes tiles")
     predictions = model.predict(data, topk=len(model.classes))
@@ -49,7 +50,7 @@ def check_onnx(path: Path, exported: bytes, data: Path) -> str:
     for done, ours in enumerate(predictions):
         progress.advance(done)
         if not Path(ours["path"]).is_file() or ours["path"].endswith((".npy", ".npz")):
-            raise ValueError(f"--check takes an image file or a folder of them, and {data} holds arrays")
+            raise ValueError(f"--check takes an image or WAV file, or a folder of them, and {data} holds arrays")
         labels, outputs = example["predict"](session, ours["path"])
         own_labels, labels, gap = _compare(model, ours, labels, outputs)
         if set(labels) != set(own_labels):

@@ -34,7 +34,7 @@ def checked(variant: Mapping[str, object]) -> dict[str, object]:
 def route_votes(
     votes: Tensor, iterations: int = 3, *, bias: Tensor | None = None, **variant: Unpack[RoutingVariant]
 ) -> Tensor:
-    """Route votes that you have cast yourself, by agreement, in any of the forms that public code has.
+    """Route votes that you have cast yourself, by agreement, in the usual forms that public code has.
 
     Args:
         votes: [batch, parents, children, dims]. More axes may follow the batch, and a permuted view is not copied.

@@ -189,6 +189,7 @@ void bind_properties(py::class_<LoadedModel>& bound) {
   property("preprocessing", [](const Classifier& of) { return to_text(of.preprocessing); });
   property("task", [](const Classifier& of) { return of.task->kind.name; });
   property("tile", [](const Classifier& of) { return std::max<int64_t>(of.reading.tile, 0); });
+  property("rate", [](const Classifier& of) { return of.reading.rate; });
   property("has_folds", [](const Classifier& of) { return !of.folds.empty(); });
   property("backbones", [](const Classifier& of) { return of.has_one_backbone() ? 1 : of.folds.size(); });
   property("contents", &contents_of);

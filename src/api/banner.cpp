@@ -20,16 +20,32 @@ std::string list_classes(const data::Dataset& dataset, const data::Subset& image
                      counts.size() > kMostShown ? " and more; flashcaps inspect lists them all" : "");
 }
 
-}  // namespace
-
-void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
-                  const std::string& why_weights, at::Device device, const io::Path& folder) {
+std::string describe_input(const data::Dataset& dataset, const train::Plan& plan) {
   const data::Preprocessing& input = plan.classifier.preprocessing;
   const bool kept = std::ranges::all_of(plan.partition.train.split->samples, [&](const data::Sample& sample) {
     return sample.facts().height == input.height && sample.facts().width == input.width;
   });
-  note(fmt::format("data   {}: {} training and {} validation images, {}{}{}", dataset.reading.kind(),
-                   plan.partition.train.size(), plan.partition.val.size(),
+  if (!dataset.signals) {
+    return fmt::format(
+        "{}x{}x{} ({}){}", input.height, input.width, input.channels,
+        kept ? "their own size" : "resized by " + input.resize,
+        input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1]));
+  }
+  const bool is_cut = std::ranges::any_of(plan.partition.train.split->samples, [&](const data::Sample& sample) {
+    return data::continues_a_recording(dataset.name_of(sample));
+  });
+  return fmt::format("{} values of {} channel{}{}{}{}", input.width, input.channels, input.channels == 1 ? "" : "s",
+                     dataset.signals->rate > 0 ? fmt::format(", at {} a second", dataset.signals->rate) : "",
+                     is_cut ? "; longer recordings are cut into windows, which count as signals" : "",
+                     kept ? "" : "; shorter signals are repeated");
+}
+
+}  // namespace
+
+void print_banner(const data::Dataset& dataset, const train::Plan& plan, const config::Options& options,
+                  const std::string& why_weights, at::Device device, const io::Path& folder) {
+  note(fmt::format("data   {}: {} training and {} validation {}, {}{}{}", dataset.reading.kind(),
+                   plan.partition.train.size(), plan.partition.val.size(), dataset.signals ? "signals" : "images",
                    plan.classifier.task->kind.is_measured ? "for " + plan.classifier.task->kind.name
                                                           : fmt::format("{} classes", plan.classifier.classes().size()),
                    plan.classifier.task->kind.classes_compete ? "" : ", of which an image may have several",
@@ -49,10 +65,7 @@ void print_banner(const data::Dataset& dataset, const train::Plan& plan, const c
   if (const int64_t labelled = plan.training.labelled.size(); labelled < plan.training.size())
     note(fmt::format("       learning from {} images with labels and {} without", labelled,
                      plan.training.size() - labelled));
-  note(fmt::format(
-      "input  {}x{}x{} ({}){}", input.height, input.width, input.channels,
-      kept ? "their own size" : "resized by " + input.resize,
-      input.range.empty() ? "" : fmt::format(", values from {:g} to {:g}", input.range[0], input.range[1])));
+  note("input  " + describe_input(dataset, plan));
   note(fmt::format("model  {}, {:.2f} million parameters", options.model,
                    plan.classifier.model->parameters.count() / 1e6));
   const bool takes_integers = device.is_cpu() && options.backbone_precision != config::BackbonePrecision::kFp32;

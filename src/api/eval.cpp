@@ -84,6 +84,8 @@ EvalResult evaluate(const EvalRequest& request) {
 EvalResult LoadedModel::evaluate(const EvalRequest& request) const {
   const ops::NoAutocast in_fp32;
   const store::Classifier& classifier = classifier_;
+  if ((request.pairs || request.robustness) && classifier.preprocessing.takes_signals())
+    throw UsageError("--pairs and --robustness are for images, and the model takes signals");
   if (request.pairs || request.robustness)
     classifier.task->require(tasks::Need::kOneAnswer, request.pairs ? "--pairs" : "--robustness");
   if (request.predictions || request.curves || request.gives_predictions || request.gives_curves)

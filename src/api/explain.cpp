@@ -3,6 +3,7 @@
 
 #include "api/inputs.h"
 #include "base/progress.h"
+#include "data/plot.h"
 #include "devices/compute.h"
 #include "eval/evidence.h"
 #include "io/output.h"
@@ -74,8 +75,8 @@ std::vector<Explanation> explain(const ExplainRequest& request) {
       const auto label = pairs[at][1].item<int64_t>();
       explanations.push_back(explanation_of(names[row], map_names[label], scores[row][label], maps[at]));
       const at::Tensor drawn = report::overlaid(images[row], maps[at].clamp_max(1));
-      rows.push_back(
-          at::stack({images.size(1) == 3 ? images[row] : images[row].mean(0, true).expand_as(drawn), drawn}));
+      const at::Tensor shown = data::as_shown(images[row]);
+      rows.push_back(at::stack({shown.size(0) == 3 ? shown : shown.mean(0, true).expand_as(drawn), drawn}));
     }
   };
   Inputs({request.paths.begin(), request.paths.end()}, classifier, request.reading)

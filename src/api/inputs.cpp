@@ -54,6 +54,10 @@ std::vector<data::ImageSource> sources_of(const std::vector<Input>& inputs, cons
       sources.push_back(source_of(std::get<io::Bytes>(inputs[at]), name));
     }
   }
+  for (data::ImageSource& source : sources) {
+    if (data::holds_signals(source, options.reading))
+      source = data::windows_of(source, data::asked_format(options.geometry, options.reading));
+  }
   return sources;
 }
 

@@ -12,6 +12,58 @@
 #include "search/embedding.h"
 
 namespace flashcaps::api {
+namespace {
+
+// Gives one verdict for each recording: the mean over its windows. It is unknown if most of those are.
+class Recordings {
+ public:
+  Recordings(const store::Classifier& classifier, std::function<void(const InputBatch&, const store::Verdict&)> visit)
+      : classifier_(classifier), visit_(std::move(visit)) {}
+
+  // If the batch ends with a window, its recording may go on, so all wait.
+  void add(const InputBatch& batch, const store::Verdict& verdict) {
+    for (size_t row = 0; row < batch.names.size(); ++row) {
+      if (!data::continues_a_recording(batch.names[row]) || waiting_.names.empty()) {
+        waiting_.names.push_back(data::recording_of(batch.names[row]));
+        waiting_.files.push_back(batch.files[row]);
+      }
+      owners_.push_back(std::ssize(waiting_.names) - 1);
+    }
+    verdicts_.push_back({verdict, {verdict.output.scores}, verdict.unknown});
+    if (data::recording_of(batch.names.back()) == batch.names.back()) flush();
+  }
+
+  void flush() {
+    if (owners_.empty()) return;
+    const auto mean = [&](const auto& part_of) {
+      std::vector<at::Tensor> parts(verdicts_.size());
+      std::ranges::transform(verdicts_, parts.begin(), part_of);
+      if (!parts.front().defined()) return at::Tensor();
+      const at::Tensor rows = at::cat(parts).to(at::kFloat).view({std::ssize(owners_), -1});
+      const at::Tensor owners = at::tensor(owners_).to(rows.device());
+      return rows.new_zeros({std::ssize(waiting_.names), rows.size(1)}).index_add_(0, owners, rows) /
+             owners.bincount().unsqueeze(1);
+    };
+    const at::Tensor scores = mean([](const store::Verdict& of) { return of.output.scores; });
+    const at::Tensor probabilities = mean([](const store::Verdict& of) { return of.probabilities; });
+    const at::Tensor unknown = mean([](const store::Verdict& of) { return of.unknown; });
+    visit_(waiting_, {{{}, classifier_.decide(scores, probabilities), probabilities},
+                      {scores},
+                      unknown.defined() ? unknown.squeeze(1) > 0.5 : unknown});
+    waiting_ = {};
+    owners_.clear();
+    verdicts_.clear();
+  }
+
+ private:
+  const store::Classifier& classifier_;
+  std::function<void(const InputBatch&, const store::Verdict&)> visit_;
+  InputBatch waiting_;
+  std::vector<int64_t> owners_;  // Of each window, among those that wait.
+  std::vector<store::Verdict> verdicts_;
+};
+
+}  // namespace
 
 LoadedModel::LoadedModel(const Path& path, const Compute& compute)
     : device_(devices::start_compute(compute.device, compute.threads)),
@@ -27,6 +79,7 @@ void LoadedModel::enlarge(const ImageSize& size) {
   constexpr int64_t kMostGrowth = 8;
   if (classifier_.task->kind.is_measured) classifier_.task->require(tasks::Need::kClasses, "--image-size");
   data::Preprocessing& input = classifier_.preprocessing;
+  if (input.takes_signals()) throw UsageError("--image-size is for images, and the model takes signals");
   if (size.height < input.height || size.width < input.width || size.height > kMostGrowth * input.height ||
       size.width > kMostGrowth * input.width) {
     throw UsageError("--image-size must be from the model's own {}x{} up to {}x{}, height first", input.height,
@@ -52,9 +105,12 @@ void LoadedModel::score(const Inputs& inputs, const ScoreVisitor& visit) const {
       hand_over(batch, classifier_.judge_windows(classifier_.features(batch.images.to(device_), nn::Mode::kPredict)));
     });
   }
+  Recordings recordings(classifier_, hand_over);
   inputs.for_each_batch_of_features(batch_size_, device_, [&](const InputBatch& batch) {
-    hand_over(batch, classifier_.judge(batch.features, batch.texture));
+    const store::Verdict verdict = classifier_.judge(batch.features, batch.texture);
+    classifier_.preprocessing.takes_signals() ? recordings.add(batch, verdict) : hand_over(batch, verdict);
   });
+  recordings.flush();
 }
 
 tasks::Prediction LoadedModel::prediction_of(const store::Verdict& batch, int64_t row, int64_t topk) const {

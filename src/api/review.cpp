@@ -197,9 +197,11 @@ class Review {
 
   // In its own proportions, and as the model takes it.
   std::pair<std::string, at::Tensor> read(const Path& file, int64_t side) const {
-    const data::ImageSource source =
-        data::file_source("", {file}, classifier_.load_options(request_.reading.settings, true).reading);
-    const data::Picture picture = source.picture(0, classifier_.preprocessing.geometry());
+    const data::LoadOptions options = classifier_.load_options(request_.reading.settings, true);
+    data::ImageSource source = data::file_source("", {file}, options.reading);
+    if (data::holds_signals(source, options.reading))
+      source = data::windows_of(source, data::asked_format(options.geometry, options.reading));
+    const data::Picture picture = source.picture(0, options.geometry);
     data::Preprocessing whole = classifier_.preprocessing;
     whole.height = picture.pixels.size(0);
     whole.width = picture.pixels.size(1);

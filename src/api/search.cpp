@@ -3,6 +3,7 @@
 
 #include "api/inputs.h"
 #include "data/known.h"
+#include "data/plot.h"
 #include "devices/compute.h"
 #include "eval/selection.h"
 #include "io/output.h"
@@ -182,7 +183,8 @@ std::vector<Neighbors> neighbors(const NeighborsRequest& request) {
     for (const search::Neighbor& neighbor : found) cells.push_back(gallery->image(neighbor.index));
   }
   if (grid_file) {
-    const at::Tensor grid = search::draw_grid(at::stack(cells).unflatten(0, {std::ssize(queries.names), -1}));
+    const at::Tensor grid =
+        search::draw_grid(data::as_shown(at::stack(cells)).unflatten(0, {std::ssize(queries.names), -1}));
     grid_file->write({search::encode_grid(grid)});
   }
   return result;

@@ -150,9 +150,11 @@ data::LayoutHints layout_hints(const Options& options) {
     throw UsageError("group_pattern and groups_key both give the groups; pass one of them");
   std::string letters = hints.axes;
   std::ranges::sort(letters);
-  if (!letters.empty() && letters != "hnw" && letters != "chnw" && letters != "chw" && letters != "hw") {
-    throw UsageError("axes must name each axis once with n (count), h, w and c (channels), such as nchw; got '{}'",
-                     hints.axes);
+  if (std::ranges::count(std::array{"", "hnw", "chnw", "chw", "hw", "l", "cl", "ln", "cln"}, letters) == 0) {
+    throw UsageError(
+        "axes must name each axis once with n (count), h, w and c (channels), such as nchw, or for signals with n, c "
+        "and l (length); got '{}'",
+        hints.axes);
   }
   return hints;
 }

@@ -8,7 +8,7 @@ OPTION(double, label_fraction, 1, "Fraction of the training images that keep the
 OPTION(bool, strict, false, "Stop at an unreadable image, instead of skipping it", .flag = "")
 
 // The network and where it starts
-OPTION(std::string, model, "auto", "The kind of network; auto is the one that the weights start, or else deep-capsnet", .flag = "NAME", .marks = kCommon)
+OPTION(std::string, model, "auto", "The kind of network; auto is the one that the weights start, or else deep-capsnet or signal-capsnet", .flag = "NAME", .marks = kCommon)
 OPTION(Text, weights, "auto", "auto, none, hf-hub:OWNER/NAME, tiny-imagenet, or a model", .flag = "WEIGHTS", .marks = kCommon | kLocal)
 OPTION(bool, freeze, false, "Keep the backbone's transferred layers as they are", .needs = {unless(Key::weights, nullptr)})
 OPTION(double, transfer_rate, 0.5, "Multiplies the learning rate of transferred layers", .least = 1e-6, .most = 1e3, .needs = {unless(Key::weights, nullptr)})
@@ -33,6 +33,7 @@ OPTION(bool, fast_conv, true, "off leaves every convolution to LibTorch")
 
 // The images
 OPTION(std::optional<ImageSize>, image_size, {}, "Resize the images; by default to the weights' size, or else their own, up to 64", .flag = "N|HxW")
+OPTION(Count, window, {}, "For signals: the length that the model takes; by default that of whole signals, unless they are very long", .least = 8, .most = 65535)
 OPTION(std::string, resize, "stretch", "How other proportions are fitted", .choices = {"stretch", "crop", "pad"})
 OPTION(Augment, augment, Augment::kShift, "none, shift, or flip, which also shifts", .flag = "NAME", .marks = kCommon)
 OPTION(double, shift, 0.05, "Largest shift, as a fraction of the shorter side", .most = 0.5, .needs = {unless(Key::augment, "none")})
@@ -64,5 +65,5 @@ OPTION(Text, label_pattern, {}, "A regular expression whose first group, in an i
 OPTION(Text, label_separator, {}, "What parts the labels in one cell: a character, space, newline, or none. Any but none means several labels an image", .marks = kLayoutHint)
 OPTION(Text, groups_key, {}, "The array or column of groups, which stay within one split; or none", .marks = kLayoutHint)
 OPTION(Text, group_pattern, {}, "A regular expression whose first group, in an image's path, is its group", .marks = kLayoutHint)
-OPTION(Text, axes, {}, "The order of an array's axes, such as nhwc, nchw or hwn", .marks = kLayoutHint)
+OPTION(Text, axes, {}, "The order of an array's axes, such as nhwc, nchw or hwn; for signals ncl, nlc or nl", .marks = kLayoutHint)
 OPTION(std::string, layout, "auto", "Overrules how the data is recognised, and the checks that could refute that", .choices = {"auto", "folders", "subfolders", "csv", "arrays", "idx", "cifar"}, .marks = kLayoutHint)

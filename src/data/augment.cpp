@@ -11,6 +11,7 @@ at::Tensor erase_squares(const at::Tensor& images, int64_t square, std::span<con
                          const Random& random) {
   // [B,side]: whether the square covers each pixel along an axis.
   const auto covered = [&](const char* axis, int64_t side) {
+    if (side == 1) return at::ones({1, 1}, images.options().dtype(at::kBool));  // A signal's one row.
     std::vector<int64_t> firsts;
     for (const int64_t row : rows) {
       const Random draw = random[row]["erase"];

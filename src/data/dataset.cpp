@@ -174,9 +174,7 @@ void Dataset::adopt_classes(const std::vector<std::string>& known) {
 }
 
 bool Dataset::has_fitted_images() const {
-  const auto is_fitted = [](const Sample& sample) {
-    return std::max(sample.facts().height, sample.facts().width) > kLargestKeptSide;
-  };
+  const auto is_fitted = [](const Sample& sample) { return !sample.facts().keeps_its_size(); };
   return std::ranges::any_of(splits,
                              [&](const auto& split) { return std::ranges::any_of(split.second.samples, is_fitted); });
 }
@@ -185,7 +183,8 @@ std::vector<Identity> Dataset::identities() const {
   std::vector<Identity> all(size());
   for (const auto& [name, split] : splits) {
     for (const Sample& sample : split.samples)
-      all[sample.number] = {sample.facts().digest, hash_of_name(name_of(sample)), sample.image->fingerprint};
+      all[sample.number] = {sample.facts().digest, signals ? 0 : hash_of_name(name_of(sample)),
+                            sample.image->fingerprint};
   }
   return all;
 }
@@ -280,13 +279,21 @@ Dataset load_dataset(const std::string& data, const LoadOptions& options) {
   const io::Path path = locate_data(data);
   Catalog catalog = read_catalog(path, options);
   for (const std::string& warning : std::exchange(catalog.warnings, {})) warn(warning);
+  const auto has_signals = [&](const ImageSource& source) { return holds_signals(source, options.reading); };
+  std::optional<SignalFormat> signals;
+  if (std::ranges::any_of(catalog.sources, has_signals)) {
+    if (!std::ranges::all_of(catalog.sources, has_signals))
+      throw Error("{} holds both signals and images", path.string());
+    signals = cut_into_windows(catalog, asked_format(options.geometry, options.reading));
+  }
   const CachedImages images = cache_images(catalog, path, options.geometry, options.strict);
 
   Dataset dataset{.reading = catalog.reading,
                   .groups = catalog.groups.all(),
                   .groups_inferred_from = catalog.groups_inferred_from,
                   .sources = std::move(catalog.sources),
-                  .label_separator = catalog.label_separator};
+                  .label_separator = catalog.label_separator,
+                  .signals = signals};
   for (size_t at = 0; at < catalog.entries.size(); ++at) {
     const Catalog::Entry& entry = catalog.entries[at];
     Sample sample{images.of_entry[at], entry.label, entry.group,

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "data/image_cache.h"
+#include "data/signals.h"
 #include "data/targets/targets.h"
 
 namespace flashcaps::data {
@@ -60,6 +61,7 @@ struct Dataset {
   std::vector<ImageSource> sources;
   std::vector<Unreadable> unreadable;
   std::string label_separator;                   // As the catalog's.
+  std::optional<SignalFormat> signals;           // If its samples are windows of signals.
   mutable std::vector<int64_t> found_copy_sets;  // Empty until copy_sets() is called.
 
   bool has_several_labels() const { return !label_separator.empty(); }

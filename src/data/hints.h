@@ -30,12 +30,15 @@ struct LayoutHints {
   std::string ignore_value;      // Of masks.
   int64_t tile = -1;             // Of masks: 0 for no tiles, and -1 leaves it to us.
   std::vector<uint8_t> palette;  // Of the masks that a model learnt from.
+  int64_t rate = 0;              // Of the sounds that a model learnt from, in values a second.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayoutHints, images_key, labels_key, groups_key, axes, layout,
                                                 image_values, label_separator, label_pattern, group_pattern, task,
-                                                ignore_value, tile, palette)
+                                                ignore_value, tile, palette, rate)
 FLASHCAPS_ALSO_ORDERED(LayoutHints, images_key, labels_key, groups_key, axes, layout, image_values, label_separator,
-                       label_pattern, group_pattern, task, ignore_value, tile, palette)
+                       label_pattern, group_pattern, task, ignore_value, tile, palette, rate)
+
+enum class Expected : uint8_t { kEither, kImages, kSignals };
 
 struct ReadOptions {
   LayoutHints given;
@@ -43,6 +46,7 @@ struct ReadOptions {
   LayoutHints remembered;
   int64_t model_channels = 0;
   std::vector<std::string> model_classes;
+  Expected expects = Expected::kEither;
   bool ignores_groups = false;
   // Leaves EMNIST as it is stored, on its side, for a model that learnt it so.
   bool keeps_emnist_turned = false;

@@ -27,6 +27,7 @@ std::vector<float> cosine_waves(int64_t side, const std::vector<float>& weights)
 
 Fingerprint fingerprint_of(const Picture& picture) {
   constexpr double kLargestHalf = 65'504;
+  if (picture.facts.is_signal()) return {};
   const int64_t height = picture.pixels.size(0);
   const int64_t bands = picture.pixels.size(2);
   at::Tensor rows = picture.pixels.to(at::kFloat).reshape({height, -1});

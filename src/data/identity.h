@@ -19,7 +19,8 @@ uint32_t hash_of_name(std::string_view name);
 
 struct Identity {
   uint64_t digest;  // As ImageFacts'.
-  // Both are zeros where only the digest was recorded, and for the later ones of many savings of a picture.
+  // Both are zeros for a signal, where only the digest was recorded, and for the later ones of many savings of a
+  // picture.
   uint32_t name = 0;
   Fingerprint fingerprint{};
 };

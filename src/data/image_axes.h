@@ -10,9 +10,13 @@ struct AxisHints {
   std::optional<int64_t> count;  // Of labels. Without them the array may also be a single image.
   bool count_last = false;       // MATLAB's habit.
   bool planar = false;           // Flattened colour images are plane after plane, as CIFAR's.
+  std::string signal_axes;       // Of a format that holds only signals.
 };
 
-// -> [count,height,width,channels]. `name` is for messages.
+// Whether the user's axes or the model say that arrays hold signals.
+bool names_signals(const ReadOptions& options);
+
+// -> [count,height,width,channels], where signals have a height of one. `name` is for messages.
 io::Array as_images(const io::Array& array, const std::string& name, const ReadOptions& options,
                     const AxisHints& hints);
 

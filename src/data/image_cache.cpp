@@ -103,7 +103,7 @@ class KnownFiles {
 
 // What an array's file holds depends on the axes that it is read by.
 uint64_t digest_of_file(const ImageSource& source, int64_t index) {
-  return source.file && io::extension_of(source.file(index)) != ".npy"
+  return source.file && !source.holds_windows && io::extension_of(source.file(index)) != ".npy"
              ? hash_bytes(io::map_file(source.file(index)).view)
              : 0;
 }
@@ -111,8 +111,6 @@ uint64_t digest_of_file(const ImageSource& source, int64_t index) {
 std::string name_of(const Geometry& geometry) {
   return fmt::format("-{}x{}-{}", geometry.size.height, geometry.size.width, geometry.resize);
 }
-
-bool keeps_its_size(const ImageFacts& facts) { return std::max(facts.height, facts.width) <= kLargestKeptSide; }
 
 // The user's own file will not do, since it may be saved anew during a run. Nor will an array whose images are
 // scattered through it.
@@ -141,7 +139,7 @@ class CacheWriter {
   }
 
   bool suits_any_geometry() const {
-    return std::ranges::all_of(index_, [](const StoredImage& image) { return keeps_its_size(image.facts); });
+    return std::ranges::all_of(index_, [](const StoredImage& image) { return image.facts.keeps_its_size(); });
   }
 
   void commit() {
@@ -194,7 +192,7 @@ std::map<size_t, std::string> decode(
       // Enlarging is left until an image is used.
       const bool is_larger =
           picture.pixels.size(0) * picture.pixels.size(1) > geometry.size.height * geometry.size.width;
-      if (is_larger && !keeps_its_size(picture.facts)) picture.pixels = geometry.fit(picture.pixels);
+      if (is_larger && !picture.facts.keeps_its_size()) picture.pixels = geometry.fit(picture.pixels);
       const std::scoped_lock lock(mutex);
       keep(entries[at], picture, fingerprint, file_digest);
       progress.advance(++done);

@@ -49,7 +49,7 @@ Depth depth_for(at::ScalarType type, float low, float high) {
 }  // namespace
 
 at::ScalarType scalar_type(Depth depth) {
-  return std::array{at::kByte, at::kUInt16, at::kInt, at::kFloat}.at(static_cast<size_t>(depth));
+  return std::array{at::kByte, at::kUInt16, at::kInt, at::kFloat, at::kFloat}.at(static_cast<size_t>(depth));
 }
 
 at::Tensor at_depth(const at::Tensor& pixels, Depth depth) {
@@ -75,12 +75,12 @@ Picture to_picture(const io::Image& image, const std::string& name) {
   const auto high = most.item<float>();
   if (!std::isfinite(low) || !std::isfinite(high))
     throw Error("{} holds NaN or infinite values; replace them with numbers", name);
-  const Depth depth = depth_for(pixels.scalar_type(), low, high);
+  const Depth depth = image.is_signal ? Depth::kSignal : depth_for(pixels.scalar_type(), low, high);
   const uint64_t digest = digest_of(values);
   const ImageFacts facts{
       digest,
       image.file_digest.value_or(depth == Depth::kFloat ? digest_as_bytes(values, high).value_or(digest) : digest),
-      {{low, high}, depth == Depth::k8Bit ? Interval{low, high} : bulk_of(values)},
+      {{low, high}, depth == Depth::k8Bit || image.is_signal ? Interval{low, high} : bulk_of(values)},
       static_cast<uint16_t>(image.full_size.height),
       static_cast<uint16_t>(image.full_size.width),
       static_cast<uint16_t>(pixels.size(2)),
@@ -92,7 +92,7 @@ Picture to_picture(const io::Image& image, const std::string& name) {
 at::Tensor Geometry::fit(const at::Tensor& pixels) const {
   const ImageSize given{pixels.size(0), pixels.size(1)};
   const ImageSize wanted = resize == "pad" ? fit_inside(given, size) : size;
-  if (given == wanted) return pixels;
+  if (given == wanted || size.height == 1) return pixels;
   at::Tensor planes = pixels.unsqueeze(0).permute({0, 3, 1, 2}).to(at::kFloat);
   if (resize == "crop") planes = centred(planes, fit_inside(size, given));
   // Pillow's bilinear filter, which averages when it shrinks.

@@ -8,8 +8,8 @@ namespace flashcaps::data {
 // Images of up to this side keep their size if they all share it.
 inline constexpr int64_t kLargestKeptSide = 64;
 
-// The types that all others are brought to. Caches store these numbers.
-enum class Depth : uint8_t { k8Bit, k16Bit, kInteger, kFloat };
+// The types that all others are brought to. A signal has floats, in its own units. Caches store these numbers.
+enum class Depth : uint8_t { k8Bit, k16Bit, kInteger, kFloat, kSignal };
 at::ScalarType scalar_type(Depth depth);
 
 // Pixels as their reader gives them -> those of a Picture.
@@ -25,6 +25,10 @@ struct ImageFacts {
   uint16_t channels;
   Depth depth;
   io::Alpha alpha;
+
+  bool is_signal() const { return depth == Depth::kSignal; }
+  // Whatever size a model takes, it is stored as it is.
+  bool keeps_its_size() const { return is_signal() || std::max(height, width) <= kLargestKeptSide; }
 };
 
 struct Picture {
@@ -44,7 +48,8 @@ struct Geometry {
   std::string resize;
 
   int64_t longer_side() const { return std::max(size.height, size.width); }
-  // [H,W,C] -> [height,width,C] of the same type; for "pad" it is still to be padded. Doing it twice changes nothing.
+  // [H,W,C] -> [height,width,C] of the same type; for "pad" it is still to be padded. Doing it twice changes nothing. A
+  // signal stays as it is.
   at::Tensor fit(const at::Tensor& pixels) const;
 };
 

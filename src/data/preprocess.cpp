@@ -67,6 +67,7 @@ void Preprocessing::require_channels(const Dataset& dataset, const Subset& subse
 }
 
 at::Tensor Preprocessing::operator()(const Picture& picture) const {
+  if (picture.facts.is_signal()) return filled_out(picture.pixels.permute({2, 0, 1}), width);
   const auto [black, white] = scale_of(picture.facts, range);
   at::Tensor planes = geometry().fit(picture.pixels).permute({2, 0, 1}).to(at::kFloat);
   if (black != 0) planes = planes - black;
@@ -79,13 +80,16 @@ Preprocessing preprocessing_for(const Subset& training, const Geometry& geometry
   std::map<int64_t, int64_t> counts;
   for (const int64_t row : training.rows) ++counts[training.split->samples[row].facts().channels];
   const int64_t commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+  if (geometry.size.height == 1) return {commonest, 1, geometry.size.width, geometry.resize};
   return {commonest == 1 && counts.contains(3) ? 3 : commonest, geometry.size.height, geometry.size.width,
           geometry.resize, measure_range(training)};
 }
 
 bool has_deep_images(const Subset& images) {
-  return std::ranges::any_of(images.rows,
-                             [&](int64_t row) { return images.split->samples[row].facts().depth != Depth::k8Bit; });
+  return std::ranges::any_of(images.rows, [&](int64_t row) {
+    const ImageFacts& image = images.split->samples[row].facts();
+    return image.depth != Depth::k8Bit && !image.is_signal();
+  });
 }
 
 bool suits_most_pixels(const std::vector<double>& range, const Subset& images) {
@@ -102,7 +106,7 @@ bool suits_most_pixels(const std::vector<double>& range, const Subset& images) {
 }
 
 void RangeWatch::add(const ImageFacts& image) {
-  if (image.depth == Depth::k8Bit) return;
+  if (image.depth == Depth::k8Bit || image.is_signal()) return;
   const auto [black, white] = scale_of(image, range_);
   low_ = std::min(low_, (image.values.bulk.low - black) / (white - black));
   high_ = std::max(high_, (image.values.bulk.high - black) / (white - black));

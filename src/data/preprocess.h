@@ -13,13 +13,13 @@ struct Preprocessing : InputFormat {
   Geometry geometry() const { return {{height, width}, resize}; }
 
   bool takes_channels(int64_t given) const {
-    return given == channels || (is_grey_or_rgb(given) && is_grey_or_rgb(channels));
+    return given == channels || (!takes_signals() && is_grey_or_rgb(given) && is_grey_or_rgb(channels));
   }
   // Throws unless the model can take these channels. `name` is for the message.
   void require_channels(const ImageFacts& image, const std::string& name) const;
   void require_channels(const Dataset& dataset, const Subset& subset) const;
 
-  // -> float [channels,height,width], in 0..1 for images like those of training.
+  // -> float [channels,height,width], in 0..1 for images like those of training. A signal keeps its values.
   at::Tensor operator()(const Picture& picture) const;
 };
 

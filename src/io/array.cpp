@@ -53,6 +53,13 @@ Array Array::row(int64_t index) const {
           {data.view.substr(index * strides[0]), data.owner}};
 }
 
+Array Array::rows(int64_t first, int64_t count) const {
+  Array part = *this;
+  part.shape[0] = count;
+  part.data.view.remove_prefix(first * strides[0]);
+  return part;
+}
+
 Array Array::permuted(const std::vector<int64_t>& axes) const {
   Array result{type, {}, {}, data};
   for (const int64_t axis : axes) {

@@ -33,6 +33,7 @@ struct Array {
   int64_t size() const;
   // These share the data.
   Array row(int64_t index) const;
+  Array rows(int64_t first, int64_t count) const;
   Array permuted(const std::vector<int64_t>& axes) const;
   Array with_new_axis(int64_t axis) const;
   Array with_last_axis_as(const std::vector<int64_t>& sides) const;

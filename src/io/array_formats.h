@@ -20,6 +20,11 @@ bool is_pickle(std::string_view start);
 // a pickle that names anything but the parts of a NumPy array is refused.
 NamedArrays parse_pickle(const Bytes& file, const std::string& name);
 
+// Whether a file is one of signals, and not some other that ends in .ts.
+bool is_ts(std::string_view file);
+// Its signals as "x" [count,channels,length], where NaN fills out the shorter ones, and any labels as "y".
+NamedArrays parse_ts(const Bytes& file, const std::string& name);
+
 // A folder in the cache with a .npy file for each data set of numbers or text in an HDF5 file. "train/x" becomes
 // "train_x".
 Path hdf5_as_npy_folder(const Path& path);

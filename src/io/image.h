@@ -22,6 +22,7 @@ struct Image {
   ImageSize full_size;                  // Before any shrinking.
   std::optional<uint64_t> file_digest;  // Only if it is so large that its pixels depend on `wanted_side`.
   Alpha alpha = Alpha::kHarmless;
+  bool is_signal = false;  // Its one row is time.
 };
 
 // An image file as a viewer shows it: upright, on white, and grey or RGB unless it has other bands. A large one is

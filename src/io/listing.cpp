@@ -84,6 +84,8 @@ bool has_image_extension(std::string_view name) {
   return extensions.contains(last_suffix(name)) || has_unread_extension(name);
 }
 
+bool is_sound_file(std::string_view name) { return last_suffix(name) == ".wav"; }
+
 bool has_unread_extension(std::string_view name) {
   static const std::set<std::string> extensions{".dcm", ".dicom", ".jp2", ".jxl", ".exr", ".tga", ".psd", ".dng",
                                                 ".cr2", ".cr3",   ".nef", ".arw", ".raf", ".orf", ".rw2"};
@@ -102,6 +104,9 @@ std::optional<std::string> conversion_advice(std::string_view name) {
       {".ods", "a spreadsheet, which is not read; save it as CSV"},
       {".tfrecord", "a TFRecord file, which is not read; save its images and labels with numpy.savez"},
       {".nii", "a NIfTI volume, which is not read; save its slices from nibabel.load with numpy.save"},
+      {".mp3", "compressed sound, which is not read; convert it to WAV"},
+      {".flac", "compressed sound, which is not read; convert it to WAV"},
+      {".ogg", "compressed sound, which is not read; convert it to WAV"},
       {".svg", "a drawing, which is not read; convert it with: magick mogrify -format png *.svg"},
       {".dcm", "DICOM, which is not read; convert it with DCMTK: dcmj2pnm +on2 IN.dcm OUT.png"}};
   const auto found = advice.find(extension_of(name));
@@ -111,13 +116,19 @@ std::optional<std::string> conversion_advice(std::string_view name) {
 Inventory take_inventory(const Path& folder) {
   Search found;
   found.search(folder, "");
-  std::vector<std::string> arrays;
-  std::ranges::copy_if(found.others, std::back_inserter(arrays),
-                       [](const std::string& name) { return last_suffix(name) == ".npy"; });
-  if (found.images.size() < arrays.size()) {
-    std::ranges::move(found.images, std::back_inserter(found.others));
-    found.images = std::move(arrays);
+  // Arrays or sounds take the pictures' place if there are more of them.
+  for (const char* suffix : {".npy", ".wav"}) {
+    std::vector<std::string> files;
+    std::ranges::copy_if(found.others, std::back_inserter(files),
+                         [&](const std::string& name) { return last_suffix(name) == suffix; });
+    if (files.size() <= found.images.size()) continue;
+    if (!found.images.empty() && last_suffix(found.images.front()) != ".npy")
+      std::ranges::move(found.images, std::back_inserter(found.others));
+    found.images = std::move(files);
   }
+  std::erase_if(found.others, [&](const std::string& name) {
+    return is_sound_file(name) && !found.images.empty() && is_sound_file(found.images.front());
+  });
   std::ranges::sort(found.images);
   std::ranges::sort(found.others);
   return {folder, std::move(found.images), std::move(found.others)};

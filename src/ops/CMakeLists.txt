@@ -1,7 +1,7 @@
 # The operators alone, which is all that `import flashcaps` loads.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 if(FLASHCAPS_OPERATORS_ONLY)
-  list(FILTER sources EXCLUDE REGEX "/(cpu|patch_routing|(conv2d|feature_maps)/[a-z0-9_]+)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(cpu|patch_routing|filter_shares|(conv2d|feature_maps)/[a-z0-9_]+)\\.cpp$")
 endif()
 add_library(flashcaps_ops SHARED ${sources})
 # Once installed, the targets show only the public headers and pass on no other library.

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <glib.h>
 
+#include "data/plot.h"
 #include "io/image.h"
 
 namespace flashcaps::report {
@@ -12,9 +13,11 @@ constexpr int64_t kMostSide = 96;
 
 // images [count,channels,height,width] -> grey or RGB, and no larger than the page shows them.
 at::Tensor thumbnails(const at::Tensor& images, int64_t most_side = kMostSide) {
-  at::Tensor shown = (images.size(1) == 3 ? images : images.mean(1, true)).cpu();
+  at::Tensor shown = data::as_shown(images);
+  shown = (shown.size(1) == 3 ? shown : shown.mean(1, true)).cpu();
   const int64_t side = std::max(shown.size(2), shown.size(3));
-  if (side <= most_side) return shown;
+  // Shrinking would blur a plot's thin lines.
+  if (side <= most_side || ImageSize{shown.size(2), shown.size(3)} == data::kPlotSize) return shown;
   const auto shrunk = [&](int axis) { return std::max<int64_t>(1, shown.size(axis) * most_side / side); };
   return at::_upsample_bilinear2d_aa(shown, {shrunk(2), shrunk(3)}, false);
 }
@@ -51,6 +54,12 @@ std::string base64(std::string_view bytes) {
 std::string strip(const at::Tensor& images) { return as_url(at::cat(thumbnails(images).unbind(), 2)); }
 
 at::Tensor overlaid(const at::Tensor& image, const at::Tensor& map) {
+  if (image.size(1) == 1) {
+    const at::Tensor along_time =
+        at::upsample_nearest2d(map.cpu().unsqueeze(0).unsqueeze(0), {data::kPlotSize.height, data::kPlotSize.width});
+    // The lines are white on the dark end of the colours, and black on the bright one.
+    return at::lerp(coloured(along_time[0][0]), (along_time[0] < 0.6).to(at::kFloat), data::lines_of(image));
+  }
   const at::Tensor grey = image.mean(0).clamp(0, 1);
   return at::lerp(coloured(at::upsample_bilinear2d(map.unsqueeze(0).unsqueeze(0), grey.sizes(), false)[0][0]), grey,
                   0.35);

@@ -15,7 +15,7 @@ std::string photograph(const at::Tensor& image, int64_t most_side);
 // images [count,channels,height,width], side by side.
 std::string strip(const at::Tensor& images);
 
-// map [H,W] in 0..1, stretched over the image, from dark blue to yellow. -> [3,height,width]
+// map [H,W] in 0..1, stretched over the image or behind the signal, from dark blue to yellow. -> [3,height,width]
 at::Tensor overlaid(const at::Tensor& image, const at::Tensor& map);
 // The same for a map of any values, from its least to its most.
 std::string overlay(const at::Tensor& image, const at::Tensor& map);

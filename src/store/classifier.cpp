@@ -28,7 +28,8 @@ Classifier Classifier::from_file(io::TensorFile file, at::Device device, bool wi
   const models::Preset& preset = models::preset_named(field("model"));
   const data::Preprocessing preprocessing = Json::parse(field("preprocessing"));
   const std::vector<double>& range = preprocessing.range;
-  const auto [shorter, longer] = std::minmax(preprocessing.height, preprocessing.width);
+  const auto [shorter, longer] =
+      std::minmax(preprocessing.takes_signals() ? preprocessing.width : preprocessing.height, preprocessing.width);
   if (shorter < models::kSmallestSide || longer > 99'999 || preprocessing.channels < 1 ||
       preprocessing.channels > 99'999 || !(range.empty() || (range.size() == 2 && range[0] < range[1]))) {
     throw Error("its input is impossible");
@@ -183,6 +184,7 @@ data::LoadOptions Classifier::load_options(const Json& settings, bool strict) co
            .remembered = reading,
            .model_channels = input.channels,
            .model_classes = classes(),
+           .expects = input.takes_signals() ? data::Expected::kSignals : data::Expected::kImages,
            .keeps_emnist_turned = !provenance.has_fingerprints()},
           strict};
 }
@@ -190,12 +192,16 @@ data::LoadOptions Classifier::load_options(const Json& settings, bool strict) co
 void Classifier::lend_patterns(data::ReadOptions& to) const {
   to.remembered.label_pattern = reading.label_pattern;
   to.remembered.group_pattern = reading.group_pattern;
+  to.remembered.rate = reading.rate;
+  if (preprocessing.takes_signals())
+    std::tie(to.remembered.axes, to.model_channels) = std::pair(reading.axes, preprocessing.channels);
   if (!reading.label_pattern.empty()) to.model_classes = classes();
 }
 
 // Earlier versions read data more literally. If no reading fits, the newest says why.
 data::Dataset Classifier::reopen_data(const std::string& data, data::LoadOptions asked) const {
   asked.geometry = preprocessing.geometry();
+  asked.reading.expects = preprocessing.takes_signals() ? data::Expected::kSignals : data::Expected::kImages;
   lend_patterns(asked.reading);
   asked.reading.model_classes = classes();
   if (task->kind.is_measured) asked.reading.remembered = reading;

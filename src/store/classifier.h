@@ -25,7 +25,7 @@ struct Lineage {
   data::LayoutHints reading;
   Provenance provenance;
   bool learnt_deep_images = false;       // Of over eight bits. Its range then means something, even if it is empty.
-  bool has_pretrained_backbone = false;  // A published one, through any number of runs.
+  bool has_pretrained_backbone = false;  // A published one, through any number of runs; or one that never learns.
   std::optional<TransferredLayers> transferred;  // None if it started from no weights, or is of format 1.
   std::optional<TransferRates> transfer_rates;   // None if both are the run's `transfer_rate`.
   // Of a head that was cross-fitted: numbers of training images, and its linear term's held-out score with each.

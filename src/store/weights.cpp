@@ -77,7 +77,7 @@ Weights from_model_file(const io::Path& path) {
   weights.tensors = model->model->parameters.tensors();
   weights.is_pretrained = model->has_pretrained_backbone;
   weights.model = model;
-  if (weights.is_pretrained) {
+  if (weights.is_pretrained && !model->preprocessing.takes_signals()) {
     for (const auto& [key, value] : published_kind(model->options.backbone).training) weights.defaults[key] = value;
   }
   return weights;

@@ -233,9 +233,9 @@ class TimeSearch {
     if (!may_change(usual_, Key::views) || usual_.options.augment == config::Augment::kNone) return best_;
     for (const int64_t views : {8, 4, 2}) {
       if (!fits(1, views)) continue;
-      // Mirror images teach more than shifts, unless left and right matter.
+      // Mirror images teach more than shifts, unless left and right matter, as they do in time.
       Json changes{{key_of(Key::views), views}};
-      if (may_change(usual_, Key::augment)) changes[key_of(Key::augment)] = "flip";
+      if (may_change(usual_, Key::augment) && !first.input().takes_signals()) changes[key_of(Key::augment)] = "flip";
       consider(changes, 1, views);
       break;
     }

@@ -13,7 +13,7 @@ namespace {
 data::Preprocessing choose_input(const data::Dataset& dataset, const data::Subset& training,
                                  const config::Options& options, const std::optional<store::Weights>& weights) {
   data::Preprocessing input = data::preprocessing_for(training, choose_geometry(dataset, options, weights));
-  if (!weights) return input;
+  if (!weights || input.takes_signals()) return input;
   if (data::is_grey_or_rgb(input.channels) && data::is_grey_or_rgb(weights->input.channels))
     input.channels = weights->input.channels;
   if (!weights->model || !weights->model->learnt_deep_images) return input;
@@ -50,6 +50,16 @@ nn::NamedTensors input_statistics(const Plan& plan) {
   return {{models::kInputMean, mean}, {models::kInputStd, variance.where(variance > 1e-12 * mean.square(), 1).sqrt()}};
 }
 
+nn::NamedTensors drawn_backbone(const Plan& plan, const nn::NamedTensors& statistics, int64_t seed) {
+  constexpr int64_t kSampleSize = 128;
+  at::Tensor images;
+  data::for_each_batch(data::sample(plan.partition.train, kSampleSize, 0), kSampleSize, plan.classifier.preprocessing,
+                       at::kCPU, [&](const data::Batch& batch) { images = batch.images; });
+  const auto of_channels = [&](const char* name) { return statistics.at(name).cpu().to(at::kFloat).view({-1, 1, 1}); };
+  return plan.classifier.model->backbone->draw_from(
+      (images - of_channels(models::kInputMean)) / of_channels(models::kInputStd), Random(seed)["backbone"]);
+}
+
 Plan new_plan(const Start& start, const config::Options& options) {
   const data::Dataset& dataset = *start.dataset;
   const Weights& weights = start.weights;
@@ -67,6 +77,7 @@ Plan new_plan(const Start& start, const config::Options& options) {
   lineage.reading.group_pattern = dataset.reading.group_pattern;
   if (!dataset.label_separator.empty()) lineage.reading.label_separator = dataset.label_separator;
   lineage.reading.task = dataset.task_name();
+  lineage.reading.rate = dataset.signals ? dataset.signals->rate : 0;
   if (const data::Targets* targets = dataset.targets()) {
     lineage.reading.ignore_value = targets->settled.ignore_value;
     lineage.reading.palette = targets->settled.palette;
@@ -129,6 +140,8 @@ Plan make_plan(const Start& start, const config::Options& options, const Process
                const store::Classifier* checkpoint) {
   Plan plan = checkpoint != nullptr ? resumed_plan(start, options, *checkpoint) : new_plan(start, options);
   plan.ranks = ranks;
+  if (plan.classifier.model->backbone->is_drawn_from_data)
+    plan.transfer.backbone_is_frozen = plan.classifier.has_pretrained_backbone = true;
   if (options.unlabeled) add_unlabelled(plan, *start.dataset, *options.unlabeled, options.strict);
   if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
   plan.batch_size = std::min(options.batch_size, plan.training.size());
@@ -171,6 +184,7 @@ void require_memory(const Plan& plan, at::Device device) {
 const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
   nn::NamedTensors given = plan.transfer.tensors;
   if (!given.contains(models::kInputMean)) given.merge(input_statistics(plan));
+  if (plan.classifier.model->backbone->is_drawn_from_data) given.merge(drawn_backbone(plan, given, seed));
   plan.classifier.model->parameters.initialise(seed, given, device);
   return plan.classifier.model->parameters;
 }
@@ -178,7 +192,8 @@ const nn::Parameters& initialise(Plan& plan, int64_t seed, at::Device device) {
 data::Augmentation augmentation(const config::Options& options, const data::Preprocessing& input) {
   if (options.augment == config::Augment::kNone) return {};
   const auto pixels = [&](double fraction) -> int64_t {
-    const double exact = fraction * static_cast<double>(std::min(input.height, input.width));
+    const double exact =
+        fraction * static_cast<double>(input.takes_signals() ? input.width : std::min(input.height, input.width));
     return exact > 0 ? std::max<int64_t>(1, std::llround(exact)) : 0;
   };
   return {pixels(options.shift), options.augment == config::Augment::kFlip, pixels(options.erase)};

@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "base/text.h"
+#include "data/image_axes.h"
 #include "data/known.h"
 #include "data/layouts/layouts.h"
 #include "devices/compute.h"
@@ -39,6 +40,8 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   unless(dataset.reading.kind() != "folders", {Key::images_key, Key::labels_key}, "the data is in class folders");
   const std::string task = dataset.task_name();
   unless(task == "anomalies", {Key::false_alarms}, "the task is not anomalies");
+  unless(dataset.signals.has_value(), {Key::window}, "the data holds no signals");
+  unless(!dataset.signals, {Key::resize}, "signals keep their rate");
   unless(task == "masks", {Key::ignore_value, Key::tile}, "the task is not masks");
   unless(!task.empty(), {Key::routed}, "the task is classes, where head=linear shows what routing adds");
   unless(task.empty(), {Key::balance}, "the task is " + task);
@@ -204,6 +207,17 @@ void fit_chosen_backbone(const config::Values& own, config::Options& options) {
                    kBestBackbone, own.at(Key::blocks).dump(), own.at(Key::width).dump(), kFromScratch);
 }
 
+const models::Preset& choose_preset(const config::Asked& asked, const Start& start) {
+  const bool has_signals = start.dataset && start.dataset->signals;
+  const std::string name = asked.names_a_model() ? asked.of_run().model
+                           : start.weights       ? start.weights->preset
+                           : has_signals         ? models::kPresetOfSignals
+                                                 : asked.of_run().model;
+  if (has_signals && name != models::kPresetOfSignals)
+    throw UsageError("{} takes images, and the data holds signals; leave out --model and --weights", name);
+  return models::preset_named(name);
+}
+
 // What the weights and the task suggest in place of a preset's defaults.
 config::Values suggestions(const Start& start, const std::string& preset) {
   config::Values values = start.weights ? start.weights->defaults : config::Values();
@@ -224,17 +238,20 @@ config::Values suggestions(const Start& start, const std::string& preset) {
   return values;
 }
 
-// Before the data has chosen between two networks, only what suits neither can be refused.
+// Before the data has chosen between the networks, only what suits none can be refused.
 config::Options options_before_data(const config::Asked& asked, const Weights& named) {
   try {
     return resolve(asked, {.weights = named});
   } catch (const UsageError& of_usual_model) {
     if (!leaves_weights_to_data(asked)) throw;
-    try {
-      return resolve(asked, {.weights = store::Weights{.preset = store::kPresetOfBackbones}});
-    } catch (const UsageError&) {
-      throw UsageError(of_usual_model);
+    for (const char* other : {store::kPresetOfBackbones, models::kPresetOfSignals}) {
+      try {
+        return resolve(asked, {.weights = store::Weights{.preset = other}});
+      } catch (const UsageError&) {
+        continue;
+      }
     }
+    throw UsageError(of_usual_model);
   }
 }
 
@@ -247,13 +264,19 @@ Weights named_weights(const config::Asked& asked) {
 
 data::LoadOptions load_options(const config::Options& options, const Weights& weights) {
   const models::Preset& preset = models::preset_named(options.model);
-  const ImageSize size = options.image_size ? *options.image_size
-                         : weights          ? weights->input.geometry().size
-                                            : ImageSize{models::kDefaultSide, models::kDefaultSide};
-  if (std::min(size.height, size.width) < models::kSmallestSide) {
-    throw UsageError("{} needs an image_size of at least {}", preset.name, models::kSmallestSide);
-  }
+  ImageSize size = options.image_size ? *options.image_size
+                   : weights          ? weights->input.geometry().size
+                                      : ImageSize{models::kDefaultSide, models::kDefaultSide};
   data::ReadOptions reading{config::layout_hints(options)};
+  if (preset.name == models::kPresetOfSignals || options.window || data::names_signals(reading)) {
+    if (options.image_size) throw UsageError("signals have no image_size; their length is set by window");
+    reading.expects = data::Expected::kSignals;
+    size = {1, options.window.value_or(size.height == 1 ? size.width : 0)};
+  } else if (std::min(size.height, size.width) < models::kSmallestSide) {
+    throw UsageError("{} needs an image_size of at least {}", preset.name, models::kSmallestSide);
+  } else if (options.image_size || weights) {
+    reading.expects = data::Expected::kImages;
+  }
   if (weights && weights->model) weights->model->lend_patterns(reading);
   return {.geometry = {size, options.resize},
           .reading = reading,
@@ -264,13 +287,14 @@ data::LoadOptions load_options(const config::Options& options, const Weights& we
 data::LoadOptions reading_for(const config::Asked& asked, const Weights& named) {
   const config::Options options = options_before_data(asked, named);
   data::LoadOptions reading = load_options(options, named);
-  if (leaves_weights_to_data(asked) && !options.image_size)
+  if (leaves_weights_to_data(asked) && reading.reading.expects == data::Expected::kEither)
     reading.geometry.size = {kBestBackboneSide, kBestBackboneSide};
   return reading;
 }
 
 data::Geometry choose_geometry(const data::Dataset& dataset, const config::Options& options, const Weights& weights) {
   data::Geometry geometry = load_options(options, weights).geometry;
+  if (dataset.signals) return {{1, dataset.signals->window}, geometry.resize};
   if (options.image_size) return geometry;
   const tasks::TaskKind& task = tasks::task_for(dataset);
   const store::Classifier* model = weights ? weights->model.get() : nullptr;
@@ -302,7 +326,7 @@ data::Geometry choose_geometry(const data::Dataset& dataset, const config::Optio
   if (2 * squeezed > dataset.size()) {
     throw Error(
         "the images are long and thin, as signals are, and fitting them to {}x{} would lose most of their values; pass "
-        "--image-size {}x{} to keep their length",
+        "--set axes=ncl or axes=nlc if they are signals, or else --image-size {}x{} to keep their length",
         geometry.size.height, geometry.size.width, height, width);
   }
   return geometry;
@@ -319,6 +343,7 @@ Start open_start(const config::Asked& asked) {
   } catch (const data::MissingLabels& error) {
     throw Error("{}; or learn without labels, with --model infomax-capsnet", error.what());
   }
+  if (start.dataset->signals) return start;
   if (leaves_weights_to_data(asked) && is_measured(start)) {
     start.weights = store::open_weights(kBestBackbone);
     start.reason = fmt::format("chosen since the task is {}", start.dataset->task_name());
@@ -358,8 +383,7 @@ Start reopen_start(const config::Asked& asked, const store::Classifier& checkpoi
 
 config::Options resolve(const config::Asked& asked, const Start& start) {
   const Weights& weights = start.weights;
-  const models::Preset& preset =
-      models::preset_named(weights && !asked.names_a_model() ? weights->preset : asked.of_run().model);
+  const models::Preset& preset = choose_preset(asked, start);
   const config::Values suggested = suggestions(start, preset.name);
   config::Options options = asked.resolve(preset, suggested, models::schemas());
   let_changes_act(asked, preset.defaults(suggested), !weights || !weights->model, options);
@@ -368,7 +392,7 @@ config::Options resolve(const config::Asked& asked, const Start& start) {
   if (weights && !start.reason.empty()) fit_chosen_backbone(suggested, options);
   if ((options.unlabeled || options.label_fraction == 0) && !preset.learns_without_labels)
     throw UsageError("{} cannot learn from images without labels; try --model infomax-capsnet", preset.name);
-  find_named("backbone", options.backbone, models::backbones());
+  if (preset.takes(Key::backbone)) find_named("backbone", options.backbone, models::backbones());
   preset.head_named(options.head);
   if (preset.takes(Key::routing)) nn::require_routing_rule(options.routing);
   if (weights || options.weights == config::kAutoWeights)

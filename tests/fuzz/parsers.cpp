@@ -61,6 +61,7 @@ const std::map<std::string, std::function<void(const io::Bytes&)>>& targets() {
       {"npy", [](const io::Bytes& file) { use(io::parse_npy(file, "")); }},
       {"pickle", [](const io::Bytes& file) { use_all(io::parse_pickle(file, "")); }},
       {"safetensors", [](const io::Bytes& file) { use_all(io::parse_safetensors(file, "").arrays); }},
+      {"ts", [](const io::Bytes& file) { use_all(io::parse_ts(file, "")); }},
       {"cifar", [](const io::Bytes& file) { use_all(io::parse_cifar(file, "", 1)); }},
       {"csv", [](const io::Bytes& file) { read_table(file, "a.csv"); }},
       {"list", [](const io::Bytes& file) { read_table(file, "a.txt"); }},

@@ -105,7 +105,7 @@ class ConvDynamicRouting(_OverWindows):
 
 
 class ConvCapsules(_OverWindows):
-    """A convolution of each type's map casts one vote for each parent, as in SegCaps, DeepCaps and 3D-UCaps.
+    """A convolution of each type's map casts one vote for each parent, as in SegCaps.
 
     So the children are the types, and the routing is cheap. The arguments are those of `ConvDynamicRouting`.
     """

@@ -1,4 +1,4 @@
-// Named arrays in npz, npy, mat, HDF5 and pickle files. Names tell what an array is, and for which split.
+// Named arrays in npz, npy, mat, HDF5, pickle and .ts files. Names tell what an array is, and for which split.
 #include <fmt/ranges.h>
 #include <unistd.h>
 
@@ -52,6 +52,9 @@ Bundle read_bundle(const io::Path& file) {
     if (extension == ".npz" && !io::is_archive(file)) throw Error("{} is not an npz file", file.string());
     add_npy_files(bundle, io::list_folder(bundle.from_matlab ? io::mat_as_npy_folder(file) : io::unpacked(file)).files,
                   name);
+  } else if (extension == ".ts") {
+    for (const auto& [key, array] : io::parse_ts(io::map_text(io::uncompressed(file)), file))
+      bundle.arrays[key] = {array, file, key == "x" ? name : fmt::format("{}:{}", name, key)};
   } else if (is_hdf5(file)) {
     add_npy_files(bundle, io::list_folder(io::hdf5_as_npy_folder(io::uncompressed(file))).files, name);
   } else {
@@ -141,7 +144,8 @@ template <class Failure = Error>
 }
 
 std::vector<std::string> image_names(const ReadOptions& options) {
-  return options.names(&LayoutHints::images_key, {"images", "x", "data", "image", "imgs", "img", "pixels", "features"});
+  return options.names(&LayoutHints::images_key,
+                       {"images", "x", "data", "image", "imgs", "img", "pixels", "features", "signals"});
 }
 
 // By name; or else the only array with enough axes.
@@ -158,7 +162,9 @@ ByRole find_images(const Bundle& bundle, const ReadOptions& options) {
 }
 
 AxisHints hints_for(const Bundle& bundle, const FoundArray& images) {
-  return {.count_last = bundle.from_matlab, .planar = images.name.ends_with(":data")};
+  return {.count_last = bundle.from_matlab,
+          .planar = images.name.ends_with(":data"),
+          .signal_axes = io::extension_of(images.file) == ".ts" ? "ncl" : ""};
 }
 
 // SVHN calls the digit 0 label 10.
@@ -235,8 +241,9 @@ bool is_array_file(const io::Path& file) {
     if (extension == known) return true;
   }
   if (is_hdf5(file)) return true;
-  return (extension.empty() || extension == ".p" || extension == ".meta") && access(file.c_str(), R_OK) == 0 &&
-         std::filesystem::is_regular_file(file) && io::is_pickle(io::map_file(file).view);
+  const bool may_be_pickle = extension.empty() || extension == ".p" || extension == ".meta";
+  return (may_be_pickle || extension == ".ts") && access(file.c_str(), R_OK) == 0 &&
+         std::filesystem::is_regular_file(file) && (may_be_pickle ? io::is_pickle : io::is_ts)(io::map_file(file).view);
 }
 
 std::optional<Catalog> read_array_files(const std::vector<Paths>& folders, const ReadOptions& options) {

@@ -81,7 +81,7 @@ void Columns::find_images(const ReadOptions& options) {
   const auto is_given = [&](size_t at) { return path_.value_or(at) == at; };
   pixels_ = columns_where([&](size_t at) { return is_given(at) && holds_pixels(first[at]); });
   pixels_.resize(std::min<size_t>(pixels_.size(), 1));
-  const auto paths = columns_where([&](size_t at) { return io::has_image_extension(value_in(first[at])); });
+  const auto paths = columns_where([&](size_t at) { return io::names_a_sample(value_in(first[at])); });
   if (!path_ && !paths.empty()) path_ = paths.front();
   if (path_ && pixels_ == std::vector{*path_}) path_.reset();
   if (path_) pixels_.clear();
@@ -213,8 +213,7 @@ void Columns::find_labels(const ReadOptions& options) {
   if (has_flags && options.label_names().front() == squeezed(kOneHot)) return settle(kOneHot);
   // A column that names other images holds masks, and one without values is a competition's.
   std::erase_if(spare_, [&](const Profile& of) {
-    return 2 * of.count_if(io::has_image_extension) > rows_ ||
-           (of.count_if(&std::string::empty) == rows_ && !is_cut_short_);
+    return 2 * of.count_if(io::names_a_sample) > rows_ || (of.count_if(&std::string::empty) == rows_ && !is_cut_short_);
   });
   const bool is_alone =
       spare_.size() == 1 &&

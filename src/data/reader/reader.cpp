@@ -20,6 +20,13 @@ std::string as_id(const std::string& text) {
   return text.find_first_not_of("0123456789") == std::string::npos ? text : whole_number(text).value_or(text);
 }
 
+// That archive's tables of signals have no header, and names such as GunPoint_TRAIN.tsv.
+bool is_of_the_ucr(const Table& table) {
+  const std::string stem = io::Path(table.name()).stem();
+  return !table.has_header() && (stem.ends_with("_TRAIN") || stem.ends_with("_TEST")) &&
+         io::extension_of(table.name()) != ".csv";
+}
+
 // What a reading says of one image.
 struct Item {
   std::string path;   // From the data's root; empty for a row of pixels.
@@ -280,17 +287,20 @@ class Reader {
   ImageSource pixel_source(const Table& table, const std::vector<size_t>& columns, const Items& items) const {
     const auto starts = std::make_shared<std::vector<io::CsvReader>>();
     for (const Item& item : items) starts->push_back(item.before);
+    AxisHints hints{.count = 1, .signal_axes = is_of_the_ucr(table) && options_.given.axes.empty() ? "nl" : ""};
+    // The first row stands for all in the kind, the names and the stamps.
+    io::Array like_first = as_images(table.pixels(starts->front(), columns), table.name(), options_, hints);
+    if (like_first.shape[1] == 1) hints.signal_axes = "nl";
     const auto pixels = [=, options = options_](int64_t index) {
-      return as_images(table.pixels((*starts)[index], columns), table.name(), options, {.count = 1});
+      return as_images(table.pixels((*starts)[index], columns), table.name(), options, hints);
     };
-    // The first row stands for all in the names and the stamps.
-    io::Array like_first = pixels(0);
     like_first.shape[0] = std::ssize(*starts);
     ImageSource source = array_source(like_first, table.name(), io::Path(table.name()).filename());
     source.stamp = [of_row = source.stamp, of_columns = hash_bytes(bytes_of(columns.data(), columns.size()))](
                        int64_t index) { return of_row(index) ^ of_columns; };
     source.array.reset();
     source.read = [=](int64_t index, int64_t /*wanted_side*/) { return image_of(pixels(index).row(0)); };
+    if (source.recording) source.recording = [=](int64_t index) { return recording_in(pixels(index).row(0)); };
     return source;
   }
 

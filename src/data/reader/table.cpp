@@ -39,9 +39,9 @@ bool has_any_name(const Cells& cells, const std::vector<std::string>& names) {
 bool has_path_or_pixels(const Cells& cells) {
   // Under the wrong delimiter a whole row is one cell, which may end like a path.
   if (cells.size() == 1)
-    return io::has_image_extension(value_in(cells[0])) && cells[0].find_first_of(",;\t") == std::string::npos;
+    return io::names_a_sample(value_in(cells[0])) && cells[0].find_first_of(",;\t") == std::string::npos;
   return std::ranges::any_of(cells,
-                             [](auto cell) { return io::has_image_extension(value_in(cell)) || holds_pixels(cell); }) ||
+                             [](auto cell) { return io::names_a_sample(value_in(cell)) || holds_pixels(cell); }) ||
          (cells.size() > kLeastPixels && std::all_of(cells.begin() + 1, cells.end(), is_number) &&
           !counts_from_zero(cells));
 }
@@ -94,7 +94,7 @@ Table::Table(io::Bytes text, std::string name, const ReadOptions& options, const
     const bool has_labels =
         has_any_name(cells, labels) && (cells.size() > kLeastPixels || has_any_name(cells, bare_names()));
     return cells.size() > 1 && (has_any_name(cells, paths) || has_labels) &&
-           std::ranges::none_of(cells, io::has_image_extension);
+           std::ranges::none_of(cells, io::names_a_sample);
   };
   const auto has_ids = [](const Cells& cells) { return cells.size() > 1 && has_any_name(cells, bare_names()); };
   const auto has_bare_name = [&](const Cells& cells) {
@@ -130,7 +130,7 @@ bool Table::find_start(const io::Bytes& text, const RowTest& is_header, const Ro
         text_ = text;
         rows_ = names_columns ? rows : before;
         // R and some lists give the column of paths no name.
-        if (above.size() + 1 == cells.size() && above.size() > 1 && io::has_image_extension(value_in(cells[0])))
+        if (above.size() + 1 == cells.size() && above.size() > 1 && io::names_a_sample(value_in(cells[0])))
           above.insert(above.begin(), "path");
         header_ = names_columns ? cells : cells.size() > 1 && above.size() >= cells.size() ? above : Cells();
         if (counts_from_zero(header_)) header_.clear();
@@ -201,7 +201,10 @@ io::Array Table::pixels(io::CsvReader rows, const std::vector<size_t>& columns) 
     const size_t column = columns[in_one_cell ? 0 : at];
     const std::string_view text = in_one_cell ? given[at] : cells[column];
     const std::optional<double> value = number_in(text);
-    if (!value || !std::isfinite(*value))
+    // NaN to the row's end fills a shorter signal out.
+    const bool fills =
+        value && std::isnan(*value) && !in_one_cell && std::isnan(number_in(cells[columns.back()]).value_or(0));
+    if (!value || (!std::isfinite(*value) && !fills))
       throw Error("{}, has {:?} in column {}, where a pixel's value belongs", place(rows), text.substr(0, 40),
                   column + 1);
     values.push_back(*value);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "base/random.h"
 #include "config/table.h"
 #include "nn/layers.h"
 
@@ -42,6 +43,8 @@ class Backbone {
   // As Model::features_in_bf16(), on normalised images.
   virtual FeatureFunction in_bf16() const { return nullptr; }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*images*/) const { return {}; }
+  // If it `is_drawn_from_data`: its parameters, from some normalised training images.
+  virtual nn::NamedTensors draw_from(const at::Tensor& /*images*/, const Random& /*random*/) const { return {}; }
 
   std::string group;  // Of its parameters.
   MapShape shape;
@@ -52,6 +55,7 @@ class Backbone {
   ImageSize patch_grid{};
   std::vector<std::string> blocks;  // How the names of each block's parameters start, if it can be unfrozen by blocks.
   bool is_light = false;            // Its weights are so few that each thread had better predict whole images alone.
+  bool is_drawn_from_data = false;  // And never learns, so it is frozen without any weights.
   double floats_per_image = 0;      // Of its layers' outputs.
 };
 
@@ -109,7 +113,8 @@ inline std::unique_ptr<Backbone> make_backbone(nn::Parameters& parameters, const
 }
 
 // These belong to presets of their own.
-BackboneMaker make_capsnet_stem, make_matrix_backbone;
+BackboneMaker make_capsnet_stem, make_matrix_backbone, make_filter_bank;
+inline constexpr const char* kPresetOfSignals = "signal-capsnet";
 
 inline ops::Activation activation_of(const ModelOptions& options) {
   return options.activation == config::Activation::kElu ? ops::Activation::kElu : ops::Activation::kRelu;
