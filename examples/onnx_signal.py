@@ -28,11 +28,12 @@ def read(path: str, rate: int) -> Values:
 
 
 def windows_of(signal: Values, window: int) -> Values:
-    """[windows, channels, 1, window]. A short signal is repeated, and a long one cut."""
+    """[windows, channels, 1, window]. A short signal is filled out with zeros, and a long one cut."""
     length = signal.shape[1]
     count, spare = max(1, (length + window // 2) // window), max(0, length - window)
     starts = [spare // 2] if count == 1 else [spare * at // (count - 1) for at in range(count)]
-    return np.stack([signal[:, None, (start + np.arange(window)) % length] for start in starts])
+    filled = np.pad(signal, [(0, 0), (0, max(0, window - length))])
+    return np.stack([filled[:, None, start : start + window] for start in starts])
 
 
 def predict(session: onnxruntime.InferenceSession, path: str) -> tuple[list[str], dict[str, Values]]:

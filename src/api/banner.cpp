@@ -37,7 +37,7 @@ std::string describe_input(const data::Dataset& dataset, const train::Plan& plan
   return fmt::format("{} values of {} channel{}{}{}{}", input.width, input.channels, input.channels == 1 ? "" : "s",
                      dataset.signals->rate > 0 ? fmt::format(", at {} a second", dataset.signals->rate) : "",
                      is_cut ? "; longer recordings are cut into windows, which count as signals" : "",
-                     kept ? "" : "; shorter signals are repeated");
+                     kept ? "" : "; shorter signals are filled out with zeros");
 }
 
 }  // namespace

@@ -67,7 +67,8 @@ void Preprocessing::require_channels(const Dataset& dataset, const Subset& subse
 }
 
 at::Tensor Preprocessing::operator()(const Picture& picture) const {
-  if (picture.facts.is_signal()) return filled_out(picture.pixels.permute({2, 0, 1}), width);
+  if (picture.facts.is_signal())
+    return at::constant_pad_nd(picture.pixels.permute({2, 0, 1}), {0, width - picture.pixels.size(1)});
   const auto [black, white] = scale_of(picture.facts, range);
   at::Tensor planes = geometry().fit(picture.pixels).permute({2, 0, 1}).to(at::kFloat);
   if (black != 0) planes = planes - black;

@@ -171,9 +171,4 @@ SignalFormat cut_into_windows(Catalog& catalog, SignalFormat format) {
   return format;
 }
 
-at::Tensor filled_out(const at::Tensor& signal, int64_t window) {
-  const int64_t length = signal.size(2);
-  return length == window ? signal : signal.repeat({1, 1, (window + length - 1) / length}).narrow(2, 0, window);
-}
-
 }  // namespace flashcaps::data

@@ -1,5 +1,5 @@
 // A signal is a picture of one row, [1,length,channels]. A model takes a window of one length: a shorter recording is
-// filled out, and a longer one is cut into several.
+// filled out with zeros, and a longer one is cut into several.
 #pragma once
 
 #include "data/catalog.h"
@@ -28,8 +28,5 @@ bool continues_a_recording(const std::string& window);
 
 // Replaces each recording by its windows, which share a group. Returns the format, complete.
 SignalFormat cut_into_windows(Catalog& catalog, SignalFormat format);
-
-// Fills a shorter signal out by repeating it. [channels,1,length] -> [channels,1,window]
-at::Tensor filled_out(const at::Tensor& signal, int64_t window);
 
 }  // namespace flashcaps::data

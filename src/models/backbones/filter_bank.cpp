@@ -26,10 +26,23 @@ std::vector<int64_t> dilations_for(int64_t length, int64_t groups) {
   return dilations;
 }
 
-// Each channel, and then each one's steps from one value to the next. [B,C,1,L] -> [B,2C,L]
-at::Tensor with_differences(const at::Tensor& images) {
+// Without the run of equal values that fills a shorter signal out. signals [B,C,L] -> [B,1,1]
+at::Tensor own_lengths(const at::Tensor& signals, const at::Tensor& times) {
+  const at::Tensor differs = (signals - signals.slice(2, -1)).abs().amax(1, true).gt(0);
+  const at::Tensor before_run = (times.add(1) * differs.to(at::kLong)).amax(2, true);
+  // The last value alone is no run.
+  return (before_run + before_run.eq(times.slice(0, -1)).to(at::kLong)).clamp_min(1);
+}
+
+// The channels as the filters may read them: with a shorter signal repeated, and as it was filled out, which tells its
+// length; and then the steps of both from one value to the next. [B,C,1,L] -> [B,kReadings × C,L]
+constexpr int64_t kReadings = 4;
+at::Tensor readings_of(const at::Tensor& images) {
   const at::Tensor signals = images.squeeze(2);
-  return at::cat({signals, at::constant_pad_nd(signals.slice(2, 1) - signals.slice(2, 0, -1), {0, 1})}, 1);
+  const at::Tensor times = at::arange(signals.sym_size(2), signals.options().dtype(at::kLong));
+  const at::Tensor repeated = signals.gather(2, times.remainder(own_lengths(signals, times)).expand_as(signals));
+  const at::Tensor both = at::cat({repeated, signals}, 1);
+  return at::cat({both, at::constant_pad_nd(both.slice(2, 1) - both.slice(2, 0, -1), {0, 1})}, 1);
 }
 
 class FilterBank final : public Backbone {
@@ -38,8 +51,8 @@ class FilterBank final : public Backbone {
       : channels_(input.channels),
         groups_(kernels::ceil_div(options.filters, kGroupFilters)),
         dilations_(dilations_for(input.size.width, groups_)),
-        mixtures_(
-            parameters.declare({.name = "filters.bank.mixtures", .shape = {groups_, 2 * channels_}, .lr_scale = 0})),
+        mixtures_(parameters.declare(
+            {.name = "filters.bank.mixtures", .shape = {groups_, kReadings * channels_}, .lr_scale = 0})),
         taps_(parameters.declare(
             {.name = "filters.bank.taps", .shape = {groups_, kFilterTaps, kGroupFilters}, .lr_scale = 0})),
         levels_(parameters.declare(
@@ -53,21 +66,25 @@ class FilterBank final : public Backbone {
     group = "filters";
     shape = {groups_ * kFilterLevels * kGroupFilters, {1, segments}};
     is_light = is_drawn_from_data = true;
-    floats_per_image = static_cast<double>(3 * channels_ * length);
+    floats_per_image = static_cast<double>(2 * kReadings * channels_ * length);
   }
 
   at::Tensor operator()(const at::Tensor& images, nn::Mode /*mode*/) const override {
     const ops::FilterBank bank{mixtures_.value, dilations_, taps_.value, levels_.value, gains_.value};
-    return ops::filter_shares(with_differences(images), bank, shape.size.width).unsqueeze(1).permute({0, 3, 1, 2});
+    return ops::filter_shares(readings_of(images), bank, shape.size.width).unsqueeze(1).permute({0, 3, 1, 2});
   }
 
   nn::NamedTensors draw_from(const at::Tensor& images, const Random& random) const override {
     const ops::FilterBank bank{at::zeros(mixtures_.shape, at::kFloat), dilations_, at::empty(taps_.shape, at::kFloat),
                                at::empty(levels_.shape, at::kFloat), at::empty(gains_.shape, at::kFloat)};
+    const int64_t length = images.size(3);
+    const bool lengths_differ =
+        (own_lengths(images.squeeze(2), at::arange(length)) < 0.9 * static_cast<double>(length)).any().item<bool>();
     for (int64_t at = 0; at < groups_; ++at) {
-      draw_filters(bank, at, random[at]);
+      // A third of the groups read steps. A model that has seen no filling would only be misled by it.
+      draw_filters(bank, at, (at % 3 == 1 ? 2 : 0) + (lengths_differ ? at % 2 : 0), random[at]);
       const at::Tensor example = images.narrow(0, random[at]["example"].below(images.size(0)), 1);
-      draw_levels(bank, at, ops::filter_responses(with_differences(example), bank, at)[0], random[at]["level"]);
+      draw_levels(bank, at, ops::filter_responses(readings_of(example), bank, at)[0], random[at]["level"]);
     }
     return {{mixtures_.name, bank.mixtures},
             {taps_.name, bank.taps},
@@ -76,11 +93,11 @@ class FilterBank final : public Backbone {
   }
 
  private:
-  // A third of the groups read differences. Three filters in four have no mean, and so ignore a signal's level.
-  void draw_filters(const ops::FilterBank& bank, int64_t at, const Random& random) const {
+  // Three filters in four have no mean, and so ignore a signal's level.
+  void draw_filters(const ops::FilterBank& bank, int64_t at, int64_t reading, const Random& random) const {
     constexpr int64_t kMostMixed = 3;
     for (int64_t part = random["parts"].below(std::min(kMostMixed, channels_)); part >= 0; --part) {
-      const int64_t channel = random["channel"][part].below(channels_) + (at % 3 == 1 ? channels_ : 0);
+      const int64_t channel = random["channel"][part].below(channels_) + reading * channels_;
       const double weight = random["weight"][part].normal();
       bank.mixtures[at][channel] = weight + std::copysign(0.2, weight);
     }
