@@ -35,6 +35,8 @@ class Review {
   explicit Review(const ReviewRequest& request)
       : request_(request), model_(request.model, request.compute), classifier_(model_.classifier()) {
     classifier_.task->require(tasks::Need::kClasses, "review");
+    if (classifier_.preprocessing.takes_signals())
+      throw UsageError("review is for images, and the model takes signals");
     dataset_ = data::load_dataset(request.data ? *request.data : data_of_run(),
                                   classifier_.load_options(request.reading.settings, request.reading.strict));
     const std::vector<Path> folders = data::folders_of_files(dataset_);
@@ -197,11 +199,9 @@ class Review {
 
   // In its own proportions, and as the model takes it.
   std::pair<std::string, at::Tensor> read(const Path& file, int64_t side) const {
-    const data::LoadOptions options = classifier_.load_options(request_.reading.settings, true);
-    data::ImageSource source = data::file_source("", {file}, options.reading);
-    if (data::holds_signals(source, options.reading))
-      source = data::windows_of(source, data::asked_format(options.geometry, options.reading));
-    const data::Picture picture = source.picture(0, options.geometry);
+    const data::ImageSource source =
+        data::file_source("", {file}, classifier_.load_options(request_.reading.settings, true).reading);
+    const data::Picture picture = source.picture(0, classifier_.preprocessing.geometry());
     data::Preprocessing whole = classifier_.preprocessing;
     whole.height = picture.pixels.size(0);
     whole.width = picture.pixels.size(1);

@@ -44,7 +44,10 @@ void write_as_table(const Dataset& dataset, const io::Path& file) {
   std::vector<std::string> rows(dataset.size());
   for (const auto& [name, split] : dataset.splits) {
     for (const Sample& sample : split.samples) {
-      const std::string path = (folders[sample.source] / dataset.name_of(sample)).lexically_normal();
+      const std::string own = dataset.name_of(sample);
+      if (dataset.signals && continues_a_recording(own)) continue;
+      const std::string path =
+          (folders[sample.source] / (dataset.signals ? recording_of(own) : own)).lexically_normal();
       // An image without a group is one of its own.
       const std::string group =
           dataset.groups.empty() ? "" : ',' + io::csv_text(sample.group < 0 ? path : dataset.groups[sample.group]);

@@ -49,6 +49,7 @@ class Examination {
     Json found{{"count", count()}, {"searched", vectors_.size(0)}};
     const std::vector<int64_t> chosen = one_of_each_class();
     add_examples(chosen, found);
+    if (subject_.classifier.preprocessing.takes_signals()) found["has_signals"] = true;
     found["neighbors"] = Json::array();
     for (const int64_t at : chosen) {
       if (count() > 1) found["neighbors"].push_back({{"query", describe(at)}, {"nearest", neighbors_of(at)}});

@@ -152,6 +152,12 @@ def test_a_recordings_windows_stay_on_one_side(long_sounds):
     assert succeed("eval", run_folder, "--data", data)["count"] == 20
 
 
+def test_the_table_of_a_reading_lists_whole_recordings(long_sounds, tmp_path):
+    before = succeed("inspect", long_sounds[0], "--table", tmp_path / "a.csv")
+    assert len(rows(tmp_path / "a.csv")) == 8
+    assert succeed("inspect", tmp_path / "a.csv")["class_counts"] == before["class_counts"]
+
+
 def test_other_recordings_of_the_same_names_are_new(long_sounds, tmp_path):
     scores = succeed("eval", long_sounds[1], "--data", write_sounds(tmp_path, 8, 5000, seed=1))
     assert (scores["count"], scores["accuracy"]) == (16, 1)
