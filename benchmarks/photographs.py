@@ -98,10 +98,10 @@ def measure(sources: Path, name: str, protocol_name: str, work: Path, script: Sc
     return runs
 
 
-def write_record(name: str, **fields: object) -> None:
+def write_record(name: str, folder: Path = RECORDS, /, **fields: object) -> None:
     version = subprocess.run(["flashcaps", "--version"], capture_output=True, text=True, check=True).stdout.strip()
-    RECORDS.mkdir(exist_ok=True)
-    (RECORDS / f"{name}.json").write_text(json.dumps({"version": version} | fields, indent=1) + "\n")
+    folder.mkdir(exist_ok=True)
+    (folder / f"{name}.json").write_text(json.dumps({"version": version} | fields, indent=1) + "\n")
 
 
 def main() -> None:

@@ -30,6 +30,7 @@ class Settings(TypedDict, total=False):
     precision: str | None
     fast_conv: bool | None
     image_size: str | int | tuple[int, int] | None
+    window: int | None
     resize: str | None
     augment: str | None
     shift: float | None
@@ -64,6 +65,7 @@ class Settings(TypedDict, total=False):
     depths: int | None
     backbone_precision: str | None
     channels: int | None
+    filters: int | None
     stages: int | None
     activation: str | None
     batch_norm: bool | None

@@ -9,6 +9,7 @@ import claims
 import tables
 from photograph_tables import Photographs
 from records import Recipe, read_recipes
+from signal_tables import Signals
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -61,7 +62,7 @@ UNLABELLED_ROWS = {
 }
 
 
-def page(recipes: dict[str, Recipe], photographs: Photographs) -> str:
+def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals) -> str:
     ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar10-long", "cifar100", "fashion-mnist")]
     generated = [
         recipe
@@ -88,6 +89,8 @@ def page(recipes: dict[str, Recipe], photographs: Photographs) -> str:
         upkeep=photographs.upkeep(),
         update=photographs.update(),
         tasks=photographs.tasks(),
+        signals=signals.archive(),
+        bearings=signals.bearings(),
         deep_capsnet=tables.long_runs(ours),
         heads=tables.short_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
         head_verdicts=claims.comparison_table(claims.HEADS, recipes),
@@ -144,7 +147,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     recipes = read_recipes(ROOT / "recipes", arguments.results)
     photographs = Photographs(arguments.results / "photographs")
-    arguments.out.write_text(page(recipes, photographs))
+    arguments.out.write_text(page(recipes, photographs, Signals(arguments.results / "signals")))
     if arguments.readme:
         for table in (photographs.headline(), headlines(recipes)):
             arguments.readme.write_text(with_table(arguments.readme.read_text(), table))
