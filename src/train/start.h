@@ -8,11 +8,17 @@ namespace flashcaps::train {
 
 using Weights = std::optional<store::Weights>;
 
+inline constexpr const char* kBestBackbone = "hf-hub:facebook/dinov2-small";
+inline constexpr const char* kFromScratch =
+    "to train from scratch on shrunken images, which is far less accurate, pass --weights none";
+
 struct Start {
   std::shared_ptr<const data::Dataset> dataset;
   Weights weights;
   std::string reason;                  // Why the data chose them, or had to do without.
   std::vector<int64_t> started_folds;  // As in data::SplitRule.
+
+  bool is_measured() const { return dataset && tasks::task_for(*dataset).is_measured; }
 };
 
 // None if the user leaves them to the data.
