@@ -63,7 +63,7 @@ void print_changes(const api::Changes& changes) {
 }
 
 void print_training(const api::TrainResult& result) {
-  print("trained {} steps into {}\n", result.steps, result.run.string());
+  print("trained {} step{} into {}\n", result.steps, result.steps == 1 ? "" : "s", result.run.string());
   if (result.figures) {
     print_figures(*result.figures, result.caveats);
   } else if (result.cross_validation) {
