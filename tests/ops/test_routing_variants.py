@@ -4,6 +4,7 @@ import itertools
 import random
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -200,12 +201,21 @@ def test_a_convolution_casts_the_sum_of_a_windows_votes(transposed, sets):
 
 def test_large_votes_are_cast_again_in_the_backward(monkeypatch):
     layer, u = nn.ConvCapsules(2, 4, 3, 5, 3, padding=1, bias=True), torch.randn(3, 6, 6, 2, 4)
-    kept, saved = results(layer, [u]), []
+    others = {name: torch.randn_like(x) for name, x in layer.named_parameters()}
+    route = partial(torch.func.functional_call, layer, others)
+    kept, saved = results(route, [u]), []
     monkeypatch.setattr("flashcaps._layers.windows.MOST_KEPT_VOTES", 100)
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()) or x, lambda x: x):
-        again = results(layer, [u])
+        again = results(route, [u])
     torch.testing.assert_close(again, kept)
     assert max(saved) <= u.numel()
+
+
+def test_sizes_may_be_numpys_integers():
+    three, one = np.int64(3), np.int64(1)
+    u = nn.PrimaryCapsules(1, 2, 4, three, one, as_map=True)(torch.randn(1, 1, 6, 6))
+    for layer in (nn.ConvDynamicRouting, nn.ConvCapsules):
+        assert layer(2, 4, 3, 5, three, one, one)(u).shape == (1, 4, 4, 3, 5)
 
 
 def test_a_transposed_window_couples_only_the_taps_that_reach_a_place():

@@ -1,13 +1,14 @@
 """Layers that route from one map of vector capsules to another."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from flashcaps._layers.routing import Agreeing, vote_deviation
+from flashcaps._layers.agreeing import Agreeing, vote_deviation
 from flashcaps._libraries import call
 from flashcaps._routing import RoutingVariant, Sizes, conv_routing, route_votes
 
@@ -16,7 +17,7 @@ MOST_KEPT_VOTES = 1 << 21
 
 
 def kernel_of(kernel_size: Sizes) -> tuple[int, ...]:
-    kernel = (kernel_size,) * 2 if isinstance(kernel_size, int) else tuple(kernel_size)
+    kernel = tuple(kernel_size) if isinstance(kernel_size, Iterable) else (kernel_size,) * 2
     if not 1 <= len(kernel) <= 3 or min(kernel) < 1:
         raise ValueError(f"kernel_size must be one to three positive sizes, got {kernel_size}")
     return kernel
@@ -67,7 +68,7 @@ class _OverWindows(Agreeing):
         return getattr(self, "in_types", self.weight.shape[-4])
 
     def each_axis(self, sizes: Sizes) -> list[int]:
-        return [sizes] * (self.weight.dim() - 4) if isinstance(sizes, int) else list(sizes)
+        return list(sizes) if isinstance(sizes, Iterable) else [sizes] * (self.weight.dim() - 4)
 
     def window(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("stride", "padding", "dilation", "transposed", "output_padding")}
@@ -116,12 +117,15 @@ class ConvCapsules(_OverWindows):
 
     def votes(self, u: Tensor) -> Tensor:
         """-> [batch, out_height, out_width, out_types, in_types, out_dims]"""
-        *kernel, sets, parents, dims, in_dims = self.weight.shape
+        return self._cast(u, self.weight)
+
+    def _cast(self, u: Tensor, weight: Tensor) -> Tensor:
+        *kernel, sets, parents, dims, in_dims = weight.shape
         if u.dim() != len(kernel) + 3 or u.shape[-2:] != (self.types(), in_dims):
             raise ValueError(
                 f"expected u [batch, {len(kernel)} axes of a map, {self.types()}, {in_dims}], got {list(u.shape)}"
             )
-        filters = self.weight.flatten(-3, -2).movedim((-3, -2, -1), (0, 1, 2))  # [sets, parents × dims, in_dims, ...]
+        filters = weight.flatten(-3, -2).movedim((-3, -2, -1), (0, 1, 2))  # [sets, parents × dims, in_dims, ...]
         if sets == 1:  # The types join the batch.
             votes = self._convolve(u.movedim(-2, 1).flatten(0, 1), filters).unflatten(0, (-1, self.types()))
             return torch.unflatten(votes, -1, (parents, dims)).movedim(1, -2)
@@ -142,19 +146,21 @@ class ConvCapsules(_OverWindows):
             result = torch.convolution(x, weight, None, stride, padding, dilation, self.transposed, extra, groups)
         return result.movedim(1, -1)
 
-    def _route(self, u: Tensor) -> Tensor:
-        return route_votes(self.votes(u), self.iterations, **self.keywords())
-
     def forward(self, u: Tensor) -> Tensor:
         """[batch, height, width, in_types, in_dims] -> [batch, out_height, out_width, out_types, out_dims]"""
+        weight, keywords = self.weight, self.keywords()  # By the backward, `functional_call` has put others back.
+
+        def route(piece: Tensor) -> Tensor:
+            return route_votes(self._cast(piece, weight), self.iterations, **keywords)
+
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-            return self._route(u)
+            return route(u)
         growth = math.prod(self.each_axis(self.stride)) ** (1 if self.transposed else -1)
         floats = max(1, growth * u.shape[1:-1].numel() * self.weight.shape[-3:-1].numel())  # Of a sample's votes.
         if len(u) * floats <= MOST_KEPT_VOTES:
-            return self._route(u)
+            return route(u)
         pieces = u.split(math.ceil(MOST_KEPT_VOTES * (2 if u.is_cpu else 16) / floats))
-        parents: list[Tensor] = [checkpoint(self._route, piece, use_reentrant=False) for piece in pieces]
+        parents: list[Tensor] = [checkpoint(route, piece, use_reentrant=False) for piece in pieces]
         return torch.cat(parents) if len(parents) > 1 else parents[0]
 
     def couplings(self, u: Tensor) -> Tensor:
