@@ -112,12 +112,24 @@ int64_t Inputs::size() const {
   return count;
 }
 
+int64_t Inputs::count_wholes() const {
+  int64_t count = size();
+  for (const data::ImageSource& source : sources_) {
+    for (int64_t index = 0; source.holds_windows && index < source.count; ++index)
+      count -= data::continues_a_recording(source.name(index)) ? 1 : 0;
+  }
+  return count;
+}
+
 void Inputs::keep_files(std::string_view purpose, const std::function<bool(const Path&)>& test) {
   for (data::ImageSource& source : sources_) {
     if (!source.file) throw Error("{} needs image files, and {} is in an array", purpose, source.name(0));
     const auto kept = std::make_shared<std::vector<int64_t>>();
+    bool is_kept = false;
     for (int64_t index = 0; index < source.count; ++index) {
-      if (test(source.file(index))) kept->push_back(index);
+      // A recording's windows share its file's fate.
+      if (!source.holds_windows || !data::continues_a_recording(source.name(index))) is_kept = test(source.file(index));
+      if (is_kept) kept->push_back(index);
     }
     source.count = std::ssize(*kept);
     source.name = [kept, all = source.name](int64_t index) { return all((*kept)[index]); };

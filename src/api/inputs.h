@@ -30,6 +30,8 @@ class Inputs {
   Inputs(const std::vector<Input>& inputs, const store::Classifier& classifier, const DataOptions& reading);
 
   int64_t size() const;
+  // The same, but the windows of a recording count as one.
+  int64_t count_wholes() const;
   // Leaves out the files that fail the test. Throws, with `purpose` in the message, unless all are files.
   void keep_files(std::string_view purpose, const std::function<bool(const Path&)>& test);
 

@@ -12,7 +12,7 @@ struct Predictor::State {
 
   api::Inputs only_image(const api::Input& input, const api::DataOptions& reading) const {
     api::Inputs inputs({input}, model.classifier(), reading);
-    if (inputs.size() != 1) throw Error("expected one image, and found {}", inputs.size());
+    if (inputs.count_wholes() != 1) throw Error("expected one image, and found {}", inputs.count_wholes());
     return inputs;
   }
 

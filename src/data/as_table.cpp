@@ -42,12 +42,13 @@ void write_as_table(const Dataset& dataset, const io::Path& file) {
     return name.find_first_of("|[{,;") != std::string::npos || std::ranges::any_of(name, is_separator);
   });
   std::vector<std::string> rows(dataset.size());
+  std::string last_path;
   for (const auto& [name, split] : dataset.splits) {
     for (const Sample& sample : split.samples) {
-      const std::string own = dataset.name_of(sample);
-      if (dataset.signals && continues_a_recording(own)) continue;
-      const std::string path =
-          (folders[sample.source] / (dataset.signals ? recording_of(own) : own)).lexically_normal();
+      const std::string own = dataset.signals ? recording_of(dataset.name_of(sample)) : dataset.name_of(sample);
+      const std::string path = (folders[sample.source] / own).lexically_normal();
+      // A recording's windows follow one another.
+      if (std::exchange(last_path, path) == path && dataset.signals) continue;
       // An image without a group is one of its own.
       const std::string group =
           dataset.groups.empty() ? "" : ',' + io::csv_text(sample.group < 0 ? path : dataset.groups[sample.group]);

@@ -157,13 +157,15 @@ bool names_signals(const ReadOptions& options) {
 io::Array as_images(const io::Array& array, const std::string& name, const ReadOptions& options,
                     const AxisHints& hints) {
   if (!hints.signal_axes.empty()) return as_signals(array, name, options, hints.signal_axes);
-  if (names_signals(options)) return as_signals(array, name, options, options.given.axes);
+  const bool count_last =
+      array.rank() == 2 && hints.count && array.shape[0] != hints.count && array.shape[1] == hints.count;
+  if (names_signals(options))
+    return as_signals(array, name, options, options.given.axes.empty() && count_last ? "ln" : options.given.axes);
   require_numbers(array, name, 4);
   // Without labels two axes are one image, unless a row is just as long as a training image.
   const bool in_rows = hints.count || options.given.axes.find('n') != std::string::npos ||
                        (options.given.axes.empty() && array.shape[1] == options.remembered.image_values);
   if (array.rank() == 2 && in_rows) {
-    const bool count_last = hints.count && array.shape[0] != hints.count && array.shape[1] == hints.count;
     const io::Array rows = count_last ? array.permuted({1, 0}) : array;
     return options.expects == Expected::kEither && are_plainly_signals(rows) ? arranged(rows, "nl")
                                                                              : unflattened(rows, name, options, hints);

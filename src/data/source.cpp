@@ -32,6 +32,12 @@ bool has_one_axis(const io::Path& npy) {
   }
 }
 
+// By the first and the last of some files.
+bool are_signals(const io::Path& first, const io::Path& last, const ReadOptions& options) {
+  if (io::extension_of(first) != ".npy") return io::is_sound_file(first.native());
+  return names_signals(options) || (has_one_axis(first) && has_one_axis(last));
+}
+
 }  // namespace
 
 Recording recording_in(const io::Array& values) {
@@ -73,14 +79,13 @@ ImageSource file_source(const io::Path& root, std::vector<std::string> names, co
   const auto name = [=](int64_t index) { return (*held)[index]; };
   ImageSource source{
       std::ssize(*held), root, true, name, stamp, read, {}, [=](int64_t index) { return root / name(index); }};
-  if (held->empty() ||
-      !(io::is_sound_file(held->front()) ||
-        (io::extension_of(held->front()) == ".npy" && (names_signals(options) || has_one_axis(root / held->front())))))
-    return source;
+  if (held->empty() || !are_signals(root / held->front(), root / held->back(), options)) return source;
+  ReadOptions as_signals = options;
+  as_signals.expects = Expected::kSignals;
   source.recording = [=](int64_t index) -> Recording {
     const io::Path path = root / name(index);
     if (io::extension_of(path) == ".npy")
-      return recording_in(as_one_image(io::parse_npy(io::map_file(path), path), path, options));
+      return recording_in(as_one_image(io::parse_npy(io::map_file(path), path), path, as_signals));
     const io::SoundFacts sound = io::sound_facts(path);
     return {sound.frames, sound.rate, std::bind_front(io::read_sound, path)};
   };

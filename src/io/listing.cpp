@@ -116,12 +116,13 @@ std::optional<std::string> conversion_advice(std::string_view name) {
 Inventory take_inventory(const Path& folder) {
   Search found;
   found.search(folder, "");
-  // Arrays or sounds take the pictures' place if there are more of them.
-  for (const char* suffix : {".npy", ".wav"}) {
+  // Arrays take the pictures' place if there are more of them. Sounds must be far more, since the pictures may be their
+  // spectrograms.
+  for (const auto& [suffix, times] : {std::pair{".npy", 1U}, {".wav", 2U}}) {
     std::vector<std::string> files;
     std::ranges::copy_if(found.others, std::back_inserter(files),
                          [&](const std::string& name) { return last_suffix(name) == suffix; });
-    if (files.size() <= found.images.size()) continue;
+    if (files.size() <= times * found.images.size()) continue;
     if (!found.images.empty() && last_suffix(found.images.front()) != ".npy")
       std::ranges::move(found.images, std::back_inserter(found.others));
     found.images = std::move(files);

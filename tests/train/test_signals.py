@@ -179,6 +179,30 @@ def test_a_recording_gets_the_mean_of_its_windows(long_sounds):
         np.testing.assert_allclose(score_table(whole[:2], "probabilities"), [each.mean(0)] * 2, atol=1e-6)
 
 
+def test_sorting_and_skipping_keep_a_recordings_windows_together(long_sounds, tmp_path):
+    fast, slow = tones(2, 2048, seed=1)[0][:, 0]
+    write_wav(tmp_path / "new/a.wav", np.concatenate([fast, slow, slow, slow, slow, slow])[None])
+    succeed("predict", long_sounds[1], tmp_path / "new", "--sort-into", tmp_path / "sorted")
+    assert [file.parent.name for file in (tmp_path / "sorted").rglob("*.wav")] != ["fast"]
+    (tmp_path / "arrays").mkdir()
+    np.save(tmp_path / "arrays/a.npy", np.tile(fast, 2))
+    np.save(tmp_path / "arrays/b.npy", np.concatenate([[np.nan], *[slow] * 4]))
+    assert [row["label"] for row in succeed("predict", long_sounds[1], tmp_path / "arrays")] == ["fast", "slow"]
+
+
+def test_pictures_beside_their_sounds_stay_the_data(tmp_path):
+    for sound in list(write_sounds(tmp_path, 8, 100).rglob("*.wav"))[1:]:
+        Image.effect_noise((20, 20), 50).save(sound.with_suffix(".png"))
+    assert all(".png" in example for example in succeed("inspect", tmp_path)["examples"])
+
+
+def test_signals_may_be_columns(tmp_path):
+    signals, labels = tones(20)
+    data = write_npz(tmp_path / "a.npz", x=signals[:, 0].T, y=labels)
+    succeed("train", "--data", data, "--out", tmp_path / "run", *FEW)
+    assert [row["label"] for row in succeed("predict", tmp_path / "run", data)] == list(labels)
+
+
 def test_other_rates_and_other_kinds_are_refused(long_sounds, model, data, tmp_path):
     odd = write_wav(write_sounds(tmp_path / "mixed", 6, 500) / "slow/odd.wav", tones(1)[0][0], 16_000)
     assert "odd.wav has 16000 values a second" in fail("train", "--data", tmp_path / "mixed", cwd=tmp_path)

@@ -81,7 +81,9 @@ void Columns::find_images(const ReadOptions& options) {
   const auto is_given = [&](size_t at) { return path_.value_or(at) == at; };
   pixels_ = columns_where([&](size_t at) { return is_given(at) && holds_pixels(first[at]); });
   pixels_.resize(std::min<size_t>(pixels_.size(), 1));
-  const auto paths = columns_where([&](size_t at) { return io::names_a_sample(value_in(first[at])); });
+  auto paths = columns_where([&](size_t at) { return io::has_image_extension(value_in(first[at])); });
+  if (paths.empty() || options.expects == Expected::kSignals)
+    paths = columns_where([&](size_t at) { return io::is_sound_file(value_in(first[at])); });
   if (!path_ && !paths.empty()) path_ = paths.front();
   if (path_ && pixels_ == std::vector{*path_}) path_.reset();
   if (path_) pixels_.clear();

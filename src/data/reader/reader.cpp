@@ -287,7 +287,10 @@ class Reader {
   ImageSource pixel_source(const Table& table, const std::vector<size_t>& columns, const Items& items) const {
     const auto starts = std::make_shared<std::vector<io::CsvReader>>();
     for (const Item& item : items) starts->push_back(item.before);
-    AxisHints hints{.count = 1, .signal_axes = is_of_the_ucr(table) && options_.given.axes.empty() ? "nl" : ""};
+    AxisHints hints{
+        .count = 1,
+        .signal_axes =
+            is_of_the_ucr(table) && options_.expects != Expected::kImages && options_.given.axes.empty() ? "nl" : ""};
     // The first row stands for all in the kind, the names and the stamps.
     io::Array like_first = as_images(table.pixels(starts->front(), columns), table.name(), options_, hints);
     if (like_first.shape[1] == 1) hints.signal_axes = "nl";
