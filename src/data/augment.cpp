@@ -26,15 +26,15 @@ at::Tensor erase_squares(const at::Tensor& images, int64_t square, std::span<con
 
 }  // namespace
 
-at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows,
-                                    const Random& random) const {
+at::Tensor Augmentation::operator()(const at::Tensor& images, std::span<const int64_t> rows, const Random& random,
+                                    const Turns& turns) const {
   if (shift == 0 && !flip && erase == 0) return images;
   // [B,side]: for each pixel along an axis, the one that it is copied from.
   const auto sources = [&](const char* axis, int64_t side, bool may_mirror) {
     std::vector<int64_t> positions;
     for (const int64_t row : rows) {
       const int64_t offset = random[row][axis].below(2 * shift + 1) - shift;
-      const bool mirror = may_mirror && random[row]["flip"].below(2) == 1;
+      const bool mirror = may_mirror && (turns.random[row]["flip"].below(2) + turns.epoch) % 2 == 1;
       for (int64_t i = 0; i < side; ++i)
         positions.push_back(std::clamp<int64_t>((mirror ? side - 1 - i : i) + offset, 0, side - 1));
     }

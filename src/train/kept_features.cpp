@@ -88,7 +88,8 @@ void KeptFeatures::fill(const store::Classifier& classifier, const Request& requ
       std::vector<int64_t> keys(batch.rows.size());
       std::ranges::transform(batch.rows, keys.begin(),
                              [&](int64_t row) { return keys_.at(part.images.split)[row * views_ + part.view]; });
-      const at::Tensor images = part.view == 0 ? batch.images : request.augment(batch.images, keys, Random(0));
+      const at::Tensor images =
+          part.view == 0 ? batch.images : request.augment(batch.images, keys, Random(0), {Random(0)});
       const store::FeatureCache::Record packed =
           cache.pack(in_bf16 ? in_bf16(images) : classifier.model->features(images, nn::Mode::kPredict), images);
       ops::parallel_for(std::ssize(keys), [&](int64_t begin, int64_t end) {

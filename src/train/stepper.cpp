@@ -85,7 +85,10 @@ void Stepper::take(int64_t step, int64_t steps) {
   batch.labels = plan_.classifier.task->targets(batch.labels, {});
   const bool is_kept = keeps_features(plan_, options_, step);
   const Random views = random_["view"][step];
-  if (!is_kept) batch.images = augment_(batch.images, batch.rows, random_["augment"][step]);
+  if (!is_kept) {
+    batch.images = augment_(batch.images, batch.rows, random_["augment"][step],
+                            {random_["turns"], step / plan_.steps_per_epoch()});
+  }
   const at::Tensor decoys =
       options_.decoys > 0 ? data::make_decoys(batch, options_.decoys, random_["decoys"][step]) : at::Tensor();
   const at::Tensor features = !is_kept ? at::Tensor()

@@ -40,7 +40,7 @@ TEST(Augmentation, ReachesEveryShiftAndNoOther) {
   const at::Tensor images = at::arange(25, at::kFloat).view({1, 1, 5, 5}).repeat({8, 1, 1, 1});
   std::set<float> centres;
   for (int step = 0; step < 20; ++step) {
-    const at::Tensor shifted = Augmentation{.shift = 1}(images, rows, Random(step));
+    const at::Tensor shifted = Augmentation{.shift = 1}(images, rows, Random(step), {Random(0)});
     for (int image = 0; image < 8; ++image) centres.insert(shifted[image][0][2][2].item<float>());
   }
   EXPECT_EQ(centres, (std::set<float>{6, 7, 8, 11, 12, 13, 16, 17, 18}));
@@ -50,7 +50,7 @@ TEST(Augmentation, ErasesAWholeSquareAnywhereInHalfTheImages) {
   std::vector<int64_t> rows(600);
   std::iota(rows.begin(), rows.end(), 0);
   const at::Tensor images = at::arange(30, at::kFloat).view({1, 1, 5, 6}).repeat({600, 1, 1, 1});
-  const at::Tensor erased = Augmentation{.erase = 3}(images, rows, Random(0));
+  const at::Tensor erased = Augmentation{.erase = 3}(images, rows, Random(0), {Random(0)});
   const at::Tensor changed = erased != images;
   const at::Tensor counts = changed.flatten(1).sum(1);
   EXPECT_NEAR((counts == 9).sum().item<double>(), 300, 50);
@@ -59,11 +59,23 @@ TEST(Augmentation, ErasesAWholeSquareAnywhereInHalfTheImages) {
   EXPECT_TRUE((erased.masked_select(changed) == 14.5).all().item<bool>());
 }
 
+TEST(Augmentation, MirrorsEachImageInEverySecondEpoch) {
+  const at::Tensor images = at::arange(2, at::kFloat).expand({200, 1, 1, 2});
+  std::vector<int64_t> rows(200);
+  std::iota(rows.begin(), rows.end(), 0);
+  const auto mirrored = [&](int64_t epoch) {
+    return Augmentation{.flip = true}(images, rows, Random(epoch), {Random(7), epoch}).select(3, 0);
+  };
+  EXPECT_NEAR(mirrored(0).mean().item<double>(), 0.5, 0.1);
+  EXPECT_TRUE(mirrored(1).equal(1 - mirrored(0)));
+  EXPECT_TRUE(mirrored(2).equal(mirrored(0)));
+}
+
 TEST(Augmentation, DoesNotDependOnTheBatch) {
   const at::Tensor images = at::arange(3 * 81, at::kFloat).view({3, 1, 9, 9});
   const Augmentation augment{.shift = 3, .flip = true, .erase = 2};
-  const at::Tensor together = augment(images, std::vector<int64_t>{40, 41, 42}, Random(1));
-  EXPECT_TRUE(augment(images.slice(0, 2), std::vector<int64_t>{42}, Random(1))[0].equal(together[2]));
+  const at::Tensor together = augment(images, std::vector<int64_t>{40, 41, 42}, Random(1), {Random(2)});
+  EXPECT_TRUE(augment(images.slice(0, 2), std::vector<int64_t>{42}, Random(1), {Random(2)})[0].equal(together[2]));
 }
 
 }  // namespace
