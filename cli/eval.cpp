@@ -58,6 +58,8 @@ void print_score(const api::EvalResult& result) {
 void print_pairs(const eval::PairScores& pairs, const api::EvalResult& result) {
   print("accuracy {} on {} pairs (split: {}), and {} of their labels found, with the head sliding\n",
         percent(pairs.accuracy), pairs.count, result.caveats.split, percent(pairs.labels_found));
+  print("{} and {} with the head on each half alone\n", percent(pairs.halves.accuracy),
+        percent(pairs.halves.labels_found));
   print("{} and {} with the whole map at once; {} on single images\n", percent(pairs.whole_map.accuracy),
         percent(pairs.whole_map.labels_found), percent(result.metrics.accuracy));
 }

@@ -28,12 +28,13 @@ struct PairHits {
 };
 FLASHCAPS_JSON_FIELDS(PairHits, accuracy, labels_found)
 
-// With the head sliding over the feature map, and with it on the whole map at once.
+// With the head sliding over the feature map, on its two halves alone, and on the whole map at once.
 struct PairScores : PairHits {
   int64_t count = 0;
+  PairHits halves;
   PairHits whole_map;
 };
-FLASHCAPS_JSON_FIELDS(PairScores, count, accuracy, labels_found, whole_map)
+FLASHCAPS_JSON_FIELDS(PairScores, count, accuracy, labels_found, halves, whole_map)
 
 struct WarpScore {
   std::string warp;

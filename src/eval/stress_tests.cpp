@@ -76,6 +76,7 @@ PairScores score_pairs(const Subject& subject) {
   const models::Model& model = *subject.classifier.model;
   const data::Preprocessing& input = subject.classifier.preprocessing;
   PairTally windows;
+  PairTally halves;
   PairTally whole_map;
   Progress progress("pair", 0, data::size_of(subject.subsets));
   int64_t count = 0;
@@ -88,12 +89,16 @@ PairScores score_pairs(const Subject& subject) {
       const at::Tensor labels = at::stack({model_labels(subject, upper), model_labels(subject, lower)}, 1);
       const at::Tensor features =
           model.features(at::cat({upper.images, lower.images.to(subject.device)}, 2), nn::Mode::kPredict);
-      windows.add(subject.classifier.judge_windows(features).output.scores, labels);
+      std::vector<at::Tensor> scores;
+      for (const at::Tensor& window : model.windows_of(features))
+        scores.push_back(subject.classifier.judge(window).output.scores);
+      windows.add(at::stack(scores).amax(0), labels);
+      halves.add(at::maximum(scores.front(), scores.back()), labels);
       whole_map.add(model.from_features(features, nn::Mode::kPredict).scores, labels);
       progress.advance(count += labels.size(0), "");
     });
   }
-  return {windows.hits(), count, whole_map.hits()};
+  return {windows.hits(), count, halves.hits(), whole_map.hits()};
 }
 
 std::vector<WarpScore> score_robustness(const Subject& subject) {
