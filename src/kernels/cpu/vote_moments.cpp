@@ -8,8 +8,7 @@
 namespace flashcaps::kernels {
 namespace {
 
-constexpr int64_t kMostParts = 16;
-constexpr int64_t kLeastPartChildren = 32;
+constexpr int64_t kLeastPartChildren = 16;
 // Each part has its own sums for the windows of a round, so rounds bound the memory.
 constexpr int64_t kRoundWindows = 64;
 
@@ -17,7 +16,7 @@ constexpr int64_t kRoundWindows = 64;
 // part's weights stay in the L2 cache from one window to the next.
 std::vector<std::vector<Child>> part_children(const VoteShape& shape) {
   const int64_t positions = shape.kernel_height * shape.kernel_width;
-  const int64_t types = std::max(ceil_div(kLeastPartChildren, positions), ceil_div(shape.types, kMostParts));
+  const int64_t types = ceil_div(kLeastPartChildren, positions);
   std::vector<std::vector<Child>> parts(ceil_div(shape.types, types));
   for (int64_t position = 0; position < positions; ++position) {
     const int64_t in_map = position / shape.kernel_width * shape.width + position % shape.kernel_width;
@@ -169,25 +168,36 @@ void vote_moments_forward(const VoteShape& shape, const VoteArrays<const float>&
 void vote_moments_backward(const VoteShape& shape, const VoteArrays<const float>& inputs, const float* coordinates,
                            const float* grad_moments, const VoteArrays<float>& grads, ParallelFor parallel_for) {
   Pass pass(shape, inputs, coordinates, parallel_for);
-  const Scratch grad_weight = Scratch::zeros(shape.children() * pass.weights.floats);
+  // Images share no capsule either, so they are dealt out to slices. Each slice has its own gradient of the weights,
+  // and needs many windows to make up for that.
+  constexpr int64_t kLeastSliceWindows = 256;
+  const int64_t image_windows = shape.rows() * shape.columns();
+  const int64_t slices =
+      std::max<int64_t>(1, std::min(kRoundWindows / image_windows, shape.windows() / kLeastSliceWindows));
+  const int64_t size = shape.children() * pass.weights.floats;
+  const Scratch grad_weights = Scratch::zeros(slices * size);
   const Scratch grouped(std::min(kRoundWindows, shape.windows()) * pass.parents.floats);
   pass.run(grads.gaussians, [&](int64_t first, int64_t count) {
     pass.parents.pack(grad_moments + first * kParentRows * shape.parents, count, grouped.get());
-    parallel_for(pass.part_count(), [&](int64_t begin, int64_t end) {
+    parallel_for(pass.part_count() * slices, [&](int64_t begin, int64_t end) {
       const Scratch scratch = pass.scratch();
-      for (int64_t part = begin; part < end; ++part) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t part = task / slices, slice = task % slices;
         for (int64_t window = first; window < first + count; ++window) {
+          if (window / image_windows % slices != slice) continue;
           const int64_t corner = pass.corner(window);
           add_vote_gradients(pass.sweep(part, window, scratch), grouped.get() + (window - first) * pass.parents.floats,
-                             {grads.pose + corner * kPose, grads.activation + corner, grad_weight.get(),
+                             {grads.pose + corner * kPose, grads.activation + corner, grad_weights.get() + slice * size,
                               pass.cleared_sums(part, window)});
         }
       }
     });
   });
   parallel_for(shape.children(), [&](int64_t begin, int64_t end) {
-    pass.weights.unpack(grad_weight.get() + begin * pass.weights.floats, end - begin,
-                        grads.weight + begin * kPose * shape.parents);
+    float* const total = grad_weights.get() + begin * pass.weights.floats;
+    for (int64_t slice = 1; slice < slices; ++slice)
+      std::transform(total, total + (end - begin) * pass.weights.floats, total + slice * size, total, std::plus());
+    pass.weights.unpack(total, end - begin, grads.weight + begin * kPose * shape.parents);
   });
 }
 
