@@ -14,6 +14,9 @@ constexpr double kTiny = 1e-20;
 constexpr std::array kPolynomial{3.4445, -4.775, 2.0315};
 constexpr int kIterations = 4;
 
+// LibTorch takes a whole tensor's norm on one thread.
+at::Tensor norm_by_rows(const at::Tensor& matrix) { return at::linalg_vector_norm(matrix, 2, 1).norm(); }
+
 // Polynomials of one symmetric matrix commute, so their products are symmetric too.
 at::Tensor symmetric_product(const at::Tensor& left, const at::Tensor& right) {
   return ops::matrix_product(left, right, true);
@@ -21,18 +24,20 @@ at::Tensor symmetric_product(const at::Tensor& left, const at::Tensor& right) {
 
 // The iterations work on the Gram matrix alone, since it is a ninth of the size of a 3×3 convolution's weight.
 at::Tensor orthogonalised(const at::Tensor& matrix) {
-  const at::Tensor unit = matrix / (matrix.norm() + kTiny);
-  at::Tensor gram = symmetric_product(unit, unit.t());
-  const at::Tensor bound = gram.norm() + kTiny;  // No eigenvalue is larger.
+  at::Tensor gram = symmetric_product(matrix, matrix.t());
+  const at::Tensor squared_norm = gram.trace() + kTiny * 1e-15;
+  gram /= squared_norm;
+  const at::Tensor bound = norm_by_rows(gram) + kTiny;  // No eigenvalue is larger.
   gram /= bound;
   at::Tensor product;
   for (int iteration = 0; iteration < kIterations; ++iteration) {
     const at::Tensor factor = symmetric_product(gram, gram).mul_(kPolynomial[2]).add_(gram, kPolynomial[1]);
     factor.diagonal().add_(kPolynomial[0]);
-    product = iteration == 0 ? factor / bound.sqrt() : symmetric_product(factor, product);
+    product =
+        iteration == 0 ? factor / (bound * squared_norm).sqrt().clamp_min(kTiny) : symmetric_product(factor, product);
     if (iteration + 1 < kIterations) gram = symmetric_product(symmetric_product(factor, gram), factor);
   }
-  return ops::matrix_product(product, unit);
+  return ops::matrix_product(product, matrix);
 }
 
 // The same for a GPU, where launches cost more than arithmetic: the matrices are padded with zeros into one batch. The
@@ -86,12 +91,15 @@ void step_together(const std::vector<MuonWeight>& weights, bool in_bf16) {
   const std::vector<at::Tensor> directions =
       values.front().is_cpu() ? std::vector{orthogonalised(updates.front())}
                               : orthogonalised_together(updates, in_bf16 ? at::kBFloat16 : at::kFloat);
-  const at::Tensor norms = at::stack(at::_foreach_norm(values));
+  const auto norms_of_values = [&] {
+    return values.front().is_cpu() ? norm_by_rows(values.front()).view({1}) : at::stack(at::_foreach_norm(values));
+  };
+  const at::Tensor norms = norms_of_values();
   const at::Tensor lengths = norms * at::stack(sizes);
   for (int64_t at = 0; at < std::ssize(values); ++at)
     values[at].addcmul_(directions[at], lengths[at], -1 / std::sqrt(values[at].size(0)));
   // Batch norm hides the norm from the loss. Holding it takes the place of weight decay.
-  const at::Tensor ratios = norms / (at::stack(at::_foreach_norm(values)) + kTiny);
+  const at::Tensor ratios = norms / (norms_of_values() + kTiny);
   for (int64_t at = 0; at < std::ssize(values); ++at) values[at].mul_(ratios[at]);
 }
 
