@@ -20,10 +20,11 @@ target_link_libraries(flashcaps_kernels PUBLIC dep::hwy)
 target_compile_definitions(flashcaps_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|8|HWY_ALL_SVE|HWY_RVV)")
 
-# Its results must not depend on where the compiler would fuse a product and a sum. GCC's partial redundancy
-# elimination would keep each integer sum twice, under two vector types, and spill them.
-set_source_files_properties(kernels/cpu/transformer/transformer.cpp PROPERTIES
-  COMPILE_OPTIONS "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>")
+# GCC's partial redundancy elimination would keep each integer sum twice, under two vector types, and spill them.
+set_source_files_properties(kernels/cpu/transformer/transformer.cpp kernels/cpu/conv/products.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>")
+# Its results must not depend on where the compiler would fuse a product and a sum.
+set_property(SOURCE kernels/cpu/transformer/transformer.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 add_subdirectory(ops)
 

@@ -136,6 +136,19 @@ HWY_INLINE void products(P (&rows)[kRows], int64_t depth, const float* scalars, 
   }
 }
 
+// The sum of each vector's lanes, in order. Each round halves the vectors, until kLeft remain.
+template <int kLeft, int kCount>
+HWY_INLINE Pack<kLeft> lane_sums(const Pack<kCount>& vectors) {
+  if constexpr (kCount == kLeft) {
+    return vectors;
+  } else {
+    return lane_sums<kLeft>(Pack<kCount / 2>::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+      const auto low = vectors.parts[2 * i], high = vectors.parts[2 * i + 1];
+      return hn::Add(hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low));
+    }));
+  }
+}
+
 // Each round of unzipping rotates the bits of an element's index by one, so log₂(lanes) rounds swap row and column.
 HWY_INLINE void transpose_square(const float* from, int64_t from_step, float* to, int64_t to_step) {
   const Floats tag;

@@ -198,21 +198,6 @@ HWY_INLINE void add_weight_gradient(const float* pose, const float* grad_vote, f
   }
 }
 
-// Adds the sum of each vector's lanes to `totals`. A round halves the vectors and keeps the sums in order.
-template <int kCount>
-HWY_INLINE void add_lane_sums(const Pack<kCount>& vectors, float* totals) {
-  if constexpr (kCount * kVectorLanes == kPose) {
-    (Pack<kCount>::load(totals) + vectors).store(totals);
-  } else {
-    add_lane_sums(Pack<kCount / 2>::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
-                    const Vector low = vectors.parts[2 * i];
-                    const Vector high = vectors.parts[2 * i + 1];
-                    return hn::Add(hn::ConcatEven(Floats(), high, low), hn::ConcatOdd(Floats(), high, low));
-                  }),
-                  totals);
-  }
-}
-
 // grad_pose += Σ over parents of grad_vote × weightᵀ
 HWY_INLINE void add_pose_gradient(const VoteSweep& sweep, const Child& child, int slot, float* grad_pose) {
   Pack<kPose> grad;
@@ -234,7 +219,8 @@ HWY_INLINE void add_pose_gradient(const VoteSweep& sweep, const Child& child, in
     FLASHCAPS_UNROLL
     for (int at = 0; at < 8; ++at) grad.parts[4 * first + at] = sums.parts[at];
   }
-  add_lane_sums(grad, grad_pose);
+  constexpr int kVectors = kPose / kVectorLanes;
+  (Pack<kVectors>::load(grad_pose) + lane_sums<kVectors>(grad)).store(grad_pose);
 }
 
 // Follows one slot's held gradients back to the child's weights and pose.

@@ -25,7 +25,7 @@ struct ConvShape {
   int64_t taps() const { return ceil_div(kernel, stride); }
 };
 
-// An array of fp32 or of bf16. The arithmetic is fp32 either way.
+// An array of fp32 or of bf16.
 struct Values {
   void* data = nullptr;
   bool bf16 = false;

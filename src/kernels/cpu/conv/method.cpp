@@ -10,12 +10,13 @@ namespace {
 // `benchmarks/conv_sweep.py --methods` prints.
 constexpr double kTransformCost = 20;  // Of one value in one plane.
 constexpr double kCompiledTransformCost = 10;
+constexpr double kIntegerCost = 0.6;
 constexpr double kLeastGain = 1.15;  // A smaller one is within the error of these estimates.
 constexpr int64_t kSmallPatch = 100;
 // Given several images, LibTorch's forward pass is nearer the peak than its backward passes are.
 constexpr double kForwardOnlySpeed = 1.4;
 
-// How much faster than in fp32 LibTorch multiplies. Our own arithmetic is always fp32.
+// How much faster than in fp32 LibTorch multiplies.
 double direct_speed(const ConvWork& work) { return work.bf16 ? bf16_speed_up() : 1; }
 
 // Patches save no multiplications, only LibTorch's overhead, which is a large share when the patch is small.
@@ -42,7 +43,8 @@ double tiled_cost(const ConvShape& shape, const ConvWork& work, int64_t tile) {
   const double transformed = passes * (tiles + chunks * outputs) * inputs + std::min(passes, 2) * tiles * outputs;
   const double transform_cost =
       tile == 6 && shape.kernel == 3 && shape.stride == 1 ? kCompiledTransformCost : kTransformCost;
-  return static_cast<double>(scheme_planes(tile)) * (passes * tiles * inputs * outputs + transform_cost * transformed);
+  const double products = passes * tiles * inputs * outputs * (rounds_planes(work.bf16, tile) ? kIntegerCost : 1);
+  return static_cast<double>(scheme_planes(tile)) * (products + transform_cost * transformed);
 }
 
 }  // namespace

@@ -63,6 +63,14 @@ HWY_INLINE void store_panel(const Panel& panel, const Values& values, int64_t at
   }
 }
 
+// Calls body(panel, its channels). For a whole panel they are a constant.
+template <class Body>
+HWY_INLINE void for_panels(int64_t first, int64_t last, int64_t channels, const Body& body) {
+  for (; first < last && (first + 1) * kPanel <= channels; ++first)
+    body(first, std::integral_constant<int64_t, kPanel>());
+  if (first < last) body(first, channels - first * kPanel);
+}
+
 // NaN stays NaN, so that a run that diverges is noticed.
 HWY_INLINE Panel activate(const Panel& x, Activation activation) {
   if (activation == Activation::kNone) return x;

@@ -3,12 +3,16 @@
 
 #include "kernels/cpu/conv/conv.h"
 #include "kernels/cpu/conv/scheme.h"
+#include "kernels/cpu/simd_targets.h"
 
 namespace flashcaps::kernels {
 
 // Channels in a panel (panels-inl.h), which depends on the instruction set.
 int64_t panel_width();
 inline constexpr int64_t kPanelRowMultiple = 8;
+
+// Whether the planes' products are in 16-bit integers. Larger tiles would magnify the rounding beyond that of bf16.
+inline bool rounds_planes(bool bf16, int64_t tile) { return bf16 && tile == 6 && fastest_integer_bits() != 0; }
 
 // The most tiles and input channels whose planes are held at once.
 inline constexpr int64_t kChunkTiles = 256;
@@ -63,8 +67,8 @@ struct FromPlanes {
 };
 void from_planes(const FromPlanes& pass, int64_t first_row, int64_t last_row, int64_t first_panel, int64_t last_panel);
 
-// Each plane holds three matrices, one after another: inputs [tiles,inputs], weights [outputs,inputs] and
-// outputs [tiles,outputs]. All sizes are padded ones.
+// Each plane holds its matrices one after another: inputs [tiles,inputs], weights [outputs,inputs], outputs
+// [tiles,outputs], and room to keep the weights in the form that a product reads. All sizes are padded ones.
 struct PlaneProducts {
   float* data;
   int64_t plane_step;
@@ -73,10 +77,14 @@ struct PlaneProducts {
   int64_t outputs;
   int64_t weights_at;
   int64_t outputs_at;
+  int64_t kept_at;  // Zero if the weights serve only one chunk of tiles.
+  bool are_kept;    // By an earlier chunk.
+  bool rounds;      // The factors, to 16-bit integers.
 };
 // outputs = inputs · weightsᵀ, or added to them.
 void multiply_planes(const PlaneProducts& planes, bool add, int64_t first_plane, int64_t last_plane);
-// Takes the outputs for their gradients, and replaces the inputs, the weights or both by theirs.
+// Takes the outputs for their gradients, and replaces the inputs, the weights or both by theirs. If the weights are
+// kept, their gradient is added to that of the earlier chunks.
 void multiply_planes_backward(const PlaneProducts& planes, bool for_inputs, bool for_weights, int64_t first_plane,
                               int64_t last_plane);
 

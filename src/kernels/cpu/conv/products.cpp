@@ -6,7 +6,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/conv/products.cpp"
 #include <hwy/foreach_target.h>
-#include "kernels/cpu/conv/panels-inl.h"
+#include "kernels/cpu/conv/rounded-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -25,19 +25,33 @@ Lookahead next_plane(const PlaneProducts& planes, int64_t plane, int64_t last_pl
           planes.data + std::min(plane + 2, last_plane) * planes.plane_step};
 }
 
+// Where the panel of weights that starts at `offset` is prepared for its product.
+float* room_of(const PlaneProducts& planes, float* plane, int64_t offset, const Scratch& for_once) {
+  return planes.kept_at != 0 ? plane + planes.kept_at + offset : for_once.get();
+}
+
 }  // namespace
 
 int64_t panel_lanes() { return kPanel; }
 
 void forward_products(const PlaneProducts& planes, bool add, int64_t first_plane, int64_t last_plane) {
-  const Scratch panel(planes.inputs * kPanel);
+  const int64_t tiles = planes.tiles, depth = planes.inputs;
+  const Scratch panel(depth * kPanel), transposed(depth * kPanel), words(planes.rounds ? tiles * depth : 0);
+  const RoundedLines rounded{words.get(), tiles, depth};
   for (int64_t plane = first_plane; plane < last_plane; ++plane) {
     float* inputs = planes.data + plane * planes.plane_step;
     Lookahead ahead = next_plane(planes, plane, last_plane);
+    if (planes.rounds) round_rows(inputs, rounded, ahead);
     for (int64_t first = 0; first < planes.outputs; first += kPanel) {
-      transpose_weights(inputs + planes.weights_at + first * kPanel, planes, panel.get());
-      multiply_into<false>(inputs + planes.outputs_at + first * planes.tiles, add, inputs, planes.tiles, planes.inputs,
-                           panel.get(), ahead);
+      float* weights = room_of(planes, inputs, first * depth, panel);
+      if (!planes.are_kept) {
+        transpose_weights(inputs + planes.weights_at + first * kPanel, planes,
+                          planes.rounds ? transposed.get() : weights);
+        if (planes.rounds) round_columns_of<kVectorLanes>(transposed.get(), {weights, kPanel, depth});
+      }
+      float* outputs = inputs + planes.outputs_at + first * tiles;
+      planes.rounds ? multiply_rounded<false>(outputs, add, rounded, {weights, kPanel, depth}, ahead)
+                    : multiply_into<false>(outputs, add, inputs, tiles, depth, weights, ahead);
     }
   }
 }
@@ -45,18 +59,34 @@ void forward_products(const PlaneProducts& planes, bool add, int64_t first_plane
 // In place, since writing to memory that is not in the cache would cost as much as reading it.
 void backward_products(const PlaneProducts& planes, bool for_inputs, bool for_weights, int64_t first_plane,
                        int64_t last_plane) {
-  const Scratch grad_inputs(planes.tiles * kPanel);
+  const int64_t tiles = planes.tiles, outputs = planes.outputs;
+  const Scratch panel(outputs * kPanel), words(planes.rounds ? tiles * (2 * outputs + kPanel) : 0);
+  const RoundedLines grad_rows{words.get(), tiles, outputs};
+  const RoundedLines grad_columns{words.get() + (planes.rounds ? tiles * outputs : 0), outputs, tiles};
+  const RoundedLines input_columns{words.get() + (planes.rounds ? 2 * tiles * outputs : 0), kPanel, tiles};
   for (int64_t plane = first_plane; plane < last_plane; ++plane) {
     float* start = planes.data + plane * planes.plane_step;
     const float* grads = start + planes.outputs_at;
     Lookahead ahead = next_plane(planes, plane, last_plane);
+    for (int64_t first = 0; planes.rounds && for_weights && first < outputs; first += kPanel)
+      round_columns_of<1>(grads + first * tiles, grad_columns, first / kPanel);
+    if (planes.rounds && for_inputs) round_rows(grads, grad_rows, ahead);
     for (int64_t first = 0; first < planes.inputs; first += kPanel) {
-      float* inputs = start + first * planes.tiles;
-      float* weights = start + planes.weights_at + first * planes.outputs;
-      if (for_inputs)
-        multiply_into<false>(grad_inputs.get(), false, grads, planes.tiles, planes.outputs, weights, ahead);
-      if (for_weights) multiply_into<true>(weights, false, grads, planes.outputs, planes.tiles, inputs, ahead);
-      if (for_inputs) std::copy_n(grad_inputs.get(), planes.tiles * kPanel, inputs);
+      float* inputs = start + first * tiles;
+      float* own = start + planes.weights_at + first * outputs;
+      float* weights = room_of(planes, start, first * outputs, panel);
+      if (for_inputs && !planes.are_kept) {
+        planes.rounds ? round_columns_of<kVectorLanes>(own, {weights, kPanel, outputs})
+                      : static_cast<void>(std::copy_n(own, outputs * kPanel, weights));
+      }
+      if (planes.rounds) {
+        if (for_weights) round_columns_of<1>(inputs, input_columns);
+        if (for_weights) multiply_rounded<true>(own, planes.are_kept, grad_columns, input_columns, ahead);
+        if (for_inputs) multiply_rounded<false>(inputs, false, grad_rows, {weights, kPanel, outputs}, ahead);
+      } else {
+        if (for_weights) multiply_into<true>(own, planes.are_kept, grads, outputs, tiles, inputs, ahead);
+        if (for_inputs) multiply_into<false>(inputs, false, grads, tiles, outputs, weights, ahead);
+      }
     }
   }
 }

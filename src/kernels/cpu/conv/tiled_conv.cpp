@@ -23,13 +23,10 @@ class TiledConv {
       for (int64_t first_panel = 0; first_panel < input_panels_; first_panel += chunk_panels_) {
         const PlaneMatrices inputs = inputs_of(first_tile, first_panel);
         transform({input_tiling(call_.input), scheme_.input, inputs});
-        // The forward leaves the weights' planes as they are.
-        if (first_tile == 0 || chunk_panels_ < input_panels_) {
-          transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
-        }
-        parallel_for_(planes_, [&](int64_t begin, int64_t end) {
-          multiply_planes(products_of(inputs), first_panel > 0, begin, end);
-        });
+        const PlaneProducts products = products_of(inputs);
+        if (!products.are_kept) transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
+        parallel_for_(planes_,
+                      [&](int64_t begin, int64_t end) { multiply_planes(products, first_panel > 0, begin, end); });
       }
       transform_back(
           {outputs_of(first_tile), to_output, output_tiling(call_.output), false, call_.bias, call_.activation});
@@ -51,11 +48,15 @@ class TiledConv {
       for (int64_t first_panel = 0; first_panel < input_panels_; first_panel += chunk_panels_) {
         const PlaneMatrices inputs = inputs_of(first_tile, first_panel);
         if (for_weight) transform({input_tiling(call_.input), scheme_.input, inputs});
-        if (for_input) transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
+        const PlaneProducts products = products_of(inputs);
+        if (for_input && !products.are_kept)
+          transform({weight_tiling(call_.weight), scheme_.weight, weights_of(inputs)});
         parallel_for_(planes_, [&](int64_t begin, int64_t end) {
-          multiply_planes_backward(products_of(inputs), for_input, for_weight, begin, end);
+          multiply_planes_backward(products, for_input, for_weight, begin, end);
         });
-        if (for_weight) transform_back({weights_of(inputs), to_weight, weight_tiling(grads.weight), first_tile > 0});
+        if (for_weight && (!keeps_weights_ || first_tile + chunk_tiles_ >= tiles_))
+          transform_back(
+              {weights_of(inputs), to_weight, weight_tiling(grads.weight), first_tile > 0 && !keeps_weights_});
         if (for_input) transform_back({inputs, to_input, input_tiling(grads.input)});
       }
     }
@@ -71,6 +72,11 @@ class TiledConv {
   }
   Tiling output_tiling(Values values) const {
     return {values, shape_.out_height(), shape_.out_width(), shape_.outputs, 1, 0, tiles_down_, tiles_across_, step_};
+  }
+
+  // Few tiles keep their planes in the cache, but each chunk reads all the weights' planes, or even transforms them.
+  int64_t most_tiles() const {
+    return chunk_panels_ < input_panels_ ? kChunkTiles : std::clamp(padded_outputs_, kChunkTiles / 4, kChunkTiles);
   }
 
   // A stride can leave the last row or column unused.
@@ -102,7 +108,16 @@ class TiledConv {
     return outputs;
   }
   PlaneProducts products_of(const PlaneMatrices& inputs) const {
-    return {inputs.data, plane_step_, inputs.rows, inputs.panels * width_, padded_outputs_, weights_at_, outputs_at_};
+    return {inputs.data,
+            plane_step_,
+            inputs.rows,
+            inputs.panels * width_,
+            padded_outputs_,
+            weights_at_,
+            outputs_at_,
+            keeps_weights_ ? kept_at_ : 0,
+            keeps_weights_ && inputs.first_tile > 0,
+            rounds_};
   }
 
   void transform(const ToPlanes& pass) const {
@@ -141,6 +156,7 @@ class TiledConv {
   const ConvShape shape_;
   const Scheme scheme_;
   const ParallelFor parallel_for_;
+  const bool rounds_ = rounds_planes(call_.input.bf16, scheme_.input.columns);
   const int64_t planes_ = scheme_.input.rows * scheme_.input.rows;
   const int64_t step_ = scheme_.output.columns;
   const int64_t tiles_down_ = ceil_div(shape_.out_height(), step_);
@@ -149,22 +165,28 @@ class TiledConv {
   const int64_t width_ = panel_width();
   const int64_t input_panels_ = shape_.stride * shape_.stride * ceil_div(shape_.inputs, width_);
   const int64_t padded_outputs_ = round_up(shape_.outputs, width_);
-  const int64_t chunk_tiles_ = round_up(even_chunk(tiles_, kChunkTiles), kPanelRowMultiple);
   const int64_t chunk_panels_ = even_chunk(input_panels_, kChunkChannels / width_);
+  const int64_t chunk_tiles_ = round_up(even_chunk(tiles_, most_tiles()), kPanelRowMultiple);
+  const bool keeps_weights_ = chunk_panels_ == input_panels_ && chunk_tiles_ < tiles_;
+  const int64_t weight_floats_ = padded_outputs_ * chunk_panels_ * width_;
   const int64_t weights_at_ = chunk_tiles_ * chunk_panels_ * width_;
-  const int64_t outputs_at_ = weights_at_ + padded_outputs_ * chunk_panels_ * width_;
+  const int64_t outputs_at_ = weights_at_ + weight_floats_;
+  const int64_t kept_at_ = outputs_at_ + chunk_tiles_ * padded_outputs_;
   // An odd number of pairs of cache lines, or one tile's panels in all planes would compete for the same cache sets.
-  const int64_t plane_step_ = (ceil_div(outputs_at_ + chunk_tiles_ * padded_outputs_, 32) | 1) * 32;
+  const int64_t plane_step_ = (ceil_div(kept_at_ + (keeps_weights_ ? weight_floats_ : 0), 32) | 1) * 32;
   const Scratch workspace_{planes_ * plane_step_};
 };
 
-// Parts of a batch. Each must have tiles enough that transforming the weights once more costs little.
+// Parts of a batch. Each must have tiles enough that transforming the weights once more costs little, and each has a
+// gradient of the weights. Beyond two, that cost must be slight, and those gradients small together.
 int64_t count_parts(const ConvShape& shape, int64_t tile) {
+  constexpr int64_t kMostGradients = 4 << 20;
   const int64_t step = tile - shape.taps() + 1;
   const int64_t tiles = shape.batch * ceil_div(shape.out_height(), step) * ceil_div(shape.out_width(), step);
-  const int64_t most = std::min<int64_t>(shape.batch, 4);
-  return static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::clamp(tiles / std::max(kChunkTiles / 2, shape.outputs), int64_t{1}, most)));
+  const int64_t few = std::min<int64_t>(tiles / std::max(kChunkTiles / 2, shape.outputs), 2);
+  const int64_t many = std::min(tiles / (16 * std::max<int64_t>(shape.outputs, 32)),
+                                kMostGradients / (shape.outputs * shape.kernel * shape.kernel * shape.inputs));
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp(std::max(few, many), int64_t{1}, shape.batch)));
 }
 
 // Some images of a call.

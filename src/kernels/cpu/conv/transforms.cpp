@@ -172,14 +172,6 @@ bool is_plain(const Tiling& tiling, const SmallMatrix& matrix, Activation activa
   return matrix.is_compiled && activation == Activation::kNone && tiling.stride == 1;
 }
 
-// Calls body(panel, its channels). For a whole panel they are a constant.
-template <class Body>
-HWY_INLINE void for_panels(int64_t first, int64_t last, int64_t channels, const Body& body) {
-  for (; first < last && (first + 1) * kPanel <= channels; ++first)
-    body(first, std::integral_constant<int64_t, kPanel>());
-  if (first < last) body(first, channels - first * kPanel);
-}
-
 // Points each pixel of a tile into the array, or at `outside` if it is padding.
 template <int kSide>
 HWY_INLINE void find_pixels(const Window& window, const Values& values, void* outside, void* (&pixels)[kSide][kSide]) {
