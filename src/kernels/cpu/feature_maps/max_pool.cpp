@@ -11,64 +11,74 @@ HWY_BEFORE_NAMESPACE();
 namespace flashcaps::kernels::HWY_NAMESPACE {
 namespace {
 
-// One panel of channels of a window.
+// One panel of channels of a window. At an odd edge its pixels repeat.
 struct Window {
   int64_t output;
   int64_t inputs[4];
-  int pixels;  // Fewer than four at an odd edge.
-  int64_t channels;
 };
 
+// Calls body(window, its channels, whether the values are bf16). The last two are constants wherever they can be.
 // `first` and `last` count the output's rows, through all images.
 template <class Body>
 HWY_INLINE void for_windows(const PoolCall& call, int64_t first, int64_t last, const Body& body) {
-  const MapShape from = call.from;
-  for (int64_t row = first; row < last; ++row) {
-    const int64_t image = row / call.to.height;
-    const int64_t top = 2 * (row % call.to.height);
-    for (int64_t column = 0; column < call.to.width; ++column) {
-      for (int64_t channel = 0; channel < from.channels; channel += kPanel) {
-        Window window{
-            (row * call.to.width + column) * from.channels + channel, {}, 0, std::min(kPanel, from.channels - channel)};
-        for (int64_t y = top; y < std::min(top + 2, from.height); ++y) {
-          for (int64_t x = 2 * column; x < std::min(2 * column + 2, from.width); ++x)
-            window.inputs[window.pixels++] = ((image * from.height + y) * from.width + x) * from.channels + channel;
-        }
-        body(window);
+  const MapShape from = call.from, to = call.to;
+  const auto all = [&](auto bf16) FLASHCAPS_INLINE_LAMBDA {
+    for (int64_t row = first; row < last; ++row) {
+      const int64_t y = 2 * (row % to.height);
+      const int64_t down = y + 1 < from.height ? from.width * from.channels : 0;
+      for (int64_t column = 0; column < to.width; ++column) {
+        const int64_t corner = ((row / to.height * from.height + y) * from.width + 2 * column) * from.channels;
+        const int64_t right = 2 * column + 1 < from.width ? from.channels : 0;
+        for_panels(0, ceil_div(from.channels, kPanel), from.channels,
+                   [&](int64_t panel, auto count) FLASHCAPS_INLINE_LAMBDA {
+                     const int64_t at = corner + panel * kPanel;
+                     body(Window{(row * to.width + column) * from.channels + panel * kPanel,
+                                 {at, at + right, at + down, at + down + right}},
+                          count, bf16);
+                   });
       }
     }
-  }
+  };
+  call.input.bf16 ? all(std::true_type()) : all(std::false_type());
 }
 
 }  // namespace
 
 void pool_rows(const PoolCall& call, int64_t first, int64_t last) {
-  for_windows(call, first, last, [&](const Window& window) FLASHCAPS_INLINE_LAMBDA {
-    Panel largest = load_panel(call.input, window.inputs[0], window.channels);
-    for (int pixel = 1; pixel < window.pixels; ++pixel) {
-      const Panel next = load_panel(call.input, window.inputs[pixel], window.channels);
+  void *const input = call.input.data, *const output = call.output.data;
+  for_windows(call, first, last, [&](const Window& window, auto count, bool bf16) FLASHCAPS_INLINE_LAMBDA {
+    Panel largest = load_panel({input, bf16}, window.inputs[0], count);
+    FLASHCAPS_UNROLL
+    for (int pixel = 1; pixel < 4; ++pixel) {
+      const Panel next = load_panel({input, bf16}, window.inputs[pixel], count);
       largest = Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
         // NaN wins, so that a run that diverges is noticed.
         const auto wins = hn::Or(hn::Gt(next.parts[i], largest.parts[i]), hn::IsNaN(next.parts[i]));
         return hn::IfThenElse(wins, next.parts[i], largest.parts[i]);
       });
     }
-    store_panel(largest, call.output, window.output, window.channels);
+    store_panel(largest, {output, bf16}, window.output, count);
   });
 }
 
 void unpool_rows(const PoolCall& call, Values grad_output, Values grad_input, int64_t first, int64_t last) {
-  for_windows(call, first, last, [&](const Window& window) FLASHCAPS_INLINE_LAMBDA {
-    const Panel largest = load_panel(call.output, window.output, window.channels);
-    Panel left = load_panel(grad_output, window.output, window.channels);
-    for (int pixel = 0; pixel < window.pixels; ++pixel) {
-      const Panel next = load_panel(call.input, window.inputs[pixel], window.channels);
-      const Panel taken = Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
+  void *const input = call.input.data, *const output = call.output.data;
+  for_windows(call, first, last, [&](const Window& window, auto count, bool bf16) FLASHCAPS_INLINE_LAMBDA {
+    const Panel largest = load_panel({output, bf16}, window.output, count);
+    Panel left = load_panel({grad_output.data, bf16}, window.output, count);
+    Panel taken[4];
+    FLASHCAPS_UNROLL
+    for (int pixel = 0; pixel < 4; ++pixel) {
+      const Panel next = load_panel({input, bf16}, window.inputs[pixel], count);
+      taken[pixel] = Panel::from([&](int i) FLASHCAPS_INLINE_LAMBDA {
         return hn::IfThenElseZero(hn::Eq(next.parts[i], largest.parts[i]), left.parts[i]);
       });
-      store_panel(taken, grad_input, window.inputs[pixel], window.channels);
-      left = left - taken;
+      left = left - taken[pixel];
     }
+    // From the last, so that a repeated pixel keeps what it took first.
+    FLASHCAPS_UNROLL
+    for (int pixel = 3; pixel >= 0; --pixel)
+      store_panel(taken[pixel], {grad_input.data, bf16}, window.inputs[pixel], count);
   });
 }
 
