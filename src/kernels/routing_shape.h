@@ -25,6 +25,12 @@ constexpr bool sharing_pays(const auto& children, const auto& sets) { return set
 // Whether given votes are so many that their sums are quicker kept for the backward than added again.
 constexpr bool keeping_sums_pays(const auto& children) { return children >= 16; }
 
+// Whether children that share matrices are so wide that the couplings, and what they gather, are quicker kept for the
+// backward than computed again. They then take less room than the children do.
+constexpr bool keeping_couplings_pays(const auto& parents, const auto& in_dims) {
+  return in_dims >= 32 && in_dims >= 2 * parents;
+}
+
 // Keeps the gradient of squash finite at the zero vector.
 inline constexpr double kSquashEpsilon = 1e-8;
 inline constexpr double kLayerNormEpsilon = 1e-5;

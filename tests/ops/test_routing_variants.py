@@ -91,6 +91,21 @@ def test_a_softmax_over_children_takes_logits_that_would_overflow(shape, leaky):
     assert_agree(ours, oracle, tensors)
 
 
+@pytest.mark.usefixtures("simd_target")
+def test_wide_children_of_shared_matrices_keep_their_couplings_for_the_backward():
+    draw = random.Random(3)
+    for variant in VARIANTS[:40]:
+        sets = draw.randint(1, 3)
+        shape = draw.choice([1, 7, 40]), sets * draw.choice([4, 19, 100]), sets, draw.randint(1, 12), 40, 5
+        tensors = [*children_and_weight(*shape), torch.randn(shape[0], shape[3], shape[1])][: draw.randint(2, 3)]
+        variant = variant | {"iterations": draw.randint(1, 4), "agreement": "dot"}
+        ours, oracle = (
+            partial(lambda rule, u, w, x=None, **k: rule(u, w, logits=x, **k), rule, **variant)
+            for rule in (flashcaps.dynamic_routing, by_votes)
+        )
+        assert_agree(ours, oracle, tensors if not variant["detach"] else tensors[:2], variant)
+
+
 def test_first_logits_work_in_every_variant():
     for variant, shape in zip(VARIANTS[:40], shapes(40), strict=True):
         logits = torch.randn(shape[0], shape[3], shape[1])

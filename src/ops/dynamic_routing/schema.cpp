@@ -4,6 +4,20 @@
 #include "ops/dynamic_routing/fused.h"
 
 namespace flashcaps::ops {
+namespace {
+
+// The numbers in kernels::RoutingTrace::softmax, for each sample and parent.
+c10::SymInt kept_for_parent(const RoutingInputs& inputs) {
+  const auto& [u, weight] = std::tie(inputs.u, inputs.weight);
+  if (!weight.defined()) return inputs.form.kept_shares(inputs.iterations) * u.sym_size(3);
+  if (inputs.form.over_children) return inputs.iterations * kernels::kSoftmaxFields;
+  const bool keeps_couplings = inputs.window.empty() &&
+                               kernels::keeping_couplings_pays(weight.sym_size(1), weight.sym_size(3)) &&
+                               kernels::sharing_pays(u.sym_size(1), weight.sym_size(0));
+  return keeps_couplings ? (inputs.iterations - 1) * (u.sym_size(1) + weight.sym_size(0) * weight.sym_size(3)) : 0;
+}
+
+}  // namespace
 
 std::vector<int64_t> window_as_integers(const std::vector<kernels::WindowAxis>& window) {
   std::vector<int64_t> integers;
@@ -24,12 +38,9 @@ RoutingOutputs empty_routing_outputs(const RoutingInputs& inputs) {
   const at::Tensor& u = inputs.u;
   const bool has_votes = !inputs.weight.defined();
   const bool keeps_sums = !has_votes || kernels::keeping_sums_pays(u.sym_size(3));
-  const c10::SymInt of_softmax = has_votes ? inputs.form.kept_shares(inputs.iterations) * u.sym_size(3)
-                                 : inputs.form.over_children ? inputs.iterations * kernels::kSoftmaxFields
-                                                             : 0;
   return {u.new_empty_symint({samples, parents, dims}),
           u.new_empty_symint({inputs.iterations, keeps_sums ? samples : 0, parents, dims}),
-          u.new_empty_symint({samples * parents * of_softmax})};
+          u.new_empty_symint({samples * parents * kept_for_parent(inputs)})};
 }
 
 RoutingGradients empty_routing_gradients(const RoutingInputs& inputs, const at::Tensor& grad_output,

@@ -20,7 +20,8 @@ std::unique_ptr<Votes> choose_votes(const RoutingCall& call, const VotesSetup& s
                                     float* grad_votes) {
   const RoutingShape& shape = setup.shape;
   if (call.votes) return given_votes(setup, *call.votes, trace.softmax, grad_votes);
-  if (sharing_pays(shape.children, shape.sets)) return shared_votes(setup);
+  if (sharing_pays(shape.children, shape.sets))
+    return shared_votes(setup, setup.form.over_children ? nullptr : trace.softmax);
   const bool fills_lanes = 4 * shape.batch >= 3 * routing_lanes(shape);
   return fills_lanes && shape.in_dims < 32 ? recomputed_votes(setup) : stored_votes(setup);
 }

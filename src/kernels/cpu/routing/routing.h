@@ -43,6 +43,7 @@ struct RoutingCall {
 struct RoutingTrace {
   float* sums = nullptr;  // [R,B,K,O], with the bias; of given votes only if keeping_sums_pays()
   // [R,B,K,kSoftmaxFields], if that is over the children. Of given votes, B × K × N × kept_shares() numbers.
+  // Otherwise null, or room for shared matrices to keep [B,R - 1,K,N + T × I].
   float* softmax = nullptr;
 };
 

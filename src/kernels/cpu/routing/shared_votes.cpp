@@ -32,7 +32,7 @@ HWY_INLINE void copy_rows(const float* from, int64_t from_step, int64_t rows, in
 // then those of grad_sums or the logits' gradients.
 class SharedVotes final : public Votes {
  public:
-  explicit SharedVotes(const VotesSetup& setup) : setup_(setup) {
+  SharedVotes(const VotesSetup& setup, float* kept) : setup_(setup), kept_(kept) {
     setup.parallel_for(parents_, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t k = begin; k < end; ++k) {
         for (int64_t t = 0; t < sets_; ++t) {
@@ -49,6 +49,7 @@ class SharedVotes final : public Votes {
   void start(const SampleGroup& group) override {
     group_ = group;
     has_gradients_ = false;
+    iteration_ = -1;
     for_families([&](int64_t b, int64_t t, float*) HWY_ATTR {
       const float* from = group.u + (b * shape_.children + t) * in_;
       float* total = totals_.get() + b * row_step_ + t * in_;
@@ -66,6 +67,7 @@ class SharedVotes final : public Votes {
   }
 
   void sweep(const float* guide, float* softmax, float* sums) override {
+    ++iteration_;
     const bool is_uniform = guide == nullptr && group_.logits == nullptr;
     if (!is_uniform) {
       make_queries(guide, nullptr);
@@ -76,8 +78,9 @@ class SharedVotes final : public Votes {
     to_parents(is_uniform ? nullptr : gathered_.get(), sums);
   }
 
-  void sweep_backward(int64_t /*iteration*/, const float* guide, const float* softmax, const float* grad_sums,
+  void sweep_backward(int64_t iteration, const float* guide, const float* softmax, const float* grad_sums,
                       float* grad_guide) override {
+    iteration_ = iteration;
     const bool is_uniform = guide == nullptr && group_.logits == nullptr;
     if (is_uniform) {
       add_grad_weight(grad_sums, {totals_.get(), row_step_}, 0);
@@ -114,6 +117,12 @@ class SharedVotes final : public Votes {
   // [I,piece], from member `first`.
   float* transposed(int64_t b, int64_t t, int64_t first) const {
     return transposed_.get() + ((b * sets_ + t) * round_up(members_, piece_) + first) * in_;
+  }
+
+  // A sample's [K,N + T × I] in this iteration, or null.
+  float* kept_of(int64_t b) const {
+    if (kept_ == nullptr || iteration_ == 0) return nullptr;
+    return kept_ + ((group_.first + b) * (shape_.iterations - 1) + iteration_ - 1) * parents_ * kept_step_;
   }
 
   // body(sample, set, room for [2K,piece] and then for a softmax in lanes)
@@ -181,37 +190,54 @@ class SharedVotes final : public Votes {
     }
   }
 
+  // Turns the scores of `count` members into couplings, and in a backward those below them into the logits' gradients.
+  HWY_INLINE void couple_piece(float* scores, int64_t count, float* fields) const {
+    const int64_t vectors = ceil_div(count, kVectorLanes);
+    const auto couple_vectors = [&](int64_t vector, auto size) FLASHCAPS_INLINE_LAMBDA {
+      float* at = scores + vector * kVectorLanes;
+      halves_ == 1 ? couple<Pack<size()>>(form_, at, parents_, piece_, fields)
+                   : couple_backward<Pack<size()>>(form_, at, at + parents_ * piece_, parents_, piece_, fields);
+    };
+    if (fields != nullptr) exclude_lanes(scores, parents_, piece_, count, vectors * kVectorLanes);
+    fields != nullptr ? for_blocks<1>(vectors, couple_vectors) : for_blocks<2>(vectors, couple_vectors);
+  }
+
   HWY_NOINLINE void attend(int64_t b, int64_t t, const float* guide, const float* softmax, float* scores) const {
     const bool has_logits = group_.logits != nullptr && (guide == nullptr || form_.accumulate);
     float* fields = scores + halves_ * parents_ * piece_;
     if (softmax != nullptr) spread_fields(softmax + b * fields_, parents_, fields);
     const float* queries = queries_.get() + b * sample_step_ + t * in_;
     float* grad_scores = scores + parents_ * piece_;
+    float* const gathered = gathered_.get() + b * sample_step_ + t * in_;
+    float* const kept = kept_of(b);
+    const int64_t known = kept != nullptr && halves_ == 2 ? parents_ : 0;  // Rows that the forward has computed.
     for (int64_t first = 0; first < members_; first += piece_) {
       const int64_t count = std::min(piece_, members_ - first);
       const int64_t vectors = ceil_div(count, kVectorLanes);
-      multiply_small({halves_ * parents_,
+      multiply_small({halves_ * parents_ - known,
                       vectors * kVectorLanes,
                       in_,
-                      {queries, row_step_},
+                      {queries + known * row_step_, row_step_},
                       {transposed(b, t, first), piece_},
-                      scores,
+                      scores + known * piece_,
                       piece_});
-      if (has_logits)
-        for_logits(b, t, first, count, [&](int64_t from, int64_t to) { scores[to] += group_.logits[from]; });
-      const auto couple_vectors = [&](int64_t vector, auto size) FLASHCAPS_INLINE_LAMBDA {
-        const int64_t at = vector * kVectorLanes;
-        halves_ == 1 ? couple<Pack<size()>>(form_, scores + at, parents_, piece_, fields)
-                     : couple_backward<Pack<size()>>(form_, scores + at, grad_scores + at, parents_, piece_, fields);
-      };
-      if (softmax != nullptr) exclude_lanes(scores, parents_, piece_, count, vectors * kVectorLanes);
-      softmax != nullptr ? for_blocks<1>(vectors, couple_vectors) : for_blocks<2>(vectors, couple_vectors);
-      multiply_small({halves_ * parents_,
+      if (known > 0) {
+        std::fill_n(scores, parents_ * piece_, 0.0F);
+        copy_rows<false>(kept + t * members_ + first, kept_step_, parents_, count, scores, piece_);
+        for (int64_t at = 0; at < count; at += kVectorLanes)
+          softmax_backward<Vector>(scores + at, grad_scores + at, parents_, piece_);
+      } else {
+        if (has_logits)
+          for_logits(b, t, first, count, [&](int64_t from, int64_t to) { scores[to] += group_.logits[from]; });
+        couple_piece(scores, count, softmax != nullptr ? fields : nullptr);
+        if (kept != nullptr) copy_rows<false>(scores, piece_, parents_, count, kept + t * members_ + first, kept_step_);
+      }
+      multiply_small({halves_ * parents_ - known,
                       in_,
                       count,
-                      {scores, piece_},
+                      {scores + known * piece_, piece_},
                       {children(b, t) + first * in_, in_},
-                      gathered_.get() + b * sample_step_ + t * in_,
+                      gathered + known * row_step_,
                       row_step_,
                       first > 0});
       if (halves_ == 1) continue;
@@ -228,6 +254,11 @@ class SharedVotes final : public Votes {
       multiply_small({count, in_, parents_, {grad_scores, 1, piece_}, {queries, row_step_}, grads, in_, true});
       if (has_logits)
         for_logits(b, t, first, count, [&](int64_t to, int64_t from) { group_.grad_logits[to] += grad_scores[from]; });
+    }
+    if (kept != nullptr) {
+      float* const own = kept + shape_.children + t * in_;
+      known > 0 ? copy_rows<false>(own, kept_step_, parents_, in_, gathered, row_step_)
+                : copy_rows<false>(gathered, row_step_, parents_, in_, own, kept_step_);
     }
     if (softmax != nullptr && halves_ == 1)
       collect_fields(fields, parents_, softmax_.get() + (b * sets_ + t) * fields_);
@@ -275,6 +306,7 @@ class SharedVotes final : public Votes {
 
   static constexpr int64_t kGroupFloats = 1 << 17;
   const VotesSetup setup_;
+  float* const kept_;
   const RoutingShape shape_ = setup_.shape;
   const int64_t sets_ = shape_.sets, parents_ = shape_.parents, in_ = shape_.in_dims, out_ = shape_.out_dims;
   const RoutingForm form_ = setup_.form;
@@ -286,6 +318,7 @@ class SharedVotes final : public Votes {
   const int64_t piece_ = round_up(ceil_div(members_, ceil_div(members_, 80)), kVectorLanes);
   const int64_t rows_ = parents_ * out_;
   const int64_t width_ = sets_ * in_;
+  const int64_t kept_step_ = shape_.children + width_;
   const int64_t row_step_ = width_ <= kLineFloats ? width_ : spread_out(width_);
   const int64_t sample_step_ = spread_out(halves_ * parents_ * row_step_);
   const int64_t groups_ =
@@ -302,6 +335,7 @@ class SharedVotes final : public Votes {
   const Scratch transposed_{most_ * round_up(members_, piece_) * width_};
   const Scratch softmax_{form_.over_children ? most_ * sets_ * fields_ : 0};  // Of each family.
   SampleGroup group_{};
+  int64_t iteration_ = 0;
   int64_t samples_done_ = 0;
   bool has_gradients_ = false;  // Of this group's children, from a later iteration.
   bool has_grad_weight_ = false;
@@ -309,7 +343,9 @@ class SharedVotes final : public Votes {
 
 }  // namespace
 
-std::unique_ptr<Votes> make_shared_votes(const VotesSetup& setup) { return std::make_unique<SharedVotes>(setup); }
+std::unique_ptr<Votes> make_shared_votes(const VotesSetup& setup, float* kept) {
+  return std::make_unique<SharedVotes>(setup, kept);
+}
 
 }  // namespace flashcaps::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -319,7 +355,9 @@ namespace flashcaps::kernels {
 
 HWY_EXPORT(make_shared_votes);
 
-std::unique_ptr<Votes> shared_votes(const VotesSetup& setup) { return HWY_DYNAMIC_DISPATCH(make_shared_votes)(setup); }
+std::unique_ptr<Votes> shared_votes(const VotesSetup& setup, float* kept) {
+  return HWY_DYNAMIC_DISPATCH(make_shared_votes)(setup, kept);
+}
 
 }  // namespace flashcaps::kernels
 #endif

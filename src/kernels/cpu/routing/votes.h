@@ -61,8 +61,9 @@ inline void join_softmax(const float* part, int64_t count, float* softmax) {
   }
 }
 
-// Children share matrices, so a matrix meets each parent once and no vote is formed.
-std::unique_ptr<Votes> shared_votes(const VotesSetup& setup);
+// Children share matrices, so a matrix meets each parent once and no vote is formed. In any `kept`, a forward leaves
+// each iteration's couplings and what they gather.
+std::unique_ptr<Votes> shared_votes(const VotesSetup& setup, float* kept);
 // Each sweep computes the votes again, which for narrow capsules is quicker than loading them.
 std::unique_ptr<Votes> recomputed_votes(const VotesSetup& setup);
 // A group's votes are computed once, for few samples or wide capsules, where they are small beside the weights.
