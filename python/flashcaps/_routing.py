@@ -115,8 +115,10 @@ def conv_routing(
     Returns:
         The squashed parents, [batch, out_height, out_width, parents, out_dims].
     """
-    window = stride, padding, dilation, transposed, output_padding
-    output: Tensor = call("conv_routing", u, weight, iterations, *window, bias=bias, **checked(variant))
+    *window, extra = (x if isinstance(x, Sequence) else [x] for x in (stride, padding, dilation, output_padding))
+    output: Tensor = call(
+        "conv_routing", u, weight, iterations, *window, transposed, extra, bias=bias, **checked(variant)
+    )
     return output
 
 

@@ -68,7 +68,7 @@ class _OverWindows(Agreeing):
         return getattr(self, "in_types", self.weight.shape[-4])
 
     def each_axis(self, sizes: Sizes) -> list[int]:
-        return list(sizes) if isinstance(sizes, Iterable) else [sizes] * (self.weight.dim() - 4)
+        return [int(size) for size in (sizes if isinstance(sizes, Iterable) else [sizes] * (self.weight.dim() - 4))]
 
     def window(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("stride", "padding", "dilation", "transposed", "output_padding")}
