@@ -18,6 +18,8 @@ store::Classifier create(const Json& settings, const tasks::TaskKind& task, std:
   if (classes.size() < 2 && !(classes.empty() && preset.learns_without_labels))
     throw UsageError("{} needs two or more classes", preset.name);
   if (channels < 1) throw UsageError("channels must be at least 1");
+  if (preset.name == models::kPresetOfSignals && !weights)
+    throw UsageError("{} draws its filters from signals, so train one, and then give that run as weights", preset.name);
   if (weights) channels = weights->input.channels;
   const auto [size, resize] = train::load_options(options, weights).geometry;
   store::Classifier classifier(preset, options, tasks::make_task(task, std::move(classes)),

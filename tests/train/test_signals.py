@@ -255,6 +255,19 @@ def test_the_kernel_matches_its_twin(model):
     assert relative_error(fused, network.backbone(signals.requires_grad_()).double()) < 1e-4
 
 
+def test_an_answer_does_not_depend_on_the_batch(model):
+    network, signals = flashcaps.load(model).module(), torch.tensor(tones(40, channels=2, seed=1)[0])[:, :, None]
+    torch.testing.assert_close(network(signals[5:6]), network(signals)[5:6], rtol=0, atol=1e-5)
+
+
+def test_a_created_network_needs_trained_filters(model):
+    with pytest.raises(ValueError, match="draws its filters from signals"):
+        flashcaps.create("signal-capsnet", 2, 2, window=90)
+    signals = torch.tensor(tones(5, channels=2)[0])[:, :, None]
+    created = flashcaps.create("signal-capsnet", 3, weights=model)
+    torch.testing.assert_close(created.backbone(signals), flashcaps.load(model).module().backbone(signals))
+
+
 def test_folds_views_and_updates_work(long_sounds, tmp_path):
     data = write_sounds(tmp_path / "data", 20, 300)
     succeed("train", "--data", data, "--folds", 2, "--out", tmp_path / "folds", "--set", "erase=0.1", *FEW)
