@@ -8,6 +8,7 @@ namespace flashcaps::data {
 namespace {
 
 constexpr int64_t kMostColourChannels = 4;
+constexpr auto kNetworkAxes = "nchl";  // A network takes a signal as an image of one row.
 
 std::optional<int64_t> square_side(int64_t values, int64_t channels) {
   const int64_t side = std::llround(std::sqrt(static_cast<double>(values) / static_cast<double>(channels)));
@@ -103,12 +104,12 @@ io::Array as_signals(const io::Array& array, const std::string& name, const Read
   const auto fits = [&](const std::string& tried) {
     const size_t channels = tried.find('c');
     return std::ssize(tried) == array.rank() && tried.find('l') != std::string::npos &&
-           array.shape[tried.find('l')] > 1 &&
+           array.shape[tried.find('l')] > 1 && (tried != kNetworkAxes || array.shape[2] == 1) &&
            (channels == std::string::npos ? 1 : array.shape[channels]) == std::max<int64_t>(1, options.model_channels);
   };
   const std::string& learnt = options.remembered.axes;
   for (const std::string& tried :
-       std::vector<std::string>{learnt, without(learnt, 'n'), "l", "nl", "cl", "lc", "ncl", "nlc"}) {
+       std::vector<std::string>{learnt, without(learnt, 'n'), "l", "nl", "cl", "lc", "ncl", "nlc", kNetworkAxes}) {
     if (axes.empty() && fits(tried)) axes = tried;
   }
   if (axes.empty()) {

@@ -201,8 +201,8 @@ def test_images_and_labels_may_be_a_list(of_arrays):
     assert flashcaps.evaluate(of_arrays, [list(map(Image.fromarray, IMAGES)), WORDS]) == expected
 
 
-@pytest.mark.parametrize("shape", [(1, 1024), (12, 500), (1, 1, 300), (300, 1, 1)])
-def test_a_signal_is_not_squeezed_into_a_square(tmp_path, shape):
+@pytest.mark.parametrize("shape", [(12, 500), (300, 1, 1)])
+def test_what_may_be_a_signal_is_not_squeezed_into_a_square(tmp_path, shape):
     data = np.random.default_rng(0).random((20, *shape)), np.arange(20) % 2
     with pytest.raises(ValueError, match="as signals are") as error:
         flashcaps.train(data, out=tmp_path, steps=1, width=4)
@@ -210,6 +210,12 @@ def test_a_signal_is_not_squeezed_into_a_square(tmp_path, shape):
         data, out=tmp_path, steps=1, width=4, image_size=re.search(r"--image-size (\S+)", str(error.value))[1]
     )
     assert max(shape) in flashcaps.load(tmp_path).module().input_shape
+
+
+@pytest.mark.parametrize("shape", [(1, 1024), (1, 1, 300)])
+def test_a_single_row_is_a_signal(tmp_path, shape):
+    flashcaps.train((np.random.default_rng(0).random((20, *shape)), np.arange(20) % 2), out=tmp_path, filters=128)
+    assert flashcaps.load(tmp_path).module().input_shape == (1, 1, max(shape))
 
 
 class LargePhotos(Photos):
