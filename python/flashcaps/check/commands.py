@@ -35,6 +35,7 @@ PATHS = {
 TOLERANCE = 1e-3
 IMAGES = 100
 BACKBONE = "dinov2.safetensors"
+SIGNALS = "signal-capsnet"
 SEVERAL_LABELS = "deep-capsnet on several labels"
 # Long enough that steps are replayed. The CPU's fast convolutions round more, and would break a pool's ties otherwise.
 SHORT_RUN = ["steps=6", "batch_size=16", "val_fraction=0.2", "fast_conv=off"]
@@ -44,6 +45,7 @@ def variants() -> dict[str, list[str]]:
     """The settings of every model, and of each part that no model has by default."""
     named = {name: [f"model={name}", "lr=1e-4"] for name in native().model_names()}
     named["em-capsnet"] += ["primary_types=4", "hidden_types=17"]  # The CPU would take minutes.
+    named[SIGNALS] += ["axes=ncl", "filters=128"]  # An image's rows serve as channels.
     named["inception-v3"][-1] = "lr=1e-8"  # On so few images, rounding alone changes the course of so deep a network.
     for model, settings in (
         ("deep-capsnet", "width=16 head=capsules routing=self augment=flip erase=0.3 mirror=on"),
@@ -96,14 +98,14 @@ def train(settings: list[str], folder: Path, on: list[str], name: str) -> list[f
     return [best["loss"], best["val_loss"]]
 
 
-def use(model: Path, folder: Path, on: list[str], several_labels: bool) -> dict[str, Any]:
+def use(model: Path, folder: Path, on: list[str], variant: str) -> dict[str, Any]:
     """What each command gives. Counts and ranks are left out, since a tie may fall either way."""
     data, queries = ["--data", folder / "data.npz"], folder / "queries.npy"
     results = {}
-    if several_labels:
+    if variant == SEVERAL_LABELS:
         chosen = run("threshold", model, *data, "--sensitivity", 0.5, "--out", folder / "chosen.safetensors", *on)
         results["threshold"] = [row["threshold"] for row in chosen["thresholds"]]
-    else:
+    elif variant != SIGNALS:
         run("eval", model, *data, "--pairs", "--robustness", "--probes", "--limit", 6, *on)
     run("eval", model, *data, "--predictions", folder / "eval.csv", *on)
     run("embed", model, *data, "--split", "test", "--out", folder / "embedded.npy", *on)
@@ -133,7 +135,7 @@ def differences(variant: str, device: str, threads: int = 1, precision: str = "f
             on = ["--device", side, "--threads", str(threads)]
             settings = [*variants()[variant], f"precision={'fp32' if side == 'cpu' else precision}"]
             losses = train(settings, folder, on, run_name)
-            results.append({"train": losses, **use(folder / "model", folder, on, variant == SEVERAL_LABELS)})
+            results.append({"train": losses, **use(folder / "model", folder, on, variant)})
     ours, exact = results
     return {
         command: float(np.abs(np.subtract(ours[command], values)).max() / max(np.abs(values).max(), 1e-30))
