@@ -15,9 +15,12 @@ from safetensors.torch import load_file, save_file
 
 import command_server
 import fashion
+from flashcaps import _native
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SAMPLE = EXAMPLES / "fashion-sample"
+# The model for signals has tests of its own.
+IMAGE_MODELS = [name for name in _native.model_names() if name != "signal-capsnet"]
 
 # A capsnet that takes a step in a few milliseconds.
 NARROW = [

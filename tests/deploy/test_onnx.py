@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import flashcaps
-from flashcaps import _native
 from flashcaps._onnx import export_onnx
 from helpers import (
     EXAMPLES,
+    IMAGE_MODELS,
     NARROW,
     SMALL_INFOMAX,
     deep_png,
@@ -48,7 +48,7 @@ VARIANTS = [
 
 
 def test_every_model_has_a_variant():
-    assert {variant["model"] for variant in VARIANTS} == set(_native.model_names())
+    assert {variant["model"] for variant in VARIANTS} == set(IMAGE_MODELS)
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant["model"])

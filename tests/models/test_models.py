@@ -1,4 +1,4 @@
-"""What every model must do."""
+"""What every model of images must do."""
 
 import pytest
 import torch
@@ -7,10 +7,10 @@ from safetensors.torch import load_file
 
 import capsules
 from flashcaps import _native
-from helpers import NARROW, patterns, relative_error, settings, succeed, write_idx
+from helpers import IMAGE_MODELS, NARROW, patterns, relative_error, settings, succeed, write_idx
 
 
-@pytest.fixture(scope="module", params=_native.model_names())
+@pytest.fixture(scope="module", params=IMAGE_MODELS)
 def model_run(request, data, tmp_path_factory):
     out = tmp_path_factory.mktemp("model")
     succeed("train", "--data", data, "--model", request.param, "--out", out, "--steps", 3, "--batch-size", 16)

@@ -10,8 +10,7 @@ import pytest
 import torch
 
 import flashcaps
-from flashcaps import _native
-from helpers import patterns, relative_error, score_table, succeed
+from helpers import IMAGE_MODELS, patterns, relative_error, score_table, succeed
 
 IMAGES, LABELS = patterns(200)
 BATCH, TARGETS = torch.tensor(IMAGES).permute(0, 3, 1, 2) / 255, torch.tensor(LABELS).long()
@@ -41,7 +40,7 @@ def run(data, tmp_path_factory):
 
 
 def test_every_model_has_a_case():
-    assert set(SMALL) == set(_native.model_names())
+    assert set(SMALL) == set(IMAGE_MODELS)
 
 
 @pytest.mark.parametrize(
