@@ -137,7 +137,10 @@ def test_does_not_guess_the_label_under_an_unknown_header(table):
 
 
 def test_names_a_pixel_that_is_no_number(table):
-    assert 'line 4, has "NaN" in column 65' in fail("inspect", table(pixel_table(["label", *PIXELS])[:-1] + "NaN"))
+    text = pixel_table(["label", *PIXELS])
+    assert 'line 4, has "NaN" in column 64' in fail("inspect", table(text[:-3] + "NaN,7"))
+    # At a row's end, NaN may fill a signal out, so it is refused only once the row is known to be an image.
+    assert "data.csv[2] holds NaN" in fail("inspect", table(text[:-1] + "NaN"))
 
 
 def test_a_folder_of_pixel_tables(tmp_path):
