@@ -13,7 +13,9 @@ from resnet import Resnet18
 
 
 def pytest_configure(config):
-    """Workers that run side by side take one thread each, as do the commands that they start."""
+    # PyTorch's cache of compiled graphs does not notice when the shapes of an operator's outputs change.
+    torch.compiler.config.cache_key_tag = str(os.path.getmtime(_native.__file__))
+    # Workers that run side by side take one thread each, as do the commands that they start.
     if config.getoption("numprocesses", None):
         os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
