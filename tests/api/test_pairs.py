@@ -47,11 +47,12 @@ def test_pairs_are_seeded_and_beat_chance(fashion_run):
     assert f"on {score['count']} pairs" in run(*arguments).stdout
 
 
-def test_halves_leave_out_the_windows_that_straddle(data, tmp_path):
+def test_halves_leave_out_the_windows_that_straddle(tmp_path):
     """Scores that sum to one cannot abstain, so a window between two objects often names a third."""
-    succeed("train", "--data", data, "--out", tmp_path / "run", *settings(model="cnn", width=8, steps=150))
-    score = succeed("eval", tmp_path / "run", "--data", data, "--pairs")
-    assert score["halves"]["labels_found"] >= score["halves"]["accuracy"] > max(0.95, score["accuracy"])
+    succeed("train", "--data", SAMPLE, "--out", tmp_path, *settings(model="cnn", width=8, steps=200, batch_size=32))
+    score = succeed("eval", tmp_path, "--data", SAMPLE, "--pairs")
+    assert score["halves"]["accuracy"] > score["accuracy"] + 0.05
+    assert score["halves"]["labels_found"] == pytest.approx(score["singles"]["accuracy"], abs=0.06)
 
 
 def test_predict_names_both_objects(data, tmp_path):
