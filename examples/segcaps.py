@@ -41,7 +41,7 @@ class SegCaps(nn.Module):
 if __name__ == "__main__":
     torch.manual_seed(0)
     network, places = SegCaps(), torch.cartesian_prod(torch.arange(32), torch.arange(32)).view(32, 32, 2)
-    optimizer = torch.optim.Adam(network.parameters(), 2e-3)
+    optimizer = torch.optim.Adam(network.parameters(), 5e-3)
     for _ in range(40):
         discs = (places - 32 * torch.rand(2, 1, 1, 2)).norm(dim=-1) < 9
         found = network(discs[:, None] + 0.5 * torch.randn(2, 1, 32, 32))
