@@ -23,10 +23,14 @@ class Cbam final : public Attention {
         spatial_(parameters, "cbam.spatial", gate_conv(2, 1, 7, false)) {}
 
   Attended operator()(const at::Tensor& x, Mode mode) const override {
-    const auto perceptron = [&](const at::Tensor& pooled) { return channel_(hidden_(pooled, mode), mode); };
-    const at::Tensor y = x * (perceptron(x.mean({2, 3}, true)) + perceptron(x.amax({2, 3}, true))).sigmoid();
-    const at::Tensor gate = spatial_(at::cat({y.mean(1, true), y.amax(1, true)}, 1), mode).sigmoid();
-    return {y * gate, gate};
+    const auto perceptron = [&](const at::Tensor& pooled) {
+      return channel_(hidden_(pooled.permute({0, 3, 1, 2}), mode), mode).permute({0, 2, 3, 1});
+    };
+    // The map lies as [B,H,W,C]. Reduced in that order of axes, its gradients lie so too, and are quick to add.
+    const at::Tensor map = x.permute({0, 2, 3, 1});
+    const at::Tensor y = map * (perceptron(map.mean({1, 2}, true)) + perceptron(map.amax({1, 2}, true))).sigmoid();
+    const at::Tensor gate = spatial_(at::stack({y.mean(3), y.amax(3)}, 1), mode).sigmoid();
+    return {(y * gate.permute({0, 2, 3, 1})).permute({0, 3, 1, 2}), gate};
   }
 
  private:
