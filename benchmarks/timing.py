@@ -4,6 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 
+import torch
+
+# PyTorch's cache of compiled graphs ignores ATEN_CPU_CAPABILITY, and a kernel for other vectors corrupts memory.
+torch.compiler.config.cache_key_tag = torch.backends.cpu.get_cpu_capability()
+
 Step = Callable[[], object]
 
 
