@@ -43,7 +43,7 @@ def convolution(event: FunctionEvent) -> tuple[str, float]:
 def routing(event: FunctionEvent) -> tuple[str, float]:
     """For three iterations: a first sweep, two that compute each vote once more, and in the backward the gradients."""
     backward = event.name.endswith("backward")
-    (batch, _, _), (children, parents, out_dims, in_dims) = shapes_of(event)[backward : backward + 2]
+    (batch, _, _), (children, parents, out_dims, in_dims) = shapes_of(event)[3 * backward :][:2]
     vote = in_dims * out_dims
     each = 4 * vote + 10 * out_dims if backward else 3 * vote + 4 * out_dims
     return f"routing to {parents} classes", batch * children * parents * each
