@@ -144,8 +144,13 @@ def test_keeps_samples_apart(kind):
     assert together.pose[65].isnan().all()
 
 
-def test_does_not_depend_on_the_thread_count(kind):
-    tensors = inputs(kind, 70, 200, 10)
+def test_the_slices_of_a_large_batch_add_up(kind):
+    assert_matches_oracle(kind, inputs(kind, 1100, 20, 5))
+
+
+@pytest.mark.parametrize("shape", [(70, 200, 10), (1100, 20, 5)])
+def test_does_not_depend_on_the_thread_count(kind, shape):
+    tensors = inputs(kind, *shape)
     threads = torch.get_num_threads()
     outcomes = []
     for count in (1, 3):
