@@ -63,7 +63,7 @@ UNLABELLED_ROWS = {
 
 
 def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals) -> str:
-    ours = [recipes[f"deep-capsnet-{data}"] for data in ("cifar10", "cifar10-long", "cifar100", "fashion-mnist")]
+    ours = [recipe for name, recipe in recipes.items() if name.startswith("deep-capsnet-")]
     generated = [
         recipe
         for name, recipe in recipes.items()

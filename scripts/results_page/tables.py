@@ -80,7 +80,8 @@ def long_runs(recipes: list[Recipe]) -> str:
 
 
 def long_pairs(recipes: list[Recipe]) -> str:
-    return markdown_table(["Recipe", "Pairs"], [[f"`{recipe.name}`", pairs_cell(recipe)] for recipe in recipes])
+    rows = [[f"`{one.name}`", pairs_cell(one), one.figure("pairs", "halves", "accuracy").text(1)] for one in recipes]
+    return markdown_table(["Recipe", "Pairs", "By halves"], rows)
 
 
 def by_class(recipes: list[Recipe]) -> str:

@@ -34,7 +34,7 @@ def test_lists_every_shipped_recipe_and_runs_none(tmp_path):
 
 def test_lists_the_checkouts_own_results():
     listed = {row["recipe"]: row["mean"] for row in succeed("reproduce", cwd=ROOT)}
-    assert listed["deep-capsnet-cifar10"] == record(ROOT, "deep-capsnet-cifar10")["accuracy"]
+    assert listed["deep-capsnet-cifar100"] == record(ROOT, "deep-capsnet-cifar100")["accuracy"]
 
 
 def test_a_recorded_headline_is_not_run_again(tmp_path):
