@@ -154,6 +154,7 @@ SignalFormat cut_into_windows(Catalog& catalog, SignalFormat format) {
   if (format.window == 0) format.window = lengths.empty() ? kShortestWindow : choose_window(lengths);
 
   std::vector<std::vector<Window>> windows;
+  windows.reserve(extents.size());
   for (const std::vector<Extent>& of_source : extents) windows.push_back(cut(of_source, format.window));
   const bool is_cut = !std::ranges::equal(windows, extents, {}, std::ranges::size, std::ranges::size);
   std::vector<Catalog::Entry> entries;
