@@ -300,6 +300,16 @@ def test_faulty_targets_are_named(tmp_path):
         assert "0.png" in message
 
 
+@pytest.mark.parametrize("form", ["{},500.5", "{}.500,5", "{} 500", "${}", "{} kg"])
+def test_a_column_of_dressed_numbers_is_not_lost_in_silence(tmp_path, form):
+    for at in range(12):
+        put(tmp_path / f"{at}.png", np.full((16, 16), 9 * at, np.uint8))
+    lines = [f'{at}.png,{1.25 * at},"{form.format(1 + 7 * at % 11)}"' for at in range(12)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,age,price", *lines]))
+    assert "write it plainly" in fail("inspect", tmp_path, "--set", "task=numbers")
+    assert succeed("inspect", tmp_path, "--set", "task=numbers", "--set", "labels_key=age")["task"] == "numbers"
+
+
 def test_numbers_that_mean_nothing_are_not_learnt(tmp_path):
     """A group's images are alike and share their number, so a fold that parted them would know it."""
     images = np.stack([np.roll(scene(at // 4, 6)[0], at % 4, 0) for at in range(120)])

@@ -11,6 +11,12 @@
 namespace flashcaps::data {
 namespace {
 
+// With separators of thousands, a currency or a unit, as in "$1,500" or "12 kg".
+bool is_dressed_number(const std::string& text) {
+  static const std::regex dressed(R"(-?(?:\$|€|£)? ?\d+(?:[,. ']\d{3})*(?:[,.]\d+)?(?:%|€| [^\d ]{1,5})?)");
+  return text.size() < 64 && std::regex_match(text, dressed);
+}
+
 // Columns that describe an image, and that nobody classifies by.
 bool describes_the_file(const std::string& name) {
   static const std::regex pattern(
@@ -272,8 +278,10 @@ void Columns::find_numbers(const ReadOptions& options) {
     std::vector<std::string> usual;
     for (const Profile& profile : spare_) {
       const std::string& name = name_of(profile);
-      const size_t values = profile.count_if([](const std::string& mark) { return measured_value(mark).has_value(); });
-      // A few spoilt cells are for the reader to name.
+      const size_t values = profile.count_if([&](const std::string& mark) {
+        return measured_value(mark).has_value() || (!options.given.task.empty() && is_dressed_number(mark));
+      });
+      // Dressed numbers and a few spoilt cells are for the reader to name, so that no column is lost in silence.
       if (10 * values < 9 * rows_ || profile.counts.size() < 2 || describes_the_file(name) || names_ids(name)) continue;
       (profile.column == label_ ? usual : numbers_).push_back(name);
     }
