@@ -95,6 +95,11 @@ Json result_record(const TrainRequest& request, const store::Notes& notes, const
       record["mean_average_precision"] = metrics.mean_average_precision;
       record["ranked_accuracy"] = metrics.ranked_accuracy;
     }
+    if (scored.split == "test" && plan.partition.val.size() > 0) {
+      const tasks::Metrics val = tasks::measure(
+          eval::evaluate(best, plan.partition.val, {batch_size, device, {}, check_interrupt}).outcomes(), false);
+      record["validation"] = {{"accuracy", val.accuracy}, {"count", val.count}};
+    }
     if (notes.published_pairs && scored.folds == 0) {
       record["pairs"] = eval::score_pairs(
           {best, scored.subsets, eval::match_classes(dataset, scored.subsets, best.classes()), batch_size, device});

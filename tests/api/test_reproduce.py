@@ -69,6 +69,13 @@ def test_seeds_give_mean_and_spread_and_skip_what_is_done(tmp_path):
     )
 
 
+def test_a_record_has_the_validation_score_beside_the_test_score(tmp_path):
+    succeed("reproduce", write_recipe(tmp_path), write_recipe(tmp_path, "all", val_fraction=0), cwd=tmp_path)
+    scored = succeed("eval", tmp_path / "runs/tiny", "--data", SAMPLE, "--split", "val")
+    assert record(tmp_path)["validation"] == {"accuracy": scored["accuracy"], "count": scored["count"]}
+    assert "validation" not in record(tmp_path, "all")
+
+
 def test_resumes_to_the_weights_of_an_undisturbed_run(tmp_path):
     recipe = write_recipe(tmp_path, model="deep-capsnet", steps=150, erase=0.3)
     with subprocess.Popen(command("reproduce", recipe), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
