@@ -119,7 +119,7 @@ RecipeSummary summarise(const Recipe& recipe, const Path& results) {
       recipe.name, recipe.notes.short_run,
       figure(Json::json_pointer(is_ranked ? "/ranked_accuracy" : "/accuracy"), recipe.notes.published)};
   if (recipe.notes.published_pairs)
-    summary.pairs = figure(Json::json_pointer("/pairs/accuracy"), recipe.notes.published_pairs);
+    summary.pairs = figure(Json::json_pointer("/pairs/halves/accuracy"), recipe.notes.published_pairs);
   return summary;
 }
 

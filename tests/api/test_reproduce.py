@@ -52,7 +52,8 @@ def test_seeds_give_mean_and_spread_and_skip_what_is_done(tmp_path):
 
     records = [record(tmp_path, name) for name in ("tiny", "tiny-seed1", "tiny-seed2")]
     assert [(one["recipe"], one["seed"], one["short_run"]) for one in records] == [("tiny", n, True) for n in range(3)]
-    for figure, scores, published in ((row, records, 0.5), (row["pairs"], [one["pairs"] for one in records], 0.25)):
+    halves = [one["pairs"]["halves"] for one in records]
+    for figure, scores, published in ((row, records, 0.5), (row["pairs"], halves, 0.25)):
         accuracies = [score["accuracy"] for score in scores]
         assert (figure["runs"], figure["published"]) == (3, published)
         assert figure["mean"] == pytest.approx(statistics.mean(accuracies))
