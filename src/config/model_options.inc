@@ -39,6 +39,7 @@ OPTION(int64_t, hidden_types, 32, "Convolutional capsules at each position", .le
 OPTION(bool, coordinates, false, "Votes for a class carry their child's place")
 
 // The autoencoder
+OPTION(InfomaxForm, form, InfomaxForm::kContrastive, "contrastive matches each image with a distorted view of it, through deep-capsnet's backbone; paper is Bao et al.'s network")
 OPTION(int64_t, code_dims, 256, "Dimensions of the global code", .least = 8, .most = 1e5)
 OPTION(int64_t, capsules, 10, "Routed capsules, where there are no labels", .least = 2, .most = 1e4)
 OPTION(double, global_weight, 1, "Weight of the mutual information between the map and the code", .most = 1e3)

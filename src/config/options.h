@@ -23,6 +23,7 @@ FLASHCAPS_CHOICES(Attention, kCbam, kBam, kNone)
 FLASHCAPS_CHOICES(PoolingKind, kMean, kRms)
 FLASHCAPS_CHOICES(MatrixStem, kPaper, kDeep)
 FLASHCAPS_CHOICES(HiddenLayer, kPlain, kRouted)
+FLASHCAPS_CHOICES(InfomaxForm, kContrastive, kPaper)
 
 using Text = std::optional<std::string>;
 using Count = std::optional<int64_t>;

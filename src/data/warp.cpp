@@ -22,6 +22,12 @@ std::array<double, 6> source_matrix(Warp warp, double strength, double side, con
 
 }  // namespace
 
+at::Tensor resampled(const at::Tensor& images, const at::Tensor& maps) {
+  constexpr int64_t kBilinear = 0;
+  constexpr int64_t kBorder = 1;
+  return at::grid_sampler(images, at::affine_grid_generator(maps, images.sizes(), false), kBilinear, kBorder, false);
+}
+
 at::Tensor warped(const at::Tensor& images, std::span<const int64_t> rows, Warp warp, double strength,
                   const Random& random) {
   const auto height = static_cast<double>(images.size(2));
@@ -30,13 +36,9 @@ at::Tensor warped(const at::Tensor& images, std::span<const int64_t> rows, Warp 
   for (const int64_t row : rows)
     std::ranges::copy(source_matrix(warp, strength, std::min(height, width), random[row]),
                       std::back_inserter(matrices));
-  // The sampler's axes both run from -1 to 1.
   const at::Tensor halves = at::tensor({width / 2, height / 2, 1.0});
   const at::Tensor theta = at::tensor(matrices).view({-1, 2, 3}) * halves / halves.narrow(0, 0, 2).unsqueeze(1);
-  const at::Tensor grid = at::affine_grid_generator(theta.to(images.options()), images.sizes(), false);
-  constexpr int64_t kBilinear = 0;
-  constexpr int64_t kBorder = 1;
-  return at::grid_sampler(images, grid, kBilinear, kBorder, false);
+  return resampled(images, theta.to(images.options()));
 }
 
 }  // namespace flashcaps::data

@@ -12,6 +12,10 @@ namespace flashcaps::data {
 // scaling.
 enum class Warp : uint8_t { kRotate, kShift, kScale, kShear };
 
+// Images [B,C,H,W] whose pixels come from where `maps` [B,2,3] send them. Both axes run from -1 to 1, and the edge
+// repeats.
+at::Tensor resampled(const at::Tensor& images, const at::Tensor& maps);
+
 // Warps images [B,C,H,W] about their centres, and repeats the edge. Each draws its direction from random[row].
 at::Tensor warped(const at::Tensor& images, std::span<const int64_t> rows, Warp warp, double strength,
                   const Random& random);

@@ -5,6 +5,7 @@
 #include <ATen/ThreadLocalState.h>
 
 #include "base/hash.h"
+#include "data/distort.h"
 #include "ops/conv2d/inference.h"
 #include "tasks/measured.h"
 
@@ -111,14 +112,31 @@ std::vector<LayerMass> Model::mass(const at::Tensor& images) const {
 std::vector<LossTerm> Model::losses(const Output& output, const at::Tensor& images, const at::Tensor& targets,
                                     double progress) const {
   std::vector<LossTerm> terms = head->losses(output, targets, progress);
+  if (head->compares_views) std::ranges::copy(losses_between_views(output, images, targets), std::back_inserter(terms));
   if (head->reconstruction) terms.push_back(head->reconstruction->loss(output, images, targets));
+  return terms;
+}
+
+// Batch norm's stored statistics stay those of undistorted images, since the model predicts from such.
+std::vector<LossTerm> Model::losses_between_views(const Output& output, const at::Tensor& images,
+                                                  const at::Tensor& targets) const {
+  std::vector<Random> draws = output.draws;
+  while (std::ssize(draws) < images.size(0)) draws.emplace_back(draws.size());
+  std::vector<std::pair<at::Tensor, at::Tensor>> statistics;
+  for (const nn::Parameter& parameter : parameters.all()) {
+    if (parameter.is_statistic && nn::moves(parameter, output.mode))
+      statistics.emplace_back(parameter.value.variable_data(), parameter.value.clone());
+  }
+  std::vector<LossTerm> terms =
+      head->losses_between_views(output, features(data::distorted(images, draws), output.mode), targets);
+  for (const auto& [statistic, before] : statistics) statistic.copy_(before);
   return terms;
 }
 
 // The backward holds the gradients of about two layers at a time.
 double Model::floats_per_image() const {
-  return backbone->floats_per_image + (attention ? 6 : 2) * static_cast<double>(backbone->shape.count()) +
-         head->floats_per_image;
+  return (head->compares_views ? 2 : 1) * backbone->floats_per_image +
+         (attention ? 6 : 2) * static_cast<double>(backbone->shape.count()) + head->floats_per_image;
 }
 
 }  // namespace flashcaps::models

@@ -59,6 +59,8 @@ class Model {
 
  private:
   at::Tensor normalise(const at::Tensor& images) const;
+  std::vector<LossTerm> losses_between_views(const Output& output, const at::Tensor& images,
+                                             const at::Tensor& targets) const;
 
   const nn::Parameter& input_mean_;
   const nn::Parameter& input_std_;

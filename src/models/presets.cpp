@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "models/backbones/conv_stack.h"
-
 namespace flashcaps::models {
 namespace {
 
@@ -66,12 +64,12 @@ std::vector<Preset> make_presets() {
       matrix_preset("vb-capsnet", "variational", "plain"),
       matrix_preset("em-capsnet", "em", "routed"),
       {{"infomax-capsnet",
-        {width, batch_norm, code_dims, capsules, class_dims, iterations, routing, global_weight, local_weight,
+        {form, width, batch_norm, code_dims, capsules, class_dims, iterations, routing, global_weight, local_weight,
          prior_weight, margin_weight, decoder, reconstruction_weight},
         {{backbone, "cnn"}, {batch_norm, true}, {attention, "none"}}},
        "width, or decoder=off",
        {{"capsules", infomax_head}},
-       make_cnn<nn::Pool::kBeforeNorm>,
+       make_infomax_encoder,
        /*learns_without_labels=*/true},
       // For signals: fixed filters, over whose segments of time each class routes.
       {{kPresetOfSignals,

@@ -30,6 +30,22 @@ at::Tensor information_loss(const at::Tensor& logits, const at::Tensor& identiti
   return (of_true + of_mixed) * (negatives > 0);
 }
 
+Projector::Projector(Parameters& parameters, const std::string& name, int64_t inputs)
+    : hidden_(parameters, name + ".0", inputs, kHidden, hidden_linear(inputs)),
+      norm_(parameters, name + ".0.norm", kHidden),
+      last_(parameters, name + ".1", kHidden, kShared, hidden_linear(kHidden)) {}
+
+at::Tensor Projector::operator()(const at::Tensor& x, Mode mode) const {
+  return unit_vectors(widened(last_(norm_(hidden_(x), mode).relu())));
+}
+
+at::Tensor contrastive_loss(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& identities) {
+  constexpr double kTemperature = 0.2;
+  const at::Tensor repeats = (identities.unsqueeze(1) == identities).fill_diagonal_(false);  // [B,B]
+  const at::Tensor logits = widened(at::matmul(queries, keys.t())) / kTemperature;           // [B,positions,B]
+  return -logits.masked_fill(repeats.unsqueeze(1), -INFINITY).log_softmax(2).diagonal(0, 0, 2).mean();
+}
+
 at::Tensor prior_loss(const at::Tensor& mean, const at::Tensor& log_variance) {
   return 0.5 * (mean.square() + log_variance.exp() - log_variance - 1).mean();
 }

@@ -26,6 +26,24 @@ class Discriminator {
 // negatives. Zero without any negative.
 at::Tensor information_loss(const at::Tensor& logits, const at::Tensor& identities);
 
+// A perceptron whose outputs have unit length. The views of an image are compared after it, so that what comes before
+// it may keep what tells them apart.
+class Projector {
+ public:
+  Projector(Parameters& parameters, const std::string& name, int64_t inputs);
+  // [N,inputs] -> fp32 [N,dims]
+  at::Tensor operator()(const at::Tensor& x, Mode mode) const;
+
+ private:
+  Linear hidden_;
+  BatchNorm norm_;
+  Linear last_;
+};
+
+// InfoNCE: the cross-entropy with which each of the `queries` [B,positions,dims] picks its own image among the `keys`
+// [B,dims]. All are unit vectors. Rows of equal `identities` [B] are one image, and so not each other's negatives.
+at::Tensor contrastive_loss(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& identities);
+
 // KL(N(mean, variance) ‖ N(0, 1)), averaged over images and dimensions.
 at::Tensor prior_loss(const at::Tensor& mean, const at::Tensor& log_variance);
 

@@ -22,7 +22,7 @@ Json released_values(const std::string& model) {
     "capsnet": {"activation": "relu", "attention": "none"},
     "vb-capsnet": {"stem": "paper", "channels": 32, "hidden": "plain", "iterations": 2, "decoder": false},
     "em-capsnet": {"stem": "paper", "channels": 32, "hidden": "routed", "iterations": 2, "decoder": false},
-    "infomax-capsnet": {"batch_norm": true},
+    "infomax-capsnet": {"batch_norm": true, "form": "paper"},
     "extractor": {"stages": 3},
     "cnn": {"width": 32, "batch_norm": true}})");
   values.update(by_model.value(model, Json::object()));

@@ -49,7 +49,7 @@ double Stepper::lr(int64_t step, int64_t steps) const {
 }
 
 data::Batch Stepper::load(int64_t step) {
-  if (keeps_features(plan_, options_, step) && !plan_.classifier.model->head->reconstruction)
+  if (keeps_features(plan_, options_, step) && !plan_.classifier.model->head->losses_need_images())
     return plan_.training.labels_of(rows_of(step));
   return plan_.training.load(rows_of(step), plan_.classifier.preprocessing);
 }

@@ -113,7 +113,7 @@ inline std::unique_ptr<Backbone> make_backbone(nn::Parameters& parameters, const
 }
 
 // These belong to presets of their own.
-BackboneMaker make_capsnet_stem, make_matrix_backbone, make_filter_bank;
+BackboneMaker make_capsnet_stem, make_matrix_backbone, make_infomax_encoder, make_filter_bank;
 inline constexpr const char* kPresetOfSignals = "signal-capsnet";
 
 inline ops::Activation activation_of(const ModelOptions& options) {

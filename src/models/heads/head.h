@@ -39,7 +39,13 @@ class Head {
   }
   // All but the decoder's. `progress` is the fraction of training done.
   virtual std::vector<LossTerm> losses(const Output& output, const at::Tensor& targets, double progress) const = 0;
+  // If it `compares_views`: further terms, from the features of a distorted view of the same images.
+  virtual std::vector<LossTerm> losses_between_views(const Output& /*output*/, const at::Tensor& /*features*/,
+                                                     const at::Tensor& /*targets*/) const {
+    return {};
+  }
   virtual std::vector<LayerMass> mass(const at::Tensor& /*features*/) const { return {}; }
+  bool losses_need_images() const { return reconstruction || compares_views; }
 
   const tasks::Task& task;
   std::string score_kind = "length";  // Or "softmax", "sigmoid", "share" or "activation".
@@ -49,8 +55,9 @@ class Head {
   bool learns_from_half = false;  // The same in training alone.
   bool shows_parts = false;  // As the intermediate "parts" [B,classes,H,W], which sum to each class's routed score.
   bool has_unchanging_step = true;  // It uses neither draws nor progress, so a recording of a step can be replayed.
+  bool compares_views = false;
   double floats_per_image = 0;
-  std::optional<Reconstruction> reconstruction;  // Only with one do the losses need the images.
+  std::optional<Reconstruction> reconstruction;
 
  protected:
   void add_decoder(const Blueprint& blueprint, int64_t dims) {

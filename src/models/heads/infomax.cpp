@@ -1,4 +1,5 @@
 // An autoencoder that also maximises mutual information, and so needs few labels or none.
+#include "models/backbones/conv_stack.h"
 #include "models/heads/head.h"
 #include "nn/information.h"
 #include "ops/dynamic_routing/dynamic_routing.h"
@@ -10,41 +11,36 @@ namespace {
 
 constexpr int64_t kGrid = 4;
 constexpr int64_t kChildDims = 8;
-constexpr int64_t kGlobalHidden = 512;
-// Noise as large as the untrained code would leave the discriminators nothing to start from.
+// Noise as large as the untrained code would leave the information terms nothing to start from.
 constexpr double kFirstLogVariance = -3;
 
-// The local map [B,C,H,W] -> the mean and log-variance of the global code, each [B,dims].
-class GlobalEncoder {
- public:
-  GlobalEncoder(nn::Parameters& parameters, int64_t inputs, int64_t dims)
-      : hidden_(parameters, "global.hidden", inputs, kGlobalHidden, nn::hidden_linear(inputs)),
-        norm_(parameters, "global.norm", kGlobalHidden),
-        mean_(parameters, "global.mean", kGlobalHidden, dims, nn::hidden_linear(kGlobalHidden)),
-        log_variance_(parameters, "global.log_variance", kGlobalHidden, dims, {.gain = 0.1}) {}
+// A term that weighs nothing is not computed, but keeps its column.
+template <class Value>
+LossTerm weighted(const std::string& name, double weight, const Output& output, const Value& value) {
+  return {name, weight > 0 ? weight * value() : at::zeros({}, output.scores.options())};
+}
 
-  std::pair<at::Tensor, at::Tensor> operator()(const at::Tensor& local, nn::Mode mode) const {
-    const at::Tensor hidden = norm_(hidden_(local.flatten(1)), mode).relu();
-    return {nn::widened(mean_(hidden)), nn::widened(log_variance_(hidden)) + kFirstLogVariance};
+// What the two forms share: the local map and a sample of the global code are routed to the classes.
+class InfomaxHead : public Head {
+ public:
+  Output operator()(const at::Tensor& features, nn::Mode mode) const override { return run(features, mode, {}); }
+  Output in_training(const at::Tensor& features, std::span<const Random> draws) const override {
+    return run(features, nn::Mode::kTrain, draws);
   }
 
- private:
-  nn::Linear hidden_;
-  nn::BatchNorm norm_;
-  nn::Linear mean_;
-  nn::Linear log_variance_;
-};
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& labels, double /*progress*/) const override {
+    return {
+        weighted("prior", options_.prior_weight, output,
+                 [&] { return nn::prior_loss(output.code, output.for_losses.at("log_variance")); }),
+        weighted("margin", options_.margin_weight, output, [&] { return tasks::margin_loss(output.scores, labels); })};
+  }
 
-class InfomaxHead final : public Head {
- public:
+ protected:
   explicit InfomaxHead(const Blueprint& blueprint)
       : Head(blueprint),
         options_(blueprint.options),
         local_{blueprint.backbone.shape.channels, blueprint.backbone.shape.at_most(kGrid)},
         local_norm_(blueprint.parameters, "local.norm", local_.channels),
-        global_(blueprint.parameters, local_.count(), options_.code_dims),
-        global_discriminator_(blueprint.parameters, "global_discriminator", local_.count(), options_.code_dims),
-        local_discriminator_(blueprint.parameters, "local_discriminator", local_.channels, options_.code_dims),
         routing_(nn::make_routing(blueprint.parameters, "routing",
                                   blueprint.routing((local_.count() + options_.code_dims) / kChildDims, kChildDims))) {
     add_decoder(blueprint, options_.class_dims);
@@ -54,49 +50,44 @@ class InfomaxHead final : public Head {
     floats_per_image = blueprint.backbone.floats_per_image + 14 * static_cast<double>(local_.count());
   }
 
-  Output operator()(const at::Tensor& features, nn::Mode mode) const override { return run(features, mode, {}); }
-  Output in_training(const at::Tensor& features, std::span<const Random> draws) const override {
-    return run(features, nn::Mode::kTrain, draws);
+  // -> [B,positions,C]
+  at::Tensor local_map(const at::Tensor& features, nn::Mode mode) const {
+    return local_norm_(Pooling{local_.size}(features), mode).permute({0, 2, 3, 1}).flatten(1, 2);
+  }
+  // The local map -> the mean of the global code, and the log of its variance relative to the first. Each is [B,dims].
+  virtual std::pair<at::Tensor, at::Tensor> encode(const at::Tensor& local, nn::Mode mode) const = 0;
+
+  // [B]: equal for an image that is in the batch twice.
+  static at::Tensor identities_in(const Output& output) {
+    if (output.draws.empty()) return at::arange(output.code.size(0), output.code.options().dtype(at::kLong));
+    std::vector<int64_t> identities;
+    identities.reserve(output.draws.size());
+    for (const Random& draw : output.draws) identities.push_back(static_cast<int64_t>(draw.bits()));
+    return ops::upload(at::tensor(identities), output.code.device());
   }
 
-  std::vector<LossTerm> losses(const Output& output, const at::Tensor& labels, double /*progress*/) const override {
-    const nn::NamedTensors& kept = output.for_losses;
-    // A term that weighs nothing is not computed, but keeps its column.
-    const auto term = [&](const std::string& name, double weight, const auto& value) -> LossTerm {
-      return {name, weight > 0 ? weight * value() : at::zeros({}, output.scores.options())};
-    };
-    const auto information = [&](const nn::Discriminator& discriminator, const at::Tensor& views) {
-      return nn::information_loss(
-          discriminator(views, kept.at("sample")),
-          kept.contains("identities") ? kept.at("identities") : at::arange(labels.size(0), labels.options()));
-    };
-    const at::Tensor& local = kept.at("local");
-    return {term("global", options_.global_weight,
-                 [&] { return information(global_discriminator_, local.flatten(1).unsqueeze(1)); }),
-            term("local", options_.local_weight, [&] { return information(local_discriminator_, local); }),
-            term("prior", options_.prior_weight, [&] { return nn::prior_loss(output.code, kept.at("log_variance")); }),
-            term("margin", options_.margin_weight, [&] { return tasks::margin_loss(output.scores, labels); })};
-  }
+  ModelOptions options_;
+  MapShape local_;
 
  private:
   // The global code is sampled if there are `draws`, and its mean otherwise.
   Output run(const at::Tensor& features, nn::Mode mode, std::span<const Random> draws) const {
-    // [B,positions,C]
-    const at::Tensor local = local_norm_(Pooling{local_.size}(features), mode).permute({0, 2, 3, 1}).flatten(1, 2);
-    const auto [mean, log_variance] = global_(local, mode);
-    Output output{.code = mean, .for_losses = {{"local", local}, {"log_variance", log_variance}, {"sample", mean}}};
+    const at::Tensor local = local_map(features, mode);
+    const auto [mean, log_growth] = encode(local, mode);
+    const at::Tensor log_variance = log_growth + kFirstLogVariance;
+    at::Tensor sample = mean;
     if (!draws.empty()) {
       std::vector<float> noise;
-      std::vector<int64_t> identities;
       for (const Random& draw : draws) {
-        identities.push_back(static_cast<int64_t>(draw.bits()));
         for (int64_t dim = 0; dim < options_.code_dims; ++dim) noise.push_back(static_cast<float>(draw[dim].normal()));
       }
-      output.for_losses["identities"] = ops::upload(at::tensor(identities), mean.device());
-      output.for_losses["sample"] =
-          mean + (log_variance / 2).exp() * ops::upload(at::tensor(noise), mean.device()).view_as(mean);
+      sample = mean + (log_variance / 2).exp() * ops::upload(at::tensor(noise), mean.device()).view_as(mean);
     }
-    const at::Tensor values = at::cat({nn::widened(local.flatten(1)), output.for_losses["sample"]}, 1);
+    Output output{.code = mean,
+                  .for_losses = {{"local", local}, {"log_variance", log_variance}, {"sample", sample}},
+                  .mode = mode,
+                  .draws = {draws.begin(), draws.end()}};
+    const at::Tensor values = at::cat({nn::widened(local.flatten(1)), sample}, 1);
     const at::Tensor children = ops::squash(values.unflatten(1, {-1, kChildDims}));
     output.capsules = (*routing_)(children, mode);
     output.scores = at::linalg_vector_norm(output.capsules, 2, -1);
@@ -105,21 +96,113 @@ class InfomaxHead final : public Head {
     return output;
   }
 
-  ModelOptions options_;
-  MapShape local_;
   nn::BatchNorm local_norm_;  // Uncentred, the children would all point one way, and so would their votes.
-  GlobalEncoder global_;
+  std::unique_ptr<nn::Routing> routing_;
+};
+
+// Bao et al.'s: discriminators tell an image's own map and code from those of two images.
+class PaperInfomaxHead final : public InfomaxHead {
+ public:
+  explicit PaperInfomaxHead(const Blueprint& of)
+      : InfomaxHead(of),
+        hidden_(of.parameters, "global.hidden", local_.count(), kHidden, nn::hidden_linear(local_.count())),
+        norm_(of.parameters, "global.norm", kHidden),
+        mean_(of.parameters, "global.mean", kHidden, options_.code_dims, nn::hidden_linear(kHidden)),
+        log_variance_(of.parameters, "global.log_variance", kHidden, options_.code_dims, {.gain = 0.1}),
+        global_discriminator_(of.parameters, "global_discriminator", local_.count(), options_.code_dims),
+        local_discriminator_(of.parameters, "local_discriminator", local_.channels, options_.code_dims) {}
+
+  std::vector<LossTerm> losses(const Output& output, const at::Tensor& labels, double progress) const override {
+    const auto information = [&](const nn::Discriminator& discriminator, const at::Tensor& views) {
+      return nn::information_loss(discriminator(views, output.for_losses.at("sample")), identities_in(output));
+    };
+    const at::Tensor& local = output.for_losses.at("local");
+    std::vector<LossTerm> terms{
+        weighted("global", options_.global_weight, output,
+                 [&] { return information(global_discriminator_, local.flatten(1).unsqueeze(1)); }),
+        weighted("local", options_.local_weight, output, [&] { return information(local_discriminator_, local); })};
+    std::ranges::copy(InfomaxHead::losses(output, labels, progress), std::back_inserter(terms));
+    return terms;
+  }
+
+ private:
+  static constexpr int64_t kHidden = 512;
+
+  std::pair<at::Tensor, at::Tensor> encode(const at::Tensor& local, nn::Mode mode) const override {
+    const at::Tensor hidden = norm_(hidden_(local.flatten(1)), mode).relu();
+    return {nn::widened(mean_(hidden)), nn::widened(log_variance_(hidden))};
+  }
+
+  nn::Linear hidden_;
+  nn::BatchNorm norm_;
+  nn::Linear mean_;
+  nn::Linear log_variance_;
   nn::Discriminator global_discriminator_;
   nn::Discriminator local_discriminator_;
-  std::unique_ptr<nn::Routing> routing_;
+};
+
+// Ours: the code of a distorted view, and each position of its map, must pick out their image's code in the batch.
+class ContrastiveHead final : public InfomaxHead {
+ public:
+  explicit ContrastiveHead(const Blueprint& of)
+      : InfomaxHead(of),
+        places_(of.parameters, "global.places", local_.channels, options_.code_dims,
+                nn::hidden_linear(local_.channels)),
+        norm_(of.parameters, "global.places.norm", options_.code_dims),
+        log_variance_(of.parameters, "global.log_variance", options_.code_dims, options_.code_dims, {.gain = 0.1}),
+        code_projector_(of.parameters, "code_projector", options_.code_dims),
+        local_projector_(of.parameters, "local_projector", local_.channels) {
+    compares_views = true;
+  }
+
+  std::vector<LossTerm> losses_between_views(const Output& output, const at::Tensor& features,
+                                             const at::Tensor& /*targets*/) const override {
+    const nn::Mode mode = output.mode;
+    const at::Tensor local = local_map(features, mode);
+    const at::Tensor identities = identities_in(output);
+    const at::Tensor keys = code_projector_(output.code, mode);
+    const auto global = [&] {
+      const at::Tensor queries = code_projector_(encode(local, mode).first, mode);
+      return (nn::contrastive_loss(queries.unsqueeze(1), keys, identities) +
+              nn::contrastive_loss(keys.unsqueeze(1), queries, identities)) /
+             2;
+    };
+    const auto by_position = [&] {
+      const at::Tensor queries = local_projector_(local.flatten(0, 1), mode).unflatten(0, {-1, local.size(1)});
+      return nn::contrastive_loss(queries, keys, identities);
+    };
+    return {weighted("global", options_.global_weight, output, global),
+            weighted("local", options_.local_weight, output, by_position)};
+  }
+
+ private:
+  // A mean over the positions, so that the code says what is in the image and not where.
+  std::pair<at::Tensor, at::Tensor> encode(const at::Tensor& local, nn::Mode mode) const override {
+    const at::Tensor places = norm_(places_(local.flatten(0, 1)), mode).relu();
+    const at::Tensor mean = nn::widened(places).unflatten(0, {-1, local.size(1)}).mean(1);
+    return {mean, nn::widened(log_variance_(mean))};
+  }
+
+  nn::Linear places_;
+  nn::BatchNorm norm_;
+  nn::Linear log_variance_;
+  nn::Projector code_projector_;
+  nn::Projector local_projector_;
 };
 
 }  // namespace
 
+std::unique_ptr<Backbone> make_infomax_encoder(nn::Parameters& parameters, const DataShape& data_shape,
+                                               const ModelOptions& options) {
+  return options.form == config::InfomaxForm::kPaper ? make_cnn<nn::Pool::kBeforeNorm>(parameters, data_shape, options)
+                                                     : residual_backbone().make(parameters, data_shape, options);
+}
+
 std::unique_ptr<Head> infomax_head(const Blueprint& blueprint) {
   if (blueprint.options.width % 2 != 0 || blueprint.options.code_dims % kChildDims != 0)
     throw UsageError("capsules have {0} values, so width must be even and code_dims a multiple of {0}", kChildDims);
-  return std::make_unique<InfomaxHead>(blueprint);
+  if (blueprint.options.form == config::InfomaxForm::kPaper) return std::make_unique<PaperInfomaxHead>(blueprint);
+  return std::make_unique<ContrastiveHead>(blueprint);
 }
 
 }  // namespace flashcaps::models

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "nn/parameters.h"
+#include "base/random.h"
+#include "nn/batch_norm.h"
 
 namespace flashcaps::models {
 
@@ -12,6 +13,9 @@ struct Output {
   at::Tensor code;                 // [B,dims], if the model has a global code
   nn::NamedTensors for_losses;     // What else the head's own losses need.
   at::Tensor maps;                 // As in tasks::Readings.
+  // Of the pass that gave it, for a head that compares views.
+  nn::Mode mode = nn::Mode::kPredict;
+  std::vector<Random> draws;
 
   // The logits, or else the roots of the scores.
   at::Tensor own_logits() const { return logits.defined() ? logits : scores.add(1e-9).sqrt(); }
