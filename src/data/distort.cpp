@@ -16,7 +16,7 @@ at::Tensor drawn_for(const at::Tensor& images, std::span<const Random> draws, co
   return ops::upload(at::tensor(values).to(images.scalar_type()), images.device()).view({std::ssize(draws), -1});
 }
 
-at::Tensor enlarged_parts(const at::Tensor& images, std::span<const Random> draws) {
+at::Tensor enlarged_parts(const at::Tensor& images, std::span<const Random> draws, bool may_mirror) {
   constexpr double kLeastArea = 0.2;
   constexpr double kMostStretch = 4.0 / 3;
   const at::Tensor maps = drawn_for(images, draws, [&](const Random& draw) {
@@ -24,8 +24,9 @@ at::Tensor enlarged_parts(const at::Tensor& images, std::span<const Random> draw
     const double stretch = std::pow(kMostStretch, draw["stretch"].between(-0.5, 0.5));
     const double width = std::min(1.0, side * stretch);
     const double height = std::min(1.0, side / stretch);
-    return std::array{width, 0.0,    draw["x"].between(width - 1, 1 - width),
-                      0.0,   height, draw["y"].between(height - 1, 1 - height)};
+    const double sense = may_mirror && draw["mirror"].below(2) == 1 ? -1 : 1;
+    return std::array{sense * width, 0.0,    draw["x"].between(width - 1, 1 - width),
+                      0.0,           height, draw["y"].between(height - 1, 1 - height)};
   });
   return resampled(images, maps.view({-1, 2, 3}));
 }
@@ -59,8 +60,8 @@ at::Tensor recoloured(const at::Tensor& images, std::span<const Random> draws) {
 
 }  // namespace
 
-at::Tensor distorted(const at::Tensor& images, std::span<const Random> draws) {
-  return recoloured(enlarged_parts(images, draws), draws);
+at::Tensor distorted(const at::Tensor& images, std::span<const Random> draws, bool may_mirror) {
+  return recoloured(enlarged_parts(images, draws, may_mirror), draws);
 }
 
 }  // namespace flashcaps::data

@@ -127,8 +127,8 @@ std::vector<LossTerm> Model::losses_between_views(const Output& output, const at
     if (parameter.is_statistic && nn::moves(parameter, output.mode))
       statistics.emplace_back(parameter.value.variable_data(), parameter.value.clone());
   }
-  std::vector<LossTerm> terms =
-      head->losses_between_views(output, features(data::distorted(images, draws), output.mode), targets);
+  std::vector<LossTerm> terms = head->losses_between_views(
+      output, features(data::distorted(images, draws, output.may_mirror), output.mode), targets);
   for (const auto& [statistic, before] : statistics) statistic.copy_(before);
   return terms;
 }

@@ -122,9 +122,10 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
   at::Tensor sums;
   {
     const devices::Autocast autocast(device_, options_.precision == config::Precision::kBf16);
-    const models::Output output =
+    models::Output output =
         model.from_features(kept_features.defined() ? kept_features : model.features(batch.images, nn::Mode::kTrain),
                             nn::Mode::kTrain, draws);
+    output.may_mirror = augment_.flip;
     terms_ = model.losses(output, batch.images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
     sums = eval::Tally::sums_of(*plan_.classifier.task, output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0);
