@@ -84,6 +84,8 @@ Json result_record(const TrainRequest& request, const store::Notes& notes, const
     const eval::Probes probes = eval::score_probes(embedder, dataset, scored, 0);
     record = usual_fields(request, notes, options, plan, probes.linear, seconds());
     record["probes"] = probes.scores;
+    const search::Embedder of_capsules(best, "capsules", batch_size, device);
+    record["probes"]["capsules"] = eval::score_probes(of_capsules, dataset, scored, 0).scores;
   } else {
     const tasks::Metrics metrics =
         tasks::measure(eval::evaluate(best, scored.subsets.front(),
