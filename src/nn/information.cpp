@@ -39,11 +39,11 @@ at::Tensor Projector::operator()(const at::Tensor& x, Mode mode) const {
   return unit_vectors(widened(last_(norm_(hidden_(x), mode).relu())));
 }
 
-at::Tensor contrastive_loss(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& identities) {
+at::Tensor contrastive_loss(const at::Tensor& first, const at::Tensor& second, const at::Tensor& identities) {
   constexpr double kTemperature = 0.2;
   const at::Tensor repeats = (identities.unsqueeze(1) == identities).fill_diagonal_(false);  // [B,B]
-  const at::Tensor logits = widened(at::matmul(queries, keys.t())) / kTemperature;           // [B,positions,B]
-  return -logits.masked_fill(repeats.unsqueeze(1), -INFINITY).log_softmax(2).diagonal(0, 0, 2).mean();
+  const at::Tensor logits = (widened(at::matmul(first, second.t())) / kTemperature).masked_fill(repeats, -INFINITY);
+  return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2;
 }
 
 at::Tensor prior_loss(const at::Tensor& mean, const at::Tensor& log_variance) {

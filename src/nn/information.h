@@ -40,9 +40,9 @@ class Projector {
   Linear last_;
 };
 
-// InfoNCE: the cross-entropy with which each of the `queries` [B,positions,dims] picks its own image among the `keys`
-// [B,dims]. All are unit vectors. Rows of equal `identities` [B] are one image, and so not each other's negatives.
-at::Tensor contrastive_loss(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& identities);
+// InfoNCE: the cross-entropy with which each row of one view picks its own image among those of the other. Both are
+// unit vectors [B,dims]. Rows of equal `identities` [B] are one image, and so not each other's negatives.
+at::Tensor contrastive_loss(const at::Tensor& first, const at::Tensor& second, const at::Tensor& identities);
 
 // KL(N(mean, variance) ‖ N(0, 1)), averaged over images and dimensions.
 at::Tensor prior_loss(const at::Tensor& mean, const at::Tensor& log_variance);

@@ -41,6 +41,8 @@ std::map<Key, std::string> obstacles_in_run(const config::Options& options, cons
   unless(task.empty(), {Key::balance}, "the task is " + task);
   const models::Preset& preset = models::preset_named(options.model);
   unless(options.batch_norm || !preset.takes(Key::batch_norm), {Key::muon}, "batch_norm is off");
+  unless(!preset.takes(Key::form) || options.form == config::InfomaxForm::kPaper, {Key::batch_norm},
+         "the contrastive form always has it");
   if (!preset.takes(Key::backbone)) return obstacles;
   const config::Keys& own = find_named("backbone", options.backbone, models::backbones()).keys;
   for (const models::BackboneKind& other : models::backbones()) {

@@ -141,7 +141,8 @@ class PaperInfomaxHead final : public InfomaxHead {
   nn::Discriminator local_discriminator_;
 };
 
-// Ours: the code of a distorted view, and each position of its map, must pick out their image's code in the batch.
+// Ours: the codes of an image and of its distorted view must pick each other out in the batch. The same term for each
+// position of the map would make the code keep textures, which costs its probe four points.
 class ContrastiveHead final : public InfomaxHead {
  public:
   explicit ContrastiveHead(const Blueprint& of)
@@ -150,29 +151,18 @@ class ContrastiveHead final : public InfomaxHead {
                 nn::hidden_linear(local_.channels)),
         norm_(of.parameters, "global.places.norm", options_.code_dims),
         log_variance_(of.parameters, "global.log_variance", options_.code_dims, options_.code_dims, {.gain = 0.1}),
-        code_projector_(of.parameters, "code_projector", options_.code_dims),
-        local_projector_(of.parameters, "local_projector", local_.channels) {
+        projector_(of.parameters, "projector", options_.code_dims) {
     compares_views = true;
   }
 
   std::vector<LossTerm> losses_between_views(const Output& output, const at::Tensor& features,
                                              const at::Tensor& /*targets*/) const override {
     const nn::Mode mode = output.mode;
-    const at::Tensor local = local_map(features, mode);
-    const at::Tensor identities = identities_in(output);
-    const at::Tensor keys = code_projector_(output.code, mode);
-    const auto global = [&] {
-      const at::Tensor queries = code_projector_(encode(local, mode).first, mode);
-      return (nn::contrastive_loss(queries.unsqueeze(1), keys, identities) +
-              nn::contrastive_loss(keys.unsqueeze(1), queries, identities)) /
-             2;
-    };
-    const auto by_position = [&] {
-      const at::Tensor queries = local_projector_(local.flatten(0, 1), mode).unflatten(0, {-1, local.size(1)});
-      return nn::contrastive_loss(queries, keys, identities);
-    };
-    return {weighted("global", options_.global_weight, output, global),
-            weighted("local", options_.local_weight, output, by_position)};
+    return {weighted("global", options_.global_weight, output, [&] {
+      return nn::contrastive_loss(projector_(output.code, mode),
+                                  projector_(encode(local_map(features, mode), mode).first, mode),
+                                  identities_in(output));
+    })};
   }
 
  private:
@@ -186,8 +176,7 @@ class ContrastiveHead final : public InfomaxHead {
   nn::Linear places_;
   nn::BatchNorm norm_;
   nn::Linear log_variance_;
-  nn::Projector code_projector_;
-  nn::Projector local_projector_;
+  nn::Projector projector_;
 };
 
 }  // namespace
