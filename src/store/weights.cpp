@@ -67,7 +67,8 @@ Weights weights_of(const models::Preset& preset, const config::ModelOptions& opt
                   .defaults = config::values_of({options}, preset.keys),
                   .input = input,
                   .learnt_by = preset.name};
-  weights.defaults.insert({{config::Key::backbone, options.backbone}, {config::Key::resize, input.resize}});
+  const std::string backbone = options.form == config::InfomaxForm::kPaper ? "cnn" : options.backbone;
+  weights.defaults.insert({{config::Key::backbone, backbone}, {config::Key::resize, input.resize}});
   return weights;
 }
 
