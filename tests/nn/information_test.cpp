@@ -81,6 +81,21 @@ TEST(Information, NeverTakesAnImageForItsOwnNegative) {
   EXPECT_EQ(information_loss(at::zeros({1, 4, 1}), at::arange(1)).item<double>(), 0);
 }
 
+TEST(Information, ContrastsBothViewsWithAllOtherImages) {
+  const auto loss = [](const at::Tensor& first, const at::Tensor& second, const at::Tensor& identities) {
+    return contrastive_loss(first, second, identities).item<double>();
+  };
+  // At a temperature of 0.2, equal unit vectors have a logit of 5, and orthogonal ones of 0.
+  const double orthogonal = std::exp(-5);
+  const at::Tensor apart = at::eye(3);
+  const at::Tensor two_alike = apart.index_select(0, at::tensor({0, 0, 2}));
+  EXPECT_NEAR(loss(apart, apart, at::arange(3)), std::log1p(2 * orthogonal), 1e-6);
+  EXPECT_NEAR(loss(two_alike, two_alike, at::tensor({7, 7, 9})),
+              (2 * std::log1p(orthogonal) + std::log1p(2 * orthogonal)) / 3, 1e-6);
+  EXPECT_NEAR(loss(apart, two_alike, at::arange(3)), loss(two_alike, apart, at::arange(3)), 1e-6);
+  EXPECT_EQ(loss(apart.narrow(0, 0, 1), apart.narrow(0, 1, 1), at::arange(1)), 0);
+}
+
 TEST(Information, PriorIsTheDivergenceFromAStandardNormal) {
   EXPECT_EQ(prior_loss(at::zeros({2, 3}), at::zeros({2, 3})).item<double>(), 0);
   // N(1, 4): (1 + 4 - 1 - ln 4) / 2
