@@ -121,7 +121,11 @@ std::vector<LossTerm> Model::losses(const Output& output, const at::Tensor& imag
 std::vector<LossTerm> Model::losses_between_views(const Output& output, const at::Tensor& images,
                                                   const at::Tensor& targets) const {
   std::vector<Random> draws = output.draws;
-  while (std::ssize(draws) < images.size(0)) draws.emplace_back(draws.size());
+  if (draws.empty()) {
+    // A caller's own training loop needs new views at each step, and validation the same ones.
+    const Random random(output.mode == nn::Mode::kTrain ? at::randint(INT32_MAX, {}, at::kLong).item<int64_t>() : 0);
+    for (int64_t row = 0; row < images.size(0); ++row) draws.push_back(random[row]);
+  }
   std::vector<std::pair<at::Tensor, at::Tensor>> statistics;
   for (const nn::Parameter& parameter : parameters.all()) {
     if (parameter.is_statistic && nn::moves(parameter, output.mode))
