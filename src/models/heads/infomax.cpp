@@ -142,7 +142,8 @@ class PaperInfomaxHead final : public InfomaxHead {
 };
 
 // Ours: the codes of an image and of its distorted view must pick each other out in the batch. The same term for each
-// position of the map would make the code keep textures, which costs its probe four points.
+// position of the map would make the code keep textures, which costs its probe four points. The view also
+// has the image's label, which keeps a few labelled images from being learnt by heart.
 class ContrastiveHead final : public InfomaxHead {
  public:
   explicit ContrastiveHead(const Blueprint& of)
@@ -156,13 +157,15 @@ class ContrastiveHead final : public InfomaxHead {
   }
 
   std::vector<LossTerm> losses_between_views(const Output& output, const at::Tensor& features,
-                                             const at::Tensor& /*targets*/) const override {
-    const nn::Mode mode = output.mode;
-    return {weighted("global", options_.global_weight, output, [&] {
-      return nn::contrastive_loss(projector_(output.code, mode),
-                                  projector_(encode(local_map(features, mode), mode).first, mode),
+                                             const at::Tensor& targets) const override {
+    const Output view = (*this)(features, output.mode);
+    const auto agreement = [&] {
+      return nn::contrastive_loss(projector_(output.code, output.mode), projector_(view.code, output.mode),
                                   identities_in(output));
-    })};
+    };
+    return {weighted("view_margin", options_.margin_weight, output,
+                     [&] { return tasks::margin_loss(view.scores, targets); }),
+            weighted("global", options_.global_weight, output, agreement)};
   }
 
  private:
