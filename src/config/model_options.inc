@@ -45,4 +45,4 @@ OPTION(int64_t, capsules, 10, "Routed capsules, where there are no labels", .lea
 OPTION(double, global_weight, 1, "Weight of the mutual information between the code and the map, or the other view's code", .most = 1e3)
 OPTION(double, local_weight, 1, "Weight of that between each position and the code", .most = 1e3, .needs = {{Key::form, "paper"}})
 OPTION(double, prior_weight, 0.01, "Weight of the code's divergence from N(0, I)", .most = 1e3)
-OPTION(double, margin_weight, 0.1, "Weight of the margin loss, on labelled images", .most = 1e3)
+OPTION(double, margin_weight, 30, "Weight of the margin loss, on labelled images", .most = 1e3)

@@ -66,7 +66,7 @@ std::vector<Preset> make_presets() {
       {{"infomax-capsnet",
         {form, width, batch_norm, code_dims, capsules, class_dims, iterations, routing, global_weight, local_weight,
          prior_weight, margin_weight, decoder, reconstruction_weight},
-        {{backbone, "residual"}, {batch_norm, true}, {attention, "none"}}},
+        {{backbone, "residual"}, {batch_norm, true}, {attention, "none"}, {lr, 0.003}}},
        "width, or decoder=off",
        {{"capsules", infomax_head}},
        make_infomax_encoder,
