@@ -164,11 +164,20 @@ class ContrastiveHead final : public InfomaxHead {
                                   identities_in(output));
     };
     return {weighted("view_margin", options_.margin_weight, output,
-                     [&] { return tasks::margin_loss(view.scores, targets); }),
+                     [&] { return tasks::margin_loss(view.scores, with_guesses(targets, output)); }),
             weighted("global", options_.global_weight, output, agreement)};
   }
 
  private:
+  // In training, an image without a label takes the class whose capsule is clearly its longest, if one is.
+  at::Tensor with_guesses(const at::Tensor& targets, const Output& output) const {
+    constexpr double kLeastLead = 0.6;
+    if (output.mode != nn::Mode::kTrain || !task.answers_with_classes() || !task.kind.classes_compete) return targets;
+    const auto [lengths, classes] = output.scores.detach().topk(2, 1);
+    const at::Tensor is_clear = lengths.select(1, 0) - lengths.select(1, 1) > kLeastLead;
+    return at::where(is_clear & ~tasks::is_labelled(targets), classes.select(1, 0), targets);
+  }
+
   // A mean over the positions, so that the code says what is in the image and not where.
   std::pair<at::Tensor, at::Tensor> encode(const at::Tensor& local, nn::Mode mode) const override {
     const at::Tensor places = norm_(places_(local.flatten(0, 1)), mode).relu();
