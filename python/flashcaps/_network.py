@@ -155,23 +155,22 @@ class _Half(nn.Module):
 
 
 class _Backbone(_Half):
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, of_views: bool = False) -> Tensor:
         channels = self._definition.network.input_shape[0]
         if images.dim() != 4 or images.shape[1] != channels or not images.is_floating_point():
             raise ValueError(
                 f"expected images [batch, {channels}, height, width] in 0..1, "
                 f"got {list(images.shape)} of {images.dtype}"
             )
-        return self._run("features", images)
+        return self._run("features", images, of_views)
 
 
 class _Head(_Half):
-    def forward(
-        self, features: Tensor, wanted: str = "scores", labels: Tensor | None = None, images: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, features: Tensor, wanted: str = "scores", labels: Tensor | None = None, *seen: Tensor) -> Tensor:
+        """For the loss, `seen` are the images, and then the features of their distorted views if it compares those."""
         if labels is not None:
             self._check(labels, len(features))
-        return self._run("head", features, wanted, None if labels is None else labels.long(), images)
+        return self._run("head", features, wanted, None if labels is None else labels.long(), *seen)
 
     def _check(self, labels: Tensor, batch: int) -> None:
         network = self._definition.network
@@ -239,7 +238,8 @@ class Network(nn.Module):
         """
         if labels is None and self.classes:
             raise ValueError("the loss of a model with classes needs labels")
-        loss: Tensor = self.head(self.backbone(images), "loss", labels, images)
+        views = [self.backbone(images, of_views=True)] if self._definition.network.compares_views else []
+        loss: Tensor = self.head(self.backbone(images), "loss", labels, images, *views)
         return loss
 
     def _contents(self) -> Contents:

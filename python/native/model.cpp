@@ -108,10 +108,11 @@ std::vector<std::pair<std::string, at::Tensor>> judge(const LoadedModel& model, 
 
 // `wanted` is "scores", "capsules", "reconstruction" or "loss". A label of -1 means none.
 at::Tensor head(const LoadedModel& model, const at::Tensor& features, bool training, const std::string& wanted,
-                const std::optional<at::Tensor>& labels, const std::optional<at::Tensor>& images) {
+                const std::optional<at::Tensor>& labels, const std::optional<at::Tensor>& images,
+                const std::optional<at::Tensor>& view_features) {
   const py::gil_scoped_release unlocked;
   const models::Model& network = network_of(model);
-  const models::Output output = network.from_features(features, mode_of(training));
+  models::Output output = network.from_features(features, mode_of(training));
   if (wanted == "scores") return output.scores;
   if (wanted == "capsules") return output.capsules;
   if (network.head->task.kind.is_measured) network.head->task.require(tasks::Need::kClasses, wanted);
@@ -120,6 +121,7 @@ at::Tensor head(const LoadedModel& model, const at::Tensor& features, bool train
     if (!network.head->reconstruction) throw Error("this model has no decoder; train or create one with decoder=True");
     return (*network.head->reconstruction)(output, chosen);
   }
+  output.view_features = view_features.value_or(at::Tensor());
   at::Tensor loss = output.scores.new_zeros({});
   for (const models::LossTerm& term : network.losses(output, images.value(), chosen, 1)) loss = loss + term.value;
   return loss;
@@ -141,12 +143,15 @@ void bind_network(py::class_<LoadedModel>& bound) {
   bound.def("judge", &judge, py::arg("images"), py::arg("with_maps") = false).def("with_weights", &with_weights);
   bound.def(
       "features",
-      [](const LoadedModel& model, const at::Tensor& images, bool training) {
-        return network_of(model).features(images, mode_of(training));
+      [](const LoadedModel& model, const at::Tensor& images, bool training, bool of_views) {
+        const models::Model& network = network_of(model);
+        return of_views ? network.view_features(images, mode_of(training))
+                        : network.features(images, mode_of(training));
       },
-      py::arg("images"), py::arg("training") = false, py::call_guard<py::gil_scoped_release>());
+      py::arg("images"), py::arg("training") = false, py::arg("of_views") = false,
+      py::call_guard<py::gil_scoped_release>());
   bound.def("head", &head, py::arg("features"), py::arg("training") = false, py::arg("wanted") = "scores",
-            py::arg("labels") = py::none(), py::arg("images") = py::none());
+            py::arg("labels") = py::none(), py::arg("images") = py::none(), py::arg("view_features") = py::none());
   bound.def(
       "features_in_bf16", [](const LoadedModel& model) { return network_of(model).features_in_bf16(); },
       py::keep_alive<0, 1>());
@@ -178,6 +183,7 @@ void bind_properties(py::class_<LoadedModel>& bound) {
   property("classes",
            [](const Classifier& of) -> std::vector<std::string> { return Json::parse(to_text(of.classes())); });
   property("classes_compete", [](const Classifier& of) { return of.task->kind.classes_compete; });
+  property("compares_views", [](const Classifier& of) { return of.model->head->compares_views; });
   property("score_kind", [](const Classifier& of) { return of.model->head->score_kind; });
   property("input_shape", [](const Classifier& of) {
     return std::tuple(of.preprocessing.channels, of.preprocessing.height, of.preprocessing.width);

@@ -112,29 +112,25 @@ std::vector<LayerMass> Model::mass(const at::Tensor& images) const {
 std::vector<LossTerm> Model::losses(const Output& output, const at::Tensor& images, const at::Tensor& targets,
                                     double progress) const {
   std::vector<LossTerm> terms = head->losses(output, targets, progress);
-  if (head->compares_views) std::ranges::copy(losses_between_views(output, images, targets), std::back_inserter(terms));
+  if (head->compares_views) {
+    const nn::StatisticsKept kept;
+    const at::Tensor of_views =
+        output.view_features.defined() ? output.view_features : view_features(images, output.mode);
+    std::ranges::copy(head->losses_between_views(output, of_views, targets), std::back_inserter(terms));
+  }
   if (head->reconstruction) terms.push_back(head->reconstruction->loss(output, images, targets));
   return terms;
 }
 
-// Batch norm's stored statistics stay those of undistorted images, since the model predicts from such.
-std::vector<LossTerm> Model::losses_between_views(const Output& output, const at::Tensor& images,
-                                                  const at::Tensor& targets) const {
-  std::vector<Random> draws = output.draws;
+at::Tensor Model::view_features(const at::Tensor& images, nn::Mode mode, std::vector<Random> draws,
+                                bool may_mirror) const {
   if (draws.empty()) {
     // A caller's own training loop needs new views at each step, and validation the same ones.
-    const Random random(output.mode == nn::Mode::kTrain ? at::randint(INT32_MAX, {}, at::kLong).item<int64_t>() : 0);
+    const Random random(mode == nn::Mode::kTrain ? at::randint(INT32_MAX, {}, at::kLong).item<int64_t>() : 0);
     for (int64_t row = 0; row < images.size(0); ++row) draws.push_back(random[row]);
   }
-  std::vector<std::pair<at::Tensor, at::Tensor>> statistics;
-  for (const nn::Parameter& parameter : parameters.all()) {
-    if (parameter.is_statistic && nn::moves(parameter, output.mode))
-      statistics.emplace_back(parameter.value.variable_data(), parameter.value.clone());
-  }
-  std::vector<LossTerm> terms = head->losses_between_views(
-      output, features(data::distorted(images, draws, output.may_mirror), output.mode), targets);
-  for (const auto& [statistic, before] : statistics) statistic.copy_(before);
-  return terms;
+  const nn::StatisticsKept kept;  // The model predicts from undistorted images.
+  return features(data::distorted(images, draws, may_mirror), mode);
 }
 
 // The backward holds the gradients of about two layers at a time.

@@ -29,6 +29,9 @@ class Model {
   // step gives `draws`, for Head::in_training().
   at::Tensor features(const at::Tensor& images, nn::Mode mode) const;
   Output from_features(const at::Tensor& features, nn::Mode mode, std::span<const Random> draws = {}) const;
+  // features() of a distorted view of each image, for the losses of a head that compares views.
+  at::Tensor view_features(const at::Tensor& images, nn::Mode mode, std::vector<Random> draws = {},
+                           bool may_mirror = false) const;
   // A faster features() for images of the data's size, with the weights as they are now. Null if this backbone has
   // none on its device.
   FeatureFunction features_in_bf16() const;
@@ -59,8 +62,6 @@ class Model {
 
  private:
   at::Tensor normalise(const at::Tensor& images) const;
-  std::vector<LossTerm> losses_between_views(const Output& output, const at::Tensor& images,
-                                             const at::Tensor& targets) const;
 
   const nn::Parameter& input_mean_;
   const nn::Parameter& input_std_;

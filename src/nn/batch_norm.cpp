@@ -10,7 +10,12 @@ namespace {
 // These values are near one, where a convolution's weights are near a fiftieth.
 constexpr double kAffineLrScale = 3;
 
+thread_local int keepers_of_statistics = 0;
+
 }  // namespace
+
+StatisticsKept::StatisticsKept() { ++keepers_of_statistics; }
+StatisticsKept::~StatisticsKept() { --keepers_of_statistics; }
 
 std::pair<at::Tensor, at::Tensor> StoredNorm::fold_into(const at::Tensor& conv_weight) const {
   const at::Tensor scale = weight / (variance + epsilon).sqrt();
@@ -50,6 +55,7 @@ at::Tensor BatchNorm::on_batch(const at::Tensor& x) const {
 
 // An epoch's last batch may be a few images, and validation comes straight after it.
 double BatchNorm::momentum_for(const at::Tensor& x) const {
+  if (keepers_of_statistics > 0) return 0;
   if (mean_.control && mean_.control->momentum) return *mean_.control->momentum;
   return mean_.momentum * std::min(1.0, static_cast<double>(x.size(0)) / 16);
 }

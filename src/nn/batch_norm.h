@@ -37,6 +37,16 @@ struct NormOptions {
 // Muon changes a layer quickly, and the stored statistics must keep up.
 inline constexpr double kQuickMomentum = 0.3;
 
+// While one lives, this thread's batch norms still normalise by the batch in training, but keep their stored
+// statistics.
+class StatisticsKept {
+ public:
+  StatisticsKept();
+  ~StatisticsKept();
+  StatisticsKept(const StatisticsKept&) = delete;
+  StatisticsKept& operator=(const StatisticsKept&) = delete;
+};
+
 class BatchNorm {
  public:
   BatchNorm(Parameters& parameters, const std::string& name, int64_t channels,

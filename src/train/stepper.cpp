@@ -125,7 +125,8 @@ at::Tensor Stepper::learn(const data::Batch& batch, const at::Tensor& decoys, co
     models::Output output =
         model.from_features(kept_features.defined() ? kept_features : model.features(batch.images, nn::Mode::kTrain),
                             nn::Mode::kTrain, draws);
-    output.may_mirror = augment_.flip;
+    if (model.head->compares_views)
+      output.view_features = model.view_features(batch.images, nn::Mode::kTrain, draws, augment_.flip);
     terms_ = model.losses(output, batch.images, batch.labels, static_cast<double>(step) / static_cast<double>(steps));
     if (decoys.defined()) terms_.push_back(decoy_loss(output.scores, decoys));
     sums = eval::Tally::sums_of(*plan_.classifier.task, output.scores, batch.labels, terms_) * (own_images > 0 ? 1 : 0);

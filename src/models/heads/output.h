@@ -16,7 +16,7 @@ struct Output {
   // Of the pass that gave it, for a head that compares views.
   nn::Mode mode = nn::Mode::kPredict;
   std::vector<Random> draws;
-  bool may_mirror = false;  // The run's images mean the same in a mirror.
+  at::Tensor view_features;  // Unless the caller sets them, Model::losses() computes them.
 
   // The logits, or else the roots of the scores.
   at::Tensor own_logits() const { return logits.defined() ? logits : scores.add(1e-9).sqrt(); }
