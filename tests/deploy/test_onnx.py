@@ -39,6 +39,7 @@ VARIANTS = [
     {"model": "vb-capsnet", "hidden": "routed", "coordinates": True, "iterations": 3, **MATRICES},
     {"model": "em-capsnet", **MATRICES},
     {"model": "infomax-capsnet", "width": 8},
+    {"model": "infomax-capsnet", "width": 8, "form": "paper"},
     {"model": "extractor", "width": 8},
     {"model": "cnn"},
     {"model": "resnet18"},

@@ -181,7 +181,7 @@ class ContrastiveHead final : public InfomaxHead {
   // A mean over the positions, so that the code says what is in the image and not where.
   std::pair<at::Tensor, at::Tensor> encode(const at::Tensor& local, nn::Mode mode) const override {
     const at::Tensor places = norm_(places_(local.flatten(0, 1)), mode).relu();
-    const at::Tensor mean = nn::widened(places).unflatten(0, {-1, local.size(1)}).mean(1);
+    const at::Tensor mean = nn::widened(places).unflatten(0, {-1, local_.count() / local_.channels}).mean(1);
     return {mean, nn::widened(log_variance_(mean))};
   }
 
