@@ -70,7 +70,8 @@ std::vector<Preset> make_presets() {
        "width, or decoder=off",
        {{"capsules", infomax_head}},
        make_infomax_encoder,
-       /*learns_without_labels=*/true},
+       /*learns_without_labels=*/true,
+       /*evens_batches=*/true},
       // For signals: fixed filters, over whose segments of time each class routes.
       {{kPresetOfSignals,
         {filters, head},

@@ -145,7 +145,7 @@ Plan make_plan(const Start& start, const config::Options& options, const Process
   if (options.unlabeled) add_unlabelled(plan, *start.dataset, *options.unlabeled, options.strict);
   if (plan.training.size() < 2) throw Error("there is one training image, and learning needs two or more");
   plan.batch_size = std::min(options.batch_size, plan.training.size());
-  if (plan.classifier.preset->evens_batches || plan.classifier.model->head->compares_views)
+  if (plan.classifier.preset->evens_batches)
     plan.batch_size = (plan.training.size() + plan.steps_per_epoch() - 1) / plan.steps_per_epoch();
   if (!options.cross_fit || !keeps_features(plan, options, 0)) return plan;
   const tasks::Task& task = *plan.classifier.task;
