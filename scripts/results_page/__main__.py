@@ -37,6 +37,12 @@ INFORMATION_ROWS = {
     "infomax": "`infomax-capsnet`",
     "no-information": "That, without the global and local terms",
 }
+LONG_INFORMATION_ROWS = {f"{row}-long": description for row, description in INFORMATION_ROWS.items()}
+FEW_LABELS_ROWS = {"paper": "The paper's form", "no-information": INFORMATION_ROWS["no-information"]}
+UNLABELLED_HELP_ROWS = {
+    "500-and-unlabelled": "500 labelled images, and 49,500 without labels",
+    "500-alone": "Those 500 alone",
+}
 HEAD_ROWS = {
     "capsules": "Three routing iterations from the pooled map",
     "one-iteration": "Uniform routing from the pooled map",
@@ -53,12 +59,11 @@ GENERATED_ROWS = {
     "variational": "Variational routing over positions",
 }
 GENERATED_PAIRS = [*((row, "linear") for row in GENERATED_ROWS if row != "linear"), ("dynamic", "uniform")]
-UNLABELLED_ROWS = {
-    "untrained": "Only batch norm's statistics move",
-    "unlabelled": "Global and local weights (1, 1)",
-    "global2-local1": "(2, 1), a short run",
-    "global1-local0": "(1, 0), a short run",
-    "global0-local1": "(0, 1), a short run",
+UNLABELLED_ROWS = {"unlabelled": "The default", "untrained": "That, but only batch norm's statistics move"}
+SEARCH_ROWS = {
+    "global2-local1": "Global and local weights (2, 1)",
+    "global1-local0": "(1, 0)",
+    "global0-local1": "(0, 1)",
 }
 
 
@@ -75,7 +80,7 @@ def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals)
         if recipe.records
         and recipe not in ours + generated
         and not recipe.settings.get("short_run")
-        and recipe.settings.get("label_fraction") != 0
+        and not recipe.name.startswith(("bxsc-cifar", "few-labels-", "infomax-capsnet-cifar10-"))
     ]
     by_class = ["bxsc-cifar10-capsnet", "bxsc-cifar10-infomax", "infomax-capsnet-cifar10"]
     return Template((HERE / "page.md").read_text()).substitute(
@@ -92,21 +97,25 @@ def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals)
         signals=signals.archive(),
         bearings=signals.bearings(),
         deep_capsnet=tables.long_runs(ours),
-        heads=tables.short_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
+        heads=tables.equal_runs(recipes, "head", ["cifar10"], HEAD_ROWS),
         head_verdicts=claims.comparison_table(claims.HEADS, recipes),
-        generated=tables.short_runs(recipes, "", claims.GENERATED, GENERATED_ROWS),
+        generated=tables.equal_runs(recipes, "", claims.GENERATED, GENERATED_ROWS),
         generated_verdicts=claims.generated_verdicts(recipes, GENERATED_PAIRS),
         generated_long=tables.long_runs(generated),
         long_runs=tables.long_runs(papers),
         long_pairs=tables.long_pairs([recipe for recipe in papers if "published_pairs" in recipe.settings]),
         claims=claims.summary_table(recipes),
         comparisons=claims.claim_sections(recipes),
-        zs=tables.short_runs(recipes, "zs", claims.ZS_DATA, ZS_ROWS),
-        singles=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS),
-        pairs=tables.short_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, pairs=True),
-        information=tables.short_runs(recipes, "bxsc", ["cifar10", "cifar100"], INFORMATION_ROWS),
+        zs=tables.equal_runs(recipes, "zs", claims.ZS_DATA, ZS_ROWS),
+        singles=tables.equal_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, tables.their_split_cell),
+        pairs=tables.equal_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, tables.pairs_cell),
+        information=tables.equal_runs(recipes, "bxsc", claims.CIFAR, LONG_INFORMATION_ROWS),
+        small_margin=tables.equal_runs(recipes, "bxsc", claims.CIFAR, INFORMATION_ROWS),
+        few_labels=tables.equal_runs(recipes, "few-labels", claims.FEW_LABELS, FEW_LABELS_ROWS),
         by_class=tables.by_class([recipes[name] for name in by_class]),
         unlabelled=tables.probes(recipes, "infomax-capsnet-cifar10-", UNLABELLED_ROWS),
+        unlabelled_help=tables.equal_runs(recipes, "infomax-capsnet", ["cifar10"], UNLABELLED_HELP_ROWS),
+        search=tables.probes(recipes, "infomax-capsnet-cifar10-", SEARCH_ROWS),
     )
 
 

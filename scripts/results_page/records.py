@@ -22,11 +22,15 @@ class Figure:
         return statistics.mean(self.runs)
 
     @property
+    def sampling_error(self) -> float:
+        return math.sqrt(self.mean * (100 - self.mean) / self.count)
+
+    @property
     def noise(self) -> float | None:
         """One run's standard deviation. Three seeds can agree by luck, so it is at least the test images' own."""
         if len(self.runs) < 3:
             return None
-        return max(statistics.stdev(self.runs), math.sqrt(self.mean * (100 - self.mean) / self.count))
+        return max(statistics.stdev(self.runs), self.sampling_error)
 
     def text(self, digits: int = 2) -> str:
         if not self.runs:
@@ -41,6 +45,12 @@ class Recipe:
     name: str
     settings: Json
     records: list[Json]
+
+    @property
+    def length(self) -> str:
+        """Empty for a recipe that runs by the clock."""
+        length = "".join(f"{self.settings[unit]} {unit}" for unit in ("epochs", "steps") if unit in self.settings)
+        return length + (f" of {self.settings['batch_size']}" if "batch_size" in self.settings else "")
 
     def figure(self, *path: str) -> Figure:
         """Of the field at `path` in each record, or else of the accuracy, ranked if images have several labels."""

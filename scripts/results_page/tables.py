@@ -1,6 +1,7 @@
 """Our figures beside the published ones, as Markdown."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
 
 from records import Figure, Recipe, column_prefix
 
@@ -13,7 +14,10 @@ DATA_NAMES = {
     "affnist": "Affine digits",
     "multimnist": "Overlapping digits",
     "eth80": "New viewpoints",
+    "500": "CIFAR-10 with 500 labels",
+    "5000": "CIFAR-10 with 5,000 labels",
 }
+PAIRS_BY_HALVES = ("pairs", "halves", "accuracy")
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 # BXSC's table 5.
 PUBLISHED_BY_CLASS = {
@@ -30,40 +34,47 @@ def beside(figure: Figure, published: str, digits: int = 2) -> str:
     return figure.text(digits) + (f" ({published})" if published else "")
 
 
+def accuracy_cell(recipe: Recipe) -> str:
+    return beside(recipe.figure(), recipe.published())
+
+
 def pairs_cell(recipe: Recipe) -> str:
-    windows, whole = recipe.figure("pairs", "accuracy"), recipe.figure("pairs", "whole_map", "accuracy")
-    return beside(windows, recipe.published("published_pairs"), 1) + (f"; {whole.text(1)}" if whole.runs else "")
+    others = (recipe.figure("pairs", *reading, "accuracy").text(1) for reading in ([], ["whole_map"]))
+    return "; ".join([beside(recipe.figure(*PAIRS_BY_HALVES), recipe.published("published_pairs"), 1), *others])
 
 
-def length(recipe: Recipe) -> str:
-    settings = recipe.settings
-    steps = f"{settings['epochs']} epochs" if "epochs" in settings else f"{settings['steps']} steps"
-    return steps + (f" of {settings['batch_size']}" if "batch_size" in settings else "")
+def their_split_cell(recipe: Recipe) -> str:
+    """On the validation and the test images together."""
+    parts = [recipe.figure("validation", "accuracy"), recipe.figure()]
+    counts = [record["validation"]["count"] for record in recipe.records if "validation" in record][:1] + [parts[1].count]
+    runs = [statistics.fmean(run, counts) for run in zip(*(part.runs for part in parts), strict=False)]
+    return f"{accuracy_cell(recipe)}; {Figure(runs, sum(counts)).text()}"
 
 
-def short_runs(
-    recipes: dict[str, Recipe], group: str, data: Sequence[str], rows: dict[str, str], pairs: bool = False
+def equal_runs(
+    recipes: dict[str, Recipe],
+    group: str,
+    data: Sequence[str],
+    rows: dict[str, str],
+    cell: Callable[[Recipe], str] = accuracy_cell,
 ) -> str:
     """The recipes GROUP-DATA-ROW, with a column for each data set. `rows` has each one's description."""
     header = ["Row", "Network"]
     lines = [[f"`{row}`", description] for row, description in rows.items()]
     for name in data:
         column = [recipes.get(column_prefix(group, name) + row) for row in rows]
-        lengths = {length(recipe) for recipe in column if recipe}
+        lengths = {recipe.length for recipe in column if recipe}
         if len(lengths) != 1:
             raise SystemExit(f"the recipes {column_prefix(group, name)}* differ in their steps or batches")
         header.append(f"{DATA_NAMES[name]}, {lengths.pop()}")
         for line, recipe in zip(lines, column, strict=True):
-            if recipe is None:
-                line.append("")
-            else:
-                line.append(pairs_cell(recipe) if pairs else beside(recipe.figure(), recipe.published()))
+            line.append(cell(recipe) if recipe else "")
     return markdown_table(header, lines)
 
 
 def long_runs(recipes: list[Recipe]) -> str:
     def row(recipe: Recipe) -> list[str]:
-        cells = [f"`{recipe.name}`", beside(recipe.figure(), recipe.published())]
+        cells = [f"`{recipe.name}`", accuracy_cell(recipe)]
         if not recipe.records:
             return [*cells, "", "", "", ""]
         slowest = max(recipe.records, key=lambda record: float(record["seconds"]))
@@ -80,8 +91,7 @@ def long_runs(recipes: list[Recipe]) -> str:
 
 
 def long_pairs(recipes: list[Recipe]) -> str:
-    rows = [[f"`{one.name}`", pairs_cell(one), one.figure("pairs", "halves", "accuracy").text(1)] for one in recipes]
-    return markdown_table(["Recipe", "Pairs", "By halves"], rows)
+    return markdown_table(["Recipe", "Pairs"], [[f"`{one.name}`", pairs_cell(one)] for one in recipes])
 
 
 def by_class(recipes: list[Recipe]) -> str:
@@ -100,6 +110,7 @@ def probes(recipes: dict[str, Recipe], prefix: str, rows: dict[str, str]) -> str
     lines = []
     for row, description in rows.items():
         recipe = recipes[prefix + row]
-        figures = [recipe.figure("probes", field).text(1) for field in ("linear_accuracy", "knn_accuracy")]
+        fields = [["linear_accuracy"], ["knn_accuracy"], ["capsules", "knn_accuracy"]]
+        figures = [recipe.figure("probes", *field).text(1) for field in fields]
         lines.append([f"`{row}`", description, ", ".join({f"{one['steps']:,}": 0 for one in recipe.records}), *figures])
-    return markdown_table(["Recipe", "Is", "Steps", "Linear probe", "Nine neighbours"], lines)
+    return markdown_table(["Recipe", "Is", "Steps", "Linear probe", "Nine neighbours", "Those by the routed capsules"], lines)
