@@ -125,10 +125,14 @@ def summary_table(recipes: dict[str, Recipe]) -> str:
     rows = []
     for claim, comparisons in CLAIMS.items():
         ours, _, verdicts = map(list, zip(*(one.judge(recipes) for one in comparisons), strict=True))
-        rows.append([claim, span([one.published_difference(recipes) for one in comparisons]), span(ours), tally(verdicts)])
+        rows.append(
+            [claim, span([one.published_difference(recipes) for one in comparisons]), span(ours), tally(verdicts)]
+        )
     for claim, names in BEST_NETWORKS.items():
         best = [recipes[name] for name in names]
-        figures = (", ".join(cells) for cells in zip(*((one.published(), one.figure().text()) for one in best), strict=True))
+        figures = (
+            ", ".join(cells) for cells in zip(*((one.published(), one.figure().text()) for one in best), strict=True)
+        )
         rows.append([claim, *figures, tally([reaches_published(one) for one in best])])
     return markdown_table(["Claim", "Their figure", "Ours", "Verdict"], rows)
 

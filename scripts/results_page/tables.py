@@ -46,7 +46,8 @@ def pairs_cell(recipe: Recipe) -> str:
 def their_split_cell(recipe: Recipe) -> str:
     """On the validation and the test images together."""
     parts = [recipe.figure("validation", "accuracy"), recipe.figure()]
-    counts = [record["validation"]["count"] for record in recipe.records if "validation" in record][:1] + [parts[1].count]
+    held_out = next((record["validation"]["count"] for record in recipe.records if "validation" in record), 0)
+    counts = [held_out, parts[1].count]
     runs = [statistics.fmean(run, counts) for run in zip(*(part.runs for part in parts), strict=False)]
     return f"{accuracy_cell(recipe)}; {Figure(runs, sum(counts)).text()}"
 
@@ -113,4 +114,6 @@ def probes(recipes: dict[str, Recipe], prefix: str, rows: dict[str, str]) -> str
         fields = [["linear_accuracy"], ["knn_accuracy"], ["capsules", "knn_accuracy"]]
         figures = [recipe.figure("probes", *field).text(1) for field in fields]
         lines.append([f"`{row}`", description, ", ".join({f"{one['steps']:,}": 0 for one in recipe.records}), *figures])
-    return markdown_table(["Recipe", "Is", "Steps", "Linear probe", "Nine neighbours", "Those by the routed capsules"], lines)
+    return markdown_table(
+        ["Recipe", "Is", "Steps", "Linear probe", "Nine neighbours", "Those by the routed capsules"], lines
+    )

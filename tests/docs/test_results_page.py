@@ -17,10 +17,10 @@ def generate(results, folder, *more):
 
 
 def write_records(folder, recipe, accuracies, **changes):
-    steps = json.loads((ROOT / f"recipes/{recipe}.json").read_text())["steps"]
+    steps = json.loads((ROOT / f"recipes/{recipe}.json").read_text()).get("steps", 1000)
+    common = {"recipe": recipe, "count": 10_000, "steps": steps, "seconds": 60, "hardware": "", "precision": "fp32"}
     for seed, accuracy in enumerate(accuracies):
-        record = {"recipe": recipe, "accuracy": accuracy, "count": 10_000, "steps": steps} | changes
-        (folder / f"{recipe}-{seed}.json").write_text(json.dumps(record))
+        (folder / f"{recipe}-{seed}.json").write_text(json.dumps(common | {"accuracy": accuracy} | changes))
 
 
 def test_the_page_is_current(tmp_path):
@@ -64,3 +64,26 @@ def test_a_record_has_the_defaults_of_its_commit(tmp_path, row, is_refused):
     del given["head"]
     write_records(tmp_path, f"head-cifar10-{row}", [0.9], settings=given, model="deep-capsnet", commit="17985add4b82")
     assert ("result of other settings" in generate(tmp_path, tmp_path)) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "verdict"),
+    [(0.72, "Holds"), (0.712, "Inside the noise in 1; holds in 1"), (0.71, "Falls short in 1; holds in 1")],
+)
+def test_a_published_accuracy_is_judged_by_the_sampling_error(tmp_path, accuracy, verdict):
+    write_records(tmp_path, "bxsc-cifar10-infomax-long", [accuracy])
+    write_records(tmp_path, "bxsc-cifar100-infomax-long", [0.60])
+    row = f"| The autoencoder has its accuracy | 72.00, 52.33 | {100 * accuracy:.2f}, 60.00 | {verdict} |"
+    assert row in generate(tmp_path, tmp_path)
+
+
+def test_pairs_are_judged_by_their_halves(tmp_path):
+    for row, (halves, windows) in {"cnn": (0.50, 0.90), "vb-capsnet": (0.60, 0.40)}.items():
+        pairs = {"accuracy": windows, "halves": {"accuracy": halves}}
+        write_records(tmp_path, f"bxsc-mnist-{row}", [0.99] * 3, pairs=pairs)
+    assert "| MNIST | `vb-capsnet` | `cnn` | +10.00 | 0.82 | holds |" in generate(tmp_path, tmp_path)
+
+
+def test_their_split_weighs_validation_and_test_images_by_their_counts(tmp_path):
+    write_records(tmp_path, "bxsc-mnist-resnet18", [0.90], validation={"accuracy": 0.96, "count": 5000})
+    assert "| ResNet-18 | 90.00 (99.27); 92.00 |" in generate(tmp_path, tmp_path)
