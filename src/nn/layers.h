@@ -5,6 +5,7 @@
 #include "nn/batch_norm.h"
 #include "ops/conv2d/conv2d.h"
 #include "ops/conv2d/fixed.h"
+#include "ops/support.h"
 #include "ops/transformer/transformer.h"
 
 namespace flashcaps::nn {
@@ -131,7 +132,9 @@ class Conv {
 inline at::Tensor widened(const at::Tensor& x) { return x.to(at::promoteTypes(x.scalar_type(), at::kFloat)); }
 
 // Along the last axis.
-inline at::Tensor unit_vectors(const at::Tensor& x) { return x.div(x.square().sum(-1, true).add(1e-12).sqrt()); }
+inline at::Tensor unit_vectors(const at::Tensor& x) {
+  return x.div(ops::above_zero(x.square().sum(-1, true), 1e-12).sqrt());
+}
 
 // The root mean square of what `average` takes the mean of. It gives a small object more weight than the mean does.
 template <class Average>

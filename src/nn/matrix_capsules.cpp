@@ -5,6 +5,7 @@
 #include "kernels/vote_shape.h"
 #include "nn/capsules.h"
 #include "ops/matrix_routing/matrix_routing.h"
+#include "ops/support.h"
 
 namespace flashcaps::nn {
 namespace {
@@ -83,7 +84,8 @@ MatrixCapsules MatrixRouter::operator()(const MatrixCapsules& children, int64_t 
     return {parents.pose, parents.evidence, parents.mass, parents.couplings};
   }
   const ops::Parents parents = ops::vb_route(windows);
-  return {parents.pose, parents.mass / (parents.mass.sum(-1, true) + 1e-9), parents.mass, parents.couplings};
+  return {parents.pose, parents.mass / ops::above_zero(parents.mass.sum(-1, true), 1e-9), parents.mass,
+          parents.couplings};
 }
 
 RoutedConvCapsules::RoutedConvCapsules(Parameters& parameters, const std::string& name,

@@ -9,7 +9,7 @@ namespace flashcaps::nn {
 at::Tensor PatchSquares::shares(const at::Tensor& patches) const {
   const at::Tensor values = patches.permute({0, 2, 3, 1});
   const at::Tensor centred = values - values.mean({1, 2}, true);
-  const at::Tensor weights = (centred * centred).mean(3).square().unsqueeze(1) + 1e-12;
+  const at::Tensor weights = ops::above_zero((centred * centred).mean(3).square().unsqueeze(1), 1e-12);
   return weights / spread(sums(weights), patches);
 }
 

@@ -27,6 +27,9 @@ c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
 // A size for both axes. LibTorch takes one number for that, but ONNX's exporter does not.
 constexpr std::array<int64_t, 2> both(int64_t size) { return {size, size}; }
 
+// x + epsilon, as a divisor, for x ≥ 0. ONNX's exporter drops a term of 1e-8 or less as zero, but it keeps the bound.
+inline at::Tensor above_zero(const at::Tensor& x, double epsilon) { return x.add(epsilon).clamp_min(epsilon); }
+
 // From the CPU, without waiting for the work that the device has queued.
 at::Tensor upload(const at::Tensor& tensor, at::Device device);
 

@@ -56,8 +56,8 @@ at::Tensor texture_of(const at::Tensor& images) {
   const auto mean_square = [](const at::Tensor& values) { return values.square().mean(at::IntArrayRef{1, 2, 3}); };
   const auto steps = [&](int64_t axis) { return mean_square(images.slice(axis, 1) - images.slice(axis, 0, -1)); };
   const at::Tensor variance = mean_square(images - images.mean({2, 3}, true));
-  return at::stack(
-      {variance.sqrt(), (images.sym_size(2) == 1 ? 2 * steps(3) : steps(2) + steps(3)) / (4 * variance + 1e-8)}, 1);
+  const at::Tensor roughness = images.sym_size(2) == 1 ? 2 * steps(3) : steps(2) + steps(3);
+  return at::stack({variance.sqrt(), roughness / ops::above_zero(4 * variance, 1e-8)}, 1);
 }
 
 Calibration Calibration::of(const Examples& learnt, const Examples& held_out, int64_t classes) {

@@ -193,8 +193,11 @@ def test_a_users_network_exports_to_onnx_for_any_batch(tmp_path):
     torch.onnx.export(network, (network.inputs,), tmp_path / "all.onnx", dynamic_shapes=(batch,))
     session = onnxruntime.InferenceSession(tmp_path / "all.onnx")
     fewer = [[x[:2] for x in inputs] for inputs in network.inputs]
+    for x in filter(torch.is_floating_point, tree_leaves(fewer)):
+        x[1] = 0  # Capsules of no length, which only an epsilon keeps from dividing by zero.
     feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), tree_leaves(fewer), strict=True)}
-    assert max(map(relative_error, map(torch.tensor, session.run(None, feed)), network(fewer))) < 1e-4
+    for exported, own in zip(session.run(None, feed), network(fewer), strict=True):
+        assert relative_error(torch.tensor(exported), own) < 1e-4
 
 
 def test_padding_has_no_say():

@@ -139,8 +139,9 @@ SelfRouted self_routing(const at::Tensor& u, const at::Tensor& activation, const
   const at::Tensor strengths = activation.to(type);
   const at::Tensor sent = ops::self_couplings(children, route.to(type), bias.to(type)) * strengths.unsqueeze(1);
   const at::Tensor mass = sent.sum(-1);
-  return {(vote_sums(children, weight.to(type), sent) / (mass.unsqueeze(-1) + kLeastMass)).to(result_type),
-          (mass / (strengths.sum(1, true) + kLeastMass)).to(result_type)};
+  return {
+      (vote_sums(children, weight.to(type), sent) / ops::above_zero(mass.unsqueeze(-1), kLeastMass)).to(result_type),
+      (mass / ops::above_zero(strengths.sum(1, true), kLeastMass)).to(result_type)};
 }
 
 TORCH_LIBRARY_FRAGMENT(flashcaps, library) {

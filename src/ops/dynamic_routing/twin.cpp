@@ -8,7 +8,7 @@ namespace flashcaps::ops {
 namespace {
 
 at::Tensor length_of(const at::Tensor& vectors) {
-  return ((vectors * vectors).sum(-1, true) + kernels::kLengthEpsilon).sqrt();
+  return above_zero((vectors * vectors).sum(-1, true), kernels::kLengthEpsilon).sqrt();
 }
 
 at::Tensor squash_as(kernels::SquashKind kind, const at::Tensor& s) {
@@ -34,7 +34,7 @@ at::Tensor couplings_of(at::Tensor logits, const at::Tensor& absent, const kerne
 at::Tensor squash(const at::Tensor& s) {
   const at::Tensor norm2 = (s * s).sum(-1, true);
   // Two factors, because the product of the denominators overflows fp32 long before either does.
-  return s * (norm2 / (1 + norm2) * (norm2 + kernels::kSquashEpsilon).rsqrt());
+  return s * (norm2 / (1 + norm2) * above_zero(norm2, kernels::kSquashEpsilon).rsqrt());
 }
 
 // With uniform couplings and random votes, a parent's length goes with √(children × dims) / parents, which the

@@ -59,7 +59,7 @@ class Voters {
     const auto moments =
         find(pose_, activation_, weight_, packed, coordinates_, stride_, parents.even).split(kPose, -2);
     const auto& [first, second, mass] = std::tie(moments[0], moments[1], moments[2]);
-    const at::Tensor move = first.sub(parents.centre, prior_mass) / (mass + prior_mass);
+    const at::Tensor move = first.sub(parents.centre, prior_mass) / above_zero(mass, prior_mass);
     return {mass, parents.centre + move, (second + move * (mass * move).sub(first, 2)).clamp_min(0)};
   }
 
@@ -142,7 +142,7 @@ Parents em_route_by_sweeps(const RoutedWindows& windows, const at::Tensor& beta_
   }
   for (int64_t step = 1;; ++step) {
     const Fit fit = voters.fit(parents, kLeastMass);
-    const at::Tensor variance = fit.scatter / (fit.mass + kLeastMass) + kVarianceFloor;
+    const at::Tensor variance = fit.scatter / above_zero(fit.mass, kLeastMass) + kVarianceFloor;
     const at::Tensor log_sigma = 0.5 * variance.log().sum(-2, true);
     const at::Tensor cost = fit.mass * parents_per_child * (kPose * beta_u + log_sigma);
     const at::Tensor logit = em_inverse_temperature(step) * (beta_a - cost);
