@@ -88,6 +88,7 @@ class Settings(TypedDict, total=False):
     hidden: str | None
     hidden_types: int | None
     coordinates: bool | None
+    form: str | None
     code_dims: int | None
     capsules: int | None
     global_weight: float | None
