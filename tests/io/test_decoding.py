@@ -35,7 +35,8 @@ def with_orientation(number):
 
 SAVERS = {
     **{f"{mode}.png": Image.fromarray(RGBA).convert(mode).save for mode in ("1", "L", "LA", "P", "RGB", "RGBA")},
-    **{f"{mode}.tif": Image.fromarray(RGBA).convert(mode).save for mode in ("1", "LA", "P", "RGBA", "CMYK")},
+    **{f"{mode}.tif": Image.fromarray(RGBA).convert(mode).save for mode in ("1", "LA", "RGBA", "CMYK")},
+    "P.tif": PHOTO.convert("P").save,  # A TIFF's palette has no opacity.
     **{f"{mode}.bmp": PHOTO.convert(mode).save for mode in ("1", "L", "P", "RGB")},
     **{f"{number}.jpg": with_orientation(number) for number in range(1, 9)},
     "progressive.jpg": lambda path: PHOTO.save(path, progressive=True),
