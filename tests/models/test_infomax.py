@@ -135,9 +135,10 @@ def test_hidden_labels_change_nothing(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("model", "unlabelled"), [(SMALL_INFOMAX, 172), (["--model", "cnn"], 0)])
-def test_keeps_a_share_of_the_labels(data, tmp_path, model, unlabelled):
-    result = run("train", "--data", data, "--out", tmp_path, *model, *settings(steps=60, label_fraction=0.05))
+# The patterns differ in where they are bright, which a cropped view hides, so the contrastive form learns them slowly.
+@pytest.mark.parametrize(("model", "steps", "unlabelled"), [(SMALL_INFOMAX, 200, 172), (["--model", "cnn"], 60, 0)])
+def test_keeps_a_share_of_the_labels(data, tmp_path, model, steps, unlabelled):
+    result = run("train", "--data", data, "--out", tmp_path, *model, *settings(steps=steps, label_fraction=0.05))
     expected = f"8 images with labels and {unlabelled} without" if unlabelled else "8 training and 20 validation"
     assert expected in result.stderr
     assert float(rows(tmp_path / "metrics.csv")[-1]["val_accuracy"]) > 0.8
