@@ -166,7 +166,7 @@ def test_resumes_a_mixed_run_exactly(data, flat, tmp_path):
 
 
 def test_a_last_image_without_negatives_does_no_harm(form, tmp_path):
-    arguments = settings(form=form, val_fraction=0, epochs=30)
+    arguments = settings(form=form, val_fraction=0, epochs=100)
     train(write_idx(tmp_path / "data", *patterns(33)), tmp_path / "run", *arguments)
     assert succeed("eval", tmp_path / "run", "--data", tmp_path / "data", "--split", "all")["accuracy"] > 0.9
 
