@@ -82,7 +82,7 @@ def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals)
         and not recipe.settings.get("short_run")
         and not recipe.name.startswith(("bxsc-cifar", "few-labels-", "infomax-capsnet-cifar10-"))
     ]
-    by_class = ["bxsc-cifar10-capsnet", "bxsc-cifar10-infomax", "infomax-capsnet-cifar10"]
+    by_class = ["bxsc-cifar10-capsnet-long", "bxsc-cifar10-infomax-long"]
     return Template((HERE / "page.md").read_text()).substitute(
         photographs=photographs.headline(),
         other_runs=photographs.other_runs(),
