@@ -91,6 +91,7 @@ def test_no_weights_in_python_means_none(photos, backbone, tmp_path):
 def test_restating_any_default_changes_nothing(photos, backbone, tmp_path):
     plain = config_of(photos, tmp_path / "plain")
     restated = {key: x for key, x in plain.items() if key in flashcaps.Settings.__annotations__ and x is not None}
+    restated["precision"] = "auto"  # A run stores what that became on its CPU, and naming fp32 turns the integers off.
     for at, (key, value) in enumerate([*restated.items(), ("model", "auto"), ("weights", "auto"), ("width", 64)]):
         assert config_of(photos, tmp_path / str(at), **{key: value}) == plain, key
     assert config_of(photos, tmp_path / "sized", image_size=dinov2.SIDE) == plain | {"image_size": str(dinov2.SIDE)}
