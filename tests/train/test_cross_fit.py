@@ -39,10 +39,10 @@ def test_every_image_is_learnt_and_scored(photos, tmp_path):
 def test_labels_that_mean_nothing_score_as_chance(tmp_path, kin):
     """Images of one group or original are nearly alike, so a fold that parted them would know their label."""
     random = np.random.default_rng(0)
-    originals = 80 if kin == "none" else 20
-    coarse = random.uniform(40, 215, (originals, 8, 8, 3)).repeat(9, 1).repeat(9, 2).repeat(80 // originals, 0)
+    originals, each = (40, 1) if kin == "none" else (20, 4)
+    coarse = random.uniform(40, 215, (originals, 8, 8, 3)).repeat(9, 1).repeat(9, 2).repeat(each, 0)
     images = (coarse + random.normal(0, 3, coarse.shape)).clip(0, 255).astype(np.uint8)
-    source = np.arange(originals).repeat(80 // originals)
+    source = np.arange(originals).repeat(each)
     if kin == "groups":
         images = np.stack([np.roll(image, 14 * (at % 4), 1) for at, image in enumerate(images)])
     data = write_npz(tmp_path / "data.npz", x=images, y=source % 2, **({"group": source} if kin == "groups" else {}))
