@@ -139,13 +139,14 @@ void Inputs::keep_files(std::string_view purpose, const std::function<bool(const
   std::erase_if(sources_, [](const data::ImageSource& source) { return source.count == 0; });
 }
 
-void Inputs::for_each_batch_of_features(int64_t batch_size, at::Device device, const InputVisitor& visit) const {
+void Inputs::for_each_batch_of_features(int64_t batch_size, at::Device device, const InputVisitor& visit,
+                                        store::FeatureCache::Purpose purpose) const {
   // What a program hands over in memory is seldom seen again, and must leave no trace on the disk.
   const bool are_on_disk = std::ranges::all_of(sources_, [](const data::ImageSource& source) {
     return source.file || (source.array && !io::mapped_path(source.array->data).empty());
   });
   const at::NoGradGuard no_grad;
-  const auto cache = store::FeatureCache::to_predict(classifier_, device, are_on_disk ? size() : 0);
+  const auto cache = store::FeatureCache::to_predict(classifier_, device, are_on_disk ? size() : 0, purpose);
   read(batch_size, &cache, visit);
 }
 

@@ -38,7 +38,8 @@ class Inputs {
   // Both show their progress, and throw if no image can be read.
   void for_each_batch(int64_t batch_size, const InputVisitor& visit) const { read(batch_size, nullptr, visit); }
   // With features in place of the images. A large file whose features the cache has is not even decoded.
-  void for_each_batch_of_features(int64_t batch_size, at::Device device, const InputVisitor& visit) const;
+  void for_each_batch_of_features(int64_t batch_size, at::Device device, const InputVisitor& visit,
+                                  store::FeatureCache::Purpose purpose = store::FeatureCache::Purpose::kScores) const;
 
  private:
   void read(int64_t batch_size, const store::FeatureCache* cache, const InputVisitor& visit) const;

@@ -118,9 +118,9 @@ at::Tensor LoadedModel::embed(const std::vector<Input>& inputs, const DataOption
   if (classifier_.reading.tile > 0) throw UsageError("a model that takes tiles has no one vector for an image");
   const search::Embedder embedder(classifier_, features, batch_size_, device_);
   std::vector<at::Tensor> vectors;
-  Inputs(inputs, classifier_, reading).for_each_batch_of_features(batch_size_, device_, [&](const InputBatch& batch) {
-    vectors.push_back(embedder(batch.features));
-  });
+  const auto add = [&](const InputBatch& batch) { vectors.push_back(embedder(batch.features)); };
+  Inputs(inputs, classifier_, reading)
+      .for_each_batch_of_features(batch_size_, device_, add, store::FeatureCache::Purpose::kEmbedding);
   return at::cat(vectors);
 }
 

@@ -117,7 +117,7 @@ Queries read_queries(const NeighborsRequest& request, const store::Classifier& c
   const at::NoGradGuard no_grad;
   if (classifier.reading.tile > 0) throw UsageError("a model that takes tiles has no one vector for an image");
   // It has no files, but rounds the features as those of the searched images are.
-  const auto cache = store::FeatureCache::to_predict(classifier, device, 0);
+  const auto cache = store::FeatureCache::to_predict(classifier, device, 0, store::FeatureCache::Purpose::kEmbedding);
   Queries queries;
   const auto add = [&](const std::vector<std::string>& names, const at::Tensor& images) {
     std::ranges::copy(names, std::back_inserter(queries.names));

@@ -103,7 +103,8 @@ Embedding Embedder::operator()(const data::Dataset& dataset, const std::vector<d
 
   const int64_t count = std::ssize(embedding.paths);
   const at::NoGradGuard no_grad;
-  const auto cache = store::FeatureCache::to_predict(classifier_, device_, count);
+  const auto cache =
+      store::FeatureCache::to_predict(classifier_, device_, count, store::FeatureCache::Purpose::kEmbedding);
   Progress progress("image", 0, count, 1);
   int64_t done = 0;
   for (const data::Subset& subset : subsets) {

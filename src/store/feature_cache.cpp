@@ -52,10 +52,14 @@ FeatureCache FeatureCache::to_train(const Classifier& classifier, at::Device dev
   return cache;
 }
 
-FeatureCache FeatureCache::to_predict(const Classifier& classifier, at::Device device, int64_t images) {
+FeatureCache FeatureCache::to_predict(const Classifier& classifier, at::Device device, int64_t images,
+                                      Purpose purpose) {
   constexpr int64_t kLeastImages = 16;  // Fewer take less time than a look at the whole cache does.
   constexpr size_t kMostBytes = 640 << 10;
-  FeatureCache cache(classifier, device, classifier.model->head->takes_half && classifier.has_one_backbone());
+  const bool is_exact =
+      purpose == Purpose::kEmbedding && classifier.options.backbone_precision == config::BackbonePrecision::kFp32;
+  FeatureCache cache(classifier, device,
+                     classifier.model->head->takes_half && classifier.has_one_backbone() && !is_exact);
   // The other backbones are about as fast as a disk.
   const bool is_slow = device.is_cpu() && classifier.has_pretrained_backbone && !classifier.model->backbone->is_light;
   if (!is_slow || images < kLeastImages || cache.like_.nbytes() > kMostBytes || classifier.reading.tile > 0 ||

@@ -15,8 +15,12 @@ class FeatureCache {
  public:
   // For training. It throws if a file cannot be written. `arithmetic` names any other than the model's own.
   static FeatureCache to_train(const Classifier& classifier, at::Device device, const std::string& arithmetic);
+  // Rounding the features to 16 bits averages out in a score, but shows in an embedding's single values. So a model
+  // that computes in fp32 embeds without it.
+  enum class Purpose : uint8_t { kScores, kEmbedding };
   // For so many images. Its files are only a help: it takes a bounded room, and none if that is not worth it.
-  static FeatureCache to_predict(const Classifier& classifier, at::Device device, int64_t images);
+  static FeatureCache to_predict(const Classifier& classifier, at::Device device, int64_t images,
+                                 Purpose purpose = Purpose::kScores);
 
   static uint64_t key_of(const data::ImageFacts& image);
   // The same before a file is decoded, if it is a large image of eight bits; otherwise a key that nothing has.

@@ -35,6 +35,19 @@ def test_every_image_is_learnt_and_scored(photos, tmp_path):
     assert succeed("predict", tmp_path / "run", next(photos.glob("0/*")))[0]["probabilities"]["0"] > 0.5
 
 
+def test_embeds_exactly_in_fp32(tmp_path):
+    images, labels = patterns(40, side=72, channels=3)
+    images = np.stack([np.asarray(Image.fromarray(image).resize((98, 98))) for image in images])
+    data = write_npz(tmp_path / "data.npz", x=images, y=labels)
+    flashcaps.train(data, out=tmp_path / "run", image_size=98, precision="fp32", steps=2, quiet=True)
+    model = flashcaps.load(tmp_path / "run")
+    with torch.no_grad():
+        exact = model.module().capsules(torch.from_numpy(images).permute(0, 3, 1, 2) / 255)[:, 0].numpy()
+    succeed("embed", tmp_path / "run", "--data", data, "--split", "train", "--out", tmp_path / "rows.npy")
+    for found in (model.embed(images), np.load(tmp_path / "rows.npy")):
+        assert np.abs(found - exact).max() < 1e-4 * np.abs(exact).max()
+
+
 @pytest.mark.parametrize("kin", ["none", "groups", "copies"])
 def test_labels_that_mean_nothing_score_as_chance(tmp_path, kin):
     """Images of one group or original are nearly alike, so a fold that parted them would know their label."""
