@@ -68,6 +68,7 @@ class Settings(TypedDict, total=False):
     filters: int | None
     stages: int | None
     activation: str | None
+    elu_gain: float | None
     batch_norm: bool | None
     muon: bool | None
     stem: str | None

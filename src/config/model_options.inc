@@ -12,6 +12,7 @@ OPTION(int64_t, channels, 256, "Channels of the convolution before the primary c
 OPTION(int64_t, filters, 2048, "The dilated filters that a signal passes through", .least = 16, .most = 1e6)
 OPTION(int64_t, stages, 2, "The extractor's stages of three convolutions", .least = 1, .most = 3)
 OPTION(Activation, activation, Activation::kElu, "After each convolution")
+OPTION(double, elu_gain, 24, "With ELU, capsnet's first convolution starts this many times as large, so that its outputs reach the bend", .least = 1, .most = 1e3, .needs = {{Key::activation, "elu"}})
 OPTION(bool, batch_norm, false, "After each of the backbone's convolutions")
 OPTION(bool, muon, false, "Train the convolutions of capsnet, or of an extractor with batch norm, by Muon")
 OPTION(ResnetStem, resnet_stem, ResnetStem::kAuto, "The ResNet's first layer; imagenet shrinks by 4, and auto takes it above 64 pixels", .key = "stem")

@@ -16,7 +16,7 @@ Json released_values(const std::string& model) {
     "class_dims": 16, "iterations": 3, "routing": "dynamic", "decoder": true, "reconstruction_weight": 0.0005,
     "hidden_types": 32, "coordinates": false, "code_dims": 256, "capsules": 10, "global_weight": 1, "local_weight": 1,
     "prior_weight": 0.01, "margin_weight": 0.1, "muon": false, "depths": 1,
-    "cross_fit": false, "backbone_precision": "fp32"})");
+    "cross_fit": false, "backbone_precision": "fp32", "elu_gain": 1})");
   static const Json by_model = Json::parse(R"({
     "deep-capsnet": {"lr": 0.003, "decoder": false},
     "capsnet": {"activation": "relu", "attention": "none"},

@@ -31,5 +31,7 @@ def test_run_resumes_with_the_same_split(stored, tmp_path):
     assert succeed("inspect", run / "last.safetensors")["steps"] < steps
     succeed("train", "--resume", run, "--data", SAMPLE)
     assert succeed("inspect", run / "last.safetensors")["steps"] == steps
+    # An ELU capsnet's rates follow this setting, and these runs were begun without it.
+    assert succeed("inspect", run / "last.safetensors")["settings"].get("elu_gain", 1) == 1
     assert (run / "split.csv").read_text() == (stored / "split.csv").read_text()
     assert (run / "metrics.csv").read_text().startswith((stored / "metrics.csv").read_text())

@@ -94,6 +94,27 @@ def test_muon_trains_both_of_capsnet_s_convolutions(data, tmp_path, activation):
         assert all(after.norm().isclose(before.norm(), rtol=1e-4) for before, after in pairs) == muon
 
 
+@pytest.mark.parametrize(("muon", "factor"), [(False, 24), (True, 4)])
+def test_elu_enlarges_capsnet_s_first_convolution_and_shrinks_its_second(data, tmp_path, muon, factor):
+    def one_step(name, lr, **others):
+        out = tmp_path / f"{name}-{lr}"
+        chosen = settings(channels=16, muon=muon, lr=lr, steps=1, batch_size=16, val_fraction=0, **others)
+        succeed("train", "--data", data, "--model", "capsnet", "--out", out, *chosen)
+        weights = load_file(out / "last.safetensors")
+        return [weights[f"{layer}.weight"] for layer in ("features", "primary")]
+
+    relu, elu = one_step("relu", 1e-30), one_step("elu", 1e-30, activation="elu")
+    torch.testing.assert_close(elu, [relu[0] * factor, relu[1] / factor])
+    torch.testing.assert_close(one_step("plain", 1e-30, activation="elu", elu_gain=1), relu)
+
+    # The rates follow the weights, so a step moves each layer by the same share under either activation.
+    def shares(first, last):
+        return [float((after - before).norm() / before.norm()) for before, after in zip(first, last, strict=True)]
+
+    by_relu = shares(relu, one_step("relu", 0.001))
+    assert shares(elu, one_step("elu", 0.001, activation="elu")) == pytest.approx(by_relu, rel=0.2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "side", "channels"),

@@ -69,8 +69,13 @@ int64_t capsnet_kernel(const ImageSize& size) {
   return std::clamp<int64_t>((std::min(size.height, size.width) / 3 - 1) | 1, 3, 9);
 }
 
-// Muon holds the norms, so the gains last. ELU is nearly linear on small values, and short capsules learn faster.
-constexpr double kFirstGainWithMuon = 6;
+// Multiplies the first convolution's initial weights and divides the second's, which leaves the capsules' lengths as
+// they are. ELU needs that, since it is nearly linear on small values.
+double first_gain(const ModelOptions& options) {
+  constexpr double kLeastWithMuon = 6;  // Muon holds the norms, so the weights cannot grow.
+  const double gain = options.activation == config::Activation::kElu ? options.elu_gain : 1;
+  return options.muon ? std::max(gain, kLeastWithMuon) : gain;
+}
 
 }  // namespace
 
@@ -107,18 +112,19 @@ std::unique_ptr<Backbone> make_capsnet_stem(nn::Parameters& parameters, const Da
              .outputs = options.channels,
              .kernel = capsnet_kernel(data_shape.size),
              .activation = activation_of(options),
-             .gain = options.muon ? kFirstGainWithMuon : 1,
-             .lr_scale = options.muon ? 1.0 : 6.0,
+             .gain = first_gain(options),
+             .lr_scale = options.muon ? 1 : 6 * first_gain(options),
              .uses_muon = options.muon});
   return stem;
 }
 
 std::unique_ptr<Head> strided_capsules_head(const Blueprint& blueprint) {
   const bool muon = blueprint.options.muon;
+  const double first = first_gain(blueprint.options);
   const nn::ConvOptions primary{.kernel = capsnet_kernel(blueprint.input.size),
                                 .stride = 2,
-                                .gain = muon ? 0.15 / kFirstGainWithMuon : 0.5,
-                                .lr_scale = muon ? 1 : 0.4,
+                                .gain = (muon ? 0.15 : 0.5) / first,  // Short capsules learn faster by Muon.
+                                .lr_scale = muon ? 1 : 0.4 / first,
                                 .uses_muon = muon};
   return std::make_unique<CapsuleHead>(blueprint, INT64_MAX, primary, Departures());
 }
