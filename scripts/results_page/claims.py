@@ -74,7 +74,7 @@ CLAIMS = {
         *(Comparison("bxsc", data, "infomax-long", "no-information-long") for data in CIFAR),
         *(Comparison("few-labels", data, "paper", "no-information") for data in FEW_LABELS),
     ],
-    "Search needs the local term": [
+    "The local term helps search": [
         Comparison("infomax-capsnet", "cifar10", "global2-local1", "global1-local0", NEIGHBOURS)
     ],
 }
