@@ -107,6 +107,7 @@ def page(recipes: dict[str, Recipe], photographs: Photographs, signals: Signals)
         claims=claims.summary_table(recipes),
         comparisons=claims.claim_sections(recipes),
         zs=tables.equal_runs(recipes, "zs", claims.ZS_DATA, ZS_ROWS),
+        zs_validation=tables.validation_accuracies(recipes, "zs", claims.ZS_DATA, "capsnet"),
         singles=tables.equal_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, tables.their_split_cell),
         pairs=tables.equal_runs(recipes, "bxsc", claims.GREY, ROUTING_ROWS, tables.pairs_cell),
         information=tables.equal_runs(recipes, "bxsc", claims.CIFAR, LONG_INFORMATION_ROWS),

@@ -52,6 +52,13 @@ def their_split_cell(recipe: Recipe) -> str:
     return f"{accuracy_cell(recipe)}; {Figure(runs, sum(counts)).text()}"
 
 
+def validation_accuracies(recipes: dict[str, Recipe], group: str, data: Sequence[str], row: str) -> str:
+    """Of the recipes GROUP-DATA-`row`, beside the published test accuracies."""
+    chosen = [recipes[column_prefix(group, name) + row] for name in data]
+    cells = [beside(recipe.figure("validation", "accuracy"), recipe.published()) for recipe in chosen]
+    return markdown_table(["Row", *(DATA_NAMES[name] for name in data)], [[f"`{row}`, on validation images", *cells]])
+
+
 def equal_runs(
     recipes: dict[str, Recipe],
     group: str,

@@ -87,3 +87,8 @@ def test_pairs_are_judged_by_their_halves(tmp_path):
 def test_their_split_weighs_validation_and_test_images_by_their_counts(tmp_path):
     write_records(tmp_path, "bxsc-mnist-resnet18", [0.90], validation={"accuracy": 0.96, "count": 5000})
     assert "| ResNet-18 | 90.00 (99.27); 92.00 |" in generate(tmp_path, tmp_path)
+
+
+def test_a_columns_length_is_shown_by_validation_images(tmp_path):
+    write_records(tmp_path, "zs-mnist-capsnet", [0.90], validation={"accuracy": 0.96, "count": 6000})
+    assert "| `capsnet`, on validation images | not measured (68.95) | 96.00 (99.64) |" in generate(tmp_path, tmp_path)
